@@ -1,0 +1,73 @@
+"""MapReduce on MPI for Python, and the jobs built on it.
+
+Names load on first use, so that importing the package costs neither NumPy, Numba nor MPI.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from mapfold.algebra.matmul import matmul as matmul
+    from mapfold.formats.graph import Graph as Graph
+    from mapfold.formats.matrix_result import MatrixResult as MatrixResult
+    from mapfold.formats.read_graph import read_graph as read_graph
+    from mapfold.formats.read_table import read_table as read_table
+    from mapfold.formats.result import Result as Result
+    from mapfold.formats.table import Table as Table
+    from mapfold.graphs.distances import distances as distances
+    from mapfold.mapreduce.pairs import Groups as Groups
+    from mapfold.mapreduce.pairs import Pairs as Pairs
+    from mapfold.mapreduce.read import read_lines as read_lines
+    from mapfold.runtime.errors import InputError as InputError
+    from mapfold.runtime.errors import JobError as JobError
+    from mapfold.runtime.ranks import world as world
+    from mapfold.runtime.remote import run as run
+    from mapfold.runtime.settings import options as options
+    from mapfold.runtime.splits import local as local
+    from mapfold.runtime.threads import releases_gil as releases_gil
+    from mapfold.similarity.similar import similar as similar
+    from mapfold.synthetic.graph import generate_graph as generate_graph
+    from mapfold.synthetic.table import generate_table as generate_table
+    from mapfold.trees.fit import fit_tree as fit_tree
+    from mapfold.trees.model import Model as Model
+    from mapfold.trees.model import load_model as load_model
+
+_HOMES = {
+    "matmul": "algebra.matmul",
+    "Graph": "formats.graph",
+    "read_graph": "formats.read_graph",
+    "read_table": "formats.read_table",
+    "MatrixResult": "formats.matrix_result",
+    "Result": "formats.result",
+    "Table": "formats.table",
+    "distances": "graphs.distances",
+    "Groups": "mapreduce.pairs",
+    "Pairs": "mapreduce.pairs",
+    "read_lines": "mapreduce.read",
+    "InputError": "runtime.errors",
+    "JobError": "runtime.errors",
+    "world": "runtime.ranks",
+    "run": "runtime.remote",
+    "options": "runtime.settings",
+    "local": "runtime.splits",
+    "releases_gil": "runtime.threads",
+    "similar": "similarity.similar",
+    "generate_graph": "synthetic.graph",
+    "generate_table": "synthetic.table",
+    "fit_tree": "trees.fit",
+    "Model": "trees.model",
+    "load_model": "trees.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mapfold' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"mapfold.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "__version__"])

@@ -1,0 +1,3 @@
+from mapfold.cli.main import main
+
+main()

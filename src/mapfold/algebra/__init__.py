@@ -1,0 +1,1 @@
+"""The two-phase matrix product over a semiring, and its tile kernels."""

@@ -1,0 +1,36 @@
+"""`mapfold run`."""
+
+import os
+import runpy
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from mapfold.cli.options import shares
+from mapfold.cli.shell import command
+from mapfold.runtime.errors import InputError
+
+
+@shares()
+def run(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT.py", help="Every rank runs it.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")] = None,
+    **options: Any,
+) -> None:
+    """Run a Python program on every rank, with these options in force.
+
+    Options that Mapfold does not know go to the script, and so does everything after `--`.
+
+    Example: mapfold run --ranks 4 wordcount.py books/
+    """
+    with command(options):
+        if not os.path.isfile(script):
+            raise InputError(f"{script}: no such file; check the path")
+        sys.argv = [script, *(arguments or ())]
+        sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
+        try:
+            runpy.run_path(script, run_name="__main__")
+        except SystemExit as stop:
+            if stop.code not in (None, 0):
+                raise

@@ -1,0 +1,106 @@
+"""What every command does around its API call: start ranks, check the outputs first, write, and sum up."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from mapfold.runtime import launcher, terminal
+from mapfold.runtime.errors import Failure, InputError, JobError, mark_shared
+from mapfold.runtime.job import Job, plural
+from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import COMMON_OPTIONS, format_size
+
+if TYPE_CHECKING:
+    from mapfold.formats.result import Result
+
+_PREVIEW_ROWS = 20
+
+
+@contextmanager
+def command(options: dict[str, Any], inputs: Sequence[str] = (), outputs: Sequence[str | None] = ()) -> Iterator[Job]:
+    """Takes the options for running out of `options`. With `--ranks`, the block runs in the ranks and not here."""
+    ranks, stats_path = options.pop("ranks"), options.pop("stats")
+    job = Job(**{name: options.pop(name) for name in COMMON_OPTIONS & options.keys()})
+    if launcher.must_launch(ranks):
+        _run_on_ranks(ranks)
+    with job.running("the command"):
+        if written := [path for path in (*outputs, stats_path) if path is not None]:
+            world().on_root(lambda: _check_outputs(written, inputs))
+        yield job
+    with job.together():
+        if world().rank == 0:
+            _report(job.stats, stats_path)
+
+
+def produce(
+    call: Callable[..., "Result"], inputs: Sequence[str], options: dict[str, Any], *, matrix: bool = False
+) -> None:
+    """A command whose API call, given the remaining options, returns a table or a matrix."""
+    output, verbatim = options.pop("output"), bool(options.pop("verbatim"))
+    with command(options, [*inputs, *filter(None, [options.get("nodes")])], [output]):
+        from mapfold.formats.writers import MATRIX_ENDINGS, TABLE_ENDINGS, output_ending
+
+        if output is not None:
+            output_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
+        result = call(**options)
+        if output is None and world().broadcast(terminal.is_terminal("stdout")):
+            _preview(result)
+        else:
+            result.write(sys.stdout.buffer if output is None else output, verbatim=verbatim)
+
+
+def _run_on_ranks(ranks: int) -> None:
+    with tempfile.TemporaryDirectory(prefix="mapfold-") as folder:
+        if status := launcher.run(ranks, ["-m", "mapfold", *sys.argv[1:]], folder):
+            error = JobError()
+            mark_shared(error, Failure(launcher.failure_message(folder, status), status))
+            raise error
+    sys.exit(0)
+
+
+def _check_outputs(outputs: list[str], inputs: Sequence[str]) -> None:
+    from mapfold.formats.atomic import check_writable
+    from mapfold.formats.files import expand
+
+    taken = {os.path.realpath(path) for path in expand(list(inputs))}
+    for path in map(os.path.expanduser, outputs):
+        if os.path.realpath(path) in taken:
+            raise InputError(f"cannot write {path}: this command also reads or writes that file; choose another path")
+        taken.add(os.path.realpath(path))
+        check_writable(path)
+
+
+def _preview(result: "Result") -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def cell(value: Any) -> Text:
+        return Text(terminal.printable(f"{value:.10g}" if isinstance(value, float) else str(value)))
+
+    rows = result.head(_PREVIEW_ROWS + 1)
+    if world().rank == 0:
+        more = f"the first {_PREVIEW_ROWS} rows; -o FILE writes all" if len(rows) > _PREVIEW_ROWS else None
+        table = Table(*(Column(cell(name), overflow="fold") for name in rows.column_names), caption=more)
+        for row in zip(*(column.to_pylist() for column in rows[:_PREVIEW_ROWS].columns), strict=True):
+            table.add_row(*map(cell, row))
+        Console(force_terminal=True).print(table)
+
+
+def _report(stats: dict[str, Any], path: str | None) -> None:
+    if path is not None:
+        from mapfold.formats.atomic import whole_file
+
+        with whole_file(os.path.expanduser(path)) as file:
+            file.write(json.dumps(stats, indent=1).encode() + b"\n")
+    facts = [
+        f"{stats['method'] or 'done'} in {stats['seconds']:.2f} s",
+        f"{plural(stats['ranks'], 'rank')} of {plural(stats['threads'], 'thread')}",
+        stats["ranks"] > 1 and f"{format_size(stats['bytes_sent'])} sent",
+        stats["bytes_spilled"] and f"{format_size(stats['bytes_spilled'])} spilled",
+    ]
+    terminal.notice("\n".join([*stats["notes"], ", ".join(filter(None, facts))]))

@@ -1,0 +1,46 @@
+"""Output files that appear whole, by rename, or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from mapfold.runtime import leftovers
+from mapfold.runtime.errors import InputError
+
+
+def check_writable(path: str) -> None:
+    """Find out now, and not after the work, by making the temporary file."""
+    with _temporary(path):
+        pass
+
+
+@contextmanager
+def whole_file(path: str) -> Iterator[BinaryIO]:
+    """A file that replaces `path` if the block ends without an error."""
+    with _temporary(path) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+        os.replace(file.name, os.path.realpath(path))
+
+
+@contextmanager
+def _temporary(path: str) -> Iterator[BinaryIO]:
+    target = os.path.realpath(path)  # replace what a link points to, not the link
+    if os.path.exists(target) and not (os.path.isfile(target) and os.access(target, os.W_OK)):
+        cause = "it is read-only" if os.path.isfile(target) else "it is a folder or a device"
+        raise InputError(f"cannot write {path}: {cause}; choose another path")
+    folder, name = os.path.split(target)
+    temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(4)}.partial")
+    try:
+        with leftovers.temporary(temporary), open(temporary, "xb") as file:
+            if os.path.exists(target):
+                shutil.copymode(target, temporary)
+            yield file
+    except OSError as error:
+        remedy = "create its folder first" if isinstance(error, FileNotFoundError) else "choose another path"
+        raise InputError(f"cannot write {path}: {error.strerror or error}; {remedy}") from None

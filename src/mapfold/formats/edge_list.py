@@ -1,0 +1,223 @@
+"""Graphs from tables of edges, with what SNAP's and KONECT's comments and Gephi's Type column declare."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfold.formats.graph import Graph, finite_edges
+from mapfold.formats.layout import Expect
+from mapfold.formats.matrix import Entries, Matrix, check_side
+from mapfold.formats.names import NamedEdges, as_names, number_nodes, read_named
+from mapfold.formats.numbers import check_values, shown
+from mapfold.formats.read_options import ReadOptions
+from mapfold.formats.read_table import names_among, open_table
+from mapfold.formats.table import Rows, Table
+from mapfold.runtime.arrays import Array, positions_by_label
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import plural
+from mapfold.runtime.memory import require
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits
+
+_USUAL_ENDS = (("source", "target"), ("from", "to"), ("src", "dst"))
+_ALSO_HEADERS = (("node1", "node2"), ("node_1", "node_2"), ("fromnodeid", "tonodeid"))
+_OPTIONS = ("directed", "source_column", "target_column", "weight_column", "unweighted", "nodes")
+_EVIDENT_COUNTER = 10
+
+
+@dataclass(frozen=True)
+class _Declared:
+    directed: bool | None = None
+    weighted: bool | None = None
+    edges: int = 0
+    nodes: int = 0
+
+
+def read_edge_list(source: Any, options: ReadOptions, more_nodes: list[pa.Array]) -> Graph:
+    """Collective."""
+    asked = names_among([options.source_column, options.target_column, options.weight_column])
+    table = open_table(source, options, Expect([asked, *_USUAL_ENDS, *_ALSO_HEADERS], edges=True), also=_OPTIONS)
+    declared = _declared(table)
+    ends = _end_columns(table, options)
+    weight = _weight_column(table, options, ends, declared)
+    kind = _type_column(table, ends) if options.directed is None else None
+    wanted = [*ends, *(column for column in (weight, kind) if column is not None)]
+
+    def parse(rows: Rows) -> NamedEdges:
+        sources, targets = (as_names(rows.column(end), rows.place, rows.labels[end]) for end in (0, 1))
+        weights = None if weight is None else rows.floats(2)
+        if weights is not None:
+            check_values(weights, rows.place, f"the weight in {rows.labels[2]}", infinity=True)
+        return NamedEdges(sources, targets, weights, None if kind is None else _undirected_rows(rows))
+
+    named = read_named(table.name, table.select(wanted).then(parse))
+    count = _count_edges(table, named, declared, bool(more_nodes))
+    if declared.nodes:
+        more_nodes = [*more_nodes, pa.array(np.arange(1, declared.nodes + 1))]
+    names, entries = number_nodes(table.name, named, more_nodes)
+    directed, entries = _directed(table.name, named, entries, options, declared)
+    columns = f"from {table.label(ends[0])} to {table.label(ends[1])}"
+    weights = "" if weight is None else f", with weights in {table.label(weight)}"
+    notes = [*table.notes, f"{table.name}: {plural(count, 'edge')} {columns}{weights}"]
+    arcs = Matrix(table.name, (len(names), len(names)), entries.then(finite_edges))
+    return Graph(names, arcs, directed, weight is not None, notes=notes)
+
+
+def _declared(table: Table) -> _Declared:
+    comments = "\n".join(table.comments)
+    if konect := re.match(
+        r"%\s*(sym|asym|bip)\s+(\w+)[^\n]*(?:\n%\s*(\d{1,30})\s+(\d{1,30})\s+\d+\s*$)?", comments, re.M
+    ):
+        if konect[1] == "bip":
+            raise InputError(
+                f"{table.name} is a bipartite KONECT graph, whose two columns number different nodes; "
+                "rename the nodes of one side and remove the first line"
+            )
+        nodes = int(konect[4] or 0)
+        check_side(nodes, table.name)
+        require(f"the {nodes:,} nodes of {table.name}", each=64 * nodes)
+        weighted = konect[2] != "unweighted" and len(table.names) > 2
+        return _Declared(konect[1] == "asym", weighted, int(konect[3] or 0), nodes)
+    snap = re.search(r"^#\s*Nodes:\s*\d+\s+Edges:\s*(\d{1,30})", comments, re.M)
+    return _Declared(edges=int(snap[1]) if snap else 0)
+
+
+def _end_columns(table: Table, options: ReadOptions) -> tuple[int, int]:
+    if len(table.names) < 2:
+        raise InputError(f"{table.name} has one column, but an edge needs two; check the file, or give --delimiter")
+    usual = [(table.named(source), table.named(target)) for source, target in _USUAL_ENDS]
+    source, target = next((pair for pair in usual if None not in pair), (None, None))
+    if options.source_column is not None:
+        source = table.find(options.source_column, "--source-column")
+    if options.target_column is not None:
+        target = table.find(options.target_column, "--target-column")
+    if source is None and target is None:
+        _refuse_row_numbers(table, options)
+    weight = (
+        table.named("weight") if options.weight_column is None else table.find(options.weight_column, "--weight-column")
+    )
+    others = (column for column in range(len(table.names)) if column not in (source, target, weight))
+    source, target = (next(others, None) if end is None else end for end in (source, target))
+    if source is None or target is None or len({source, target, weight}) < 3:
+        raise InputError(f"{table.name}: the source, the target and the weight must be different columns")
+    return source, target
+
+
+def _refuse_row_numbers(table: Table, options: ReadOptions) -> None:
+    """A first column that counts the rows is more likely an edge's id than its source."""
+    firsts = [row[0] for row in table.sample]
+    counts = firsts in ([str(n) for n in range(start, start + len(firsts))] for start in (0, 1))
+    if len(table.names) < 3 or not firsts or not counts:
+        return
+    third_is_weight = options.weight_column is not None and table.find(options.weight_column, "--weight-column") == 2
+    third_may_be_node = all(row[2].isdigit() for row in table.sample) == all(row[1].isdigit() for row in table.sample)
+    is_index = table.has_header and table.names[0].lower() in ("", "id", "index", "edge", "edge_id")
+    is_spare = len(table.names) > 3 or not table.numeric[2]
+    if not third_is_weight and (is_index or (is_spare and third_may_be_node and len(firsts) >= _EVIDENT_COUNTER)):
+        raise InputError(
+            f"{table.name}: {table.label(0)} counts the rows, so it may be an id and not a node; "
+            "name the edge with --source-column and --target-column, and give --weight-column or --unweighted"
+        )
+
+
+def _weight_column(table: Table, options: ReadOptions, ends: tuple[int, int], declared: _Declared) -> int | None:
+    if options.weight_column is not None:
+        return table.find(options.weight_column, "--weight-column")
+    if options.unweighted or declared.weighted is False:
+        return None
+    if declared.weighted:
+        return 2
+    if (named := table.named("weight")) is not None:
+        return named
+    leftover = [column for column, numeric in enumerate(table.numeric) if numeric and column not in ends]
+    if leftover == [2] and len(table.names) == 3:
+        return 2
+    if leftover:
+        raise InputError(
+            f"{table.name}: {' and '.join(map(table.label, leftover[:4]))} may hold weights; "
+            "name the one that does with --weight-column, or give --unweighted"
+        )
+    if any("'weight':" in cell for row in table.sample for cell in row[2:]):
+        raise InputError(
+            f"{table.name} keeps its weights in NetworkX's {{'weight': ...}} form; "
+            "save it with write_weighted_edgelist, or give --unweighted"
+        )
+    return None
+
+
+def _type_column(table: Table, ends: tuple[int, int]) -> int | None:
+    """Gephi's, unless the file uses the name for something else."""
+    column = table.named("type")
+    if column is None or column in ends or table.numeric[column]:
+        return None
+    splits = table.select([column]).dealt()
+    first = next(splits.part(slice(0, 1)).mine(), None)
+    cells = [] if first is None else first.column(0)[:1].to_pylist()
+    is_gephi = any(str(cell).lower() in ("directed", "undirected") for cell in cells)
+    return column if world().allreduce(is_gephi, max) else None
+
+
+def _undirected_rows(rows: Rows) -> Array:
+    cells = rows.column(len(rows.labels) - 1).cast(pa.large_string()).fill_null("")
+    kinds = pc.index_in(pc.ascii_lower(cells), pa.array(["directed", "undirected"], pa.large_string()))
+    if kinds.null_count:
+        row = pc.index(kinds.is_null(), True).as_py()
+        raise InputError(
+            f"{rows.place(row)}: the type is {shown(cells[row].as_py())}, not Directed or Undirected; "
+            "correct it, or give --directed or --undirected"
+        )
+    return np.asarray(kinds.to_numpy() == 1)
+
+
+def _count_edges(table: Table, named: Splits[NamedEdges], declared: _Declared, has_nodes: bool) -> int:
+    count = sum(world().allgather(sum(len(part.sources) for part in named.mine())))
+    if count < declared.edges:
+        raise InputError(
+            f"{table.name} declares {declared.edges:,} edges but holds {count:,}: it is truncated. "
+            "Fetch it again or, if it was cut on purpose, remove the comment that gives its size"
+        )
+    if not count and not has_nodes:
+        raise InputError(f"{table.name} is empty: it holds no edges; check the path")
+    return count
+
+
+def _directed(
+    name: str, named: Splits[NamedEdges], entries: Splits[Entries], options: ReadOptions, declared: _Declared
+) -> tuple[bool, Splits[Entries]]:
+    """Whether the graph is directed, and its arcs."""
+    own = (index for index, owner in enumerate(named.owners) if owner == world().rank)
+    flags = {index: flag for index in own if (flag := named.load(index).both_ways) is not None}
+    if world().allreduce(bool(flags), max):
+        mixed = world().allreduce(not all(flag.all() for flag in flags.values()), max)
+        return mixed, replace(entries, load=lambda index: entries.load(index).mirrored(flags[index]))
+    directed = declared.directed if options.directed is None else options.directed
+    if directed is None and not _has_pair_both_ways(entries):
+        raise InputError(
+            f"{name} does not say whether its edges have a direction, and no pair appears both ways; "
+            "give --directed or --undirected"
+        )
+    return directed is not False, entries.then(Entries.mirrored) if directed is False else entries
+
+
+def _has_pair_both_ways(entries: Splits[Entries]) -> bool:
+    ranks = world()
+
+    def codes(part: Entries) -> Array:
+        """Each pair as one number, with its direction in the lowest bit."""
+        low, high = np.minimum(part.rows, part.columns), np.maximum(part.rows, part.columns)
+        return np.asarray(low.astype(np.int64) << 32 | high.astype(np.int64) << 1 | (part.rows > part.columns))
+
+    def any_both_ways(parts: list[Array]) -> bool:
+        ordered = np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
+        return ranks.allreduce(bool(((ordered[1:] ^ ordered[:-1]) == 1).any()), max)
+
+    if any_both_ways([codes(part) for part in islice(entries.mine(), 1)]):  # nearly always enough to say yes
+        return True
+    mine = np.concatenate([np.empty(0, np.int64), *map(codes, entries.mine())])
+    homes = (mine >> 1) % 2_147_483_647 % ranks.size
+    return any_both_ways(list(ranks.exchange({home: mine[at] for home, at in positions_by_label(homes)}).values()))

@@ -1,0 +1,114 @@
+"""Which files a path stands for, what format each is in, and its bytes: decompressed, and as UTF-8 if it is text."""
+
+import codecs
+import glob
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.ranks import world
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+BLOCK_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    size: int
+    encoding: str | None = None
+
+    @property
+    def compression(self) -> str | None:
+        return _COMPRESSIONS.get(os.path.splitext(self.path)[1].lower())
+
+    @property
+    def ending(self) -> str:
+        """In lower case, and before the compression's: `.csv` for `Data.CSV.gz`."""
+        return os.path.splitext(os.path.splitext(self.path)[0] if self.compression else self.path)[1].lower()
+
+    @property
+    def seekable(self) -> bool:
+        """Whether an offset in the text is the same offset in the file."""
+        return self.compression is None and self.encoding is None
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """The decompressed bytes. Trouble with reading them becomes an InputError that names the file."""
+        try:
+            with open(self.path, "rb") as raw:
+                yield pa.input_stream(raw, compression=self.compression) if self.compression else raw
+        except OSError as error:
+            cause = error.strerror or f"it is truncated or damaged ({error}); fetch or write it again"
+            raise InputError(f"cannot read {self.path}: {cause}") from None
+
+    @contextmanager
+    def open_seekable(self) -> Iterator[Any]:
+        """For the binary formats, whose readers jump about."""
+        with self.open() as stream:
+            yield io.BytesIO(stream.read()) if self.compression else stream
+
+    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+        """The text as UTF-8, in blocks of about `size` that may end anywhere."""
+        with self.open() as stream:
+            blocks = iter(lambda: stream.read(size), b"")
+            if self.encoding is None:
+                yield from blocks
+                return
+            try:
+                yield from (text.encode() for text in codecs.iterdecode(blocks, self.encoding))
+            except UnicodeError as error:
+                raise InputError(f"{self.path} is not {self.encoding} text ({error}); correct --encoding") from None
+
+
+def is_path(source: Any) -> bool:
+    """Whether `source` is a path, or a list of them, as against an object in memory."""
+    paths = source if isinstance(source, list | tuple) and source else [source]
+    return all(isinstance(path, str | os.PathLike) for path in paths)
+
+
+def label(source: Any) -> str:
+    """How messages name a path or a list of them."""
+    paths = [os.fspath(path) for path in (source if isinstance(source, list | tuple) else [source])]
+    return paths[0] if len(paths) == 1 else f"{paths[0]} (and {len(paths) - 1:,} more)"
+
+
+def find_files(source: Any, encoding: str | None = None) -> list[File]:
+    """The files of a path, folder or glob, or of a list of those, as rank 0 sees them. Collective."""
+    if not is_path(source):
+        raise InputError(f"expected a path, a folder, a glob or a list of those, not {type(source).__name__}")
+    return world().on_root(lambda: [File(path, os.path.getsize(path), encoding) for path in expand(source)])
+
+
+def expand(source: Any) -> list[str]:
+    patterns = source if isinstance(source, list | tuple) else [source]
+    return [path for pattern in patterns for path in _expand(os.path.expanduser(os.fspath(pattern)))]
+
+
+def _expand(pattern: str) -> list[str]:
+    matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+    if not matches:
+        raise InputError(f"{pattern}: no such file; check the path")
+    paths = [path for match in matches for path in (_walk(match) if os.path.isdir(match) else [match])]
+    if not paths:
+        raise InputError(f"{pattern}: the folder holds no files; check the path")
+    for path in paths:
+        if not os.path.isfile(path):
+            raise InputError(f"{path} is not a regular file; save its contents to one and name that")
+    return list(dict.fromkeys(paths))  # `**` matches a file and also the folders that hold it
+
+
+def _walk(folder: str) -> Iterator[str]:
+    """Leaves out hidden files, and markers such as _SUCCESS."""
+    try:
+        names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "_")))
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}") from None
+    for path in (os.path.join(folder, name) for name in names):
+        yield from _walk(path) if os.path.isdir(path) else [path]

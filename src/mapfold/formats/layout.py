@@ -1,0 +1,271 @@
+"""Settles the layout of a text table from its first lines: comments, titles, the header and the decimal mark.
+
+Where two readings are plausible it asks, by an error that names the options. docs/formats.md states the rules.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+from mapfold.formats.cells import Dialect, records
+from mapfold.formats.delimiter import choose_delimiter, usual_width
+from mapfold.formats.files import File
+from mapfold.formats.numbers import decimal_mark, is_missing, is_number, shown
+from mapfold.formats.read_options import BLANKS, ReadOptions
+from mapfold.formats.text import Line, first_lines
+from mapfold.runtime.errors import InputError
+
+MOST_COLUMNS = 100_000
+_MARKERS = ("#", "%")
+_SAMPLE_LINES, _SAMPLE_BYTES, _LEAST_LINES = 1000, 1 << 16, 12
+_MOST_TITLES = 20
+
+
+@dataclass(frozen=True)
+class Expect:
+    """What a job knows about its table that helps to tell a header from a record."""
+
+    headers: Sequence[Sequence[str]] = ()  # a row that holds all the names of one of these is the header
+    edges: bool = False  # cells name nodes, so they recur
+    names: bool = False  # one name a line, which may hold blanks
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    start: int  # the offset of the first record
+    names: list[str] | None
+    decimal: str | None
+    comments: list[str]
+    titles: int
+    sample: list[list[str]]
+
+    @property
+    def numeric(self) -> list[bool]:
+        return _numeric_columns(self.sample, self.dialect.width)
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: Line
+    cells: list[str]
+
+
+def fold_name(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout | None = None) -> Layout | None:
+    """None if the file holds no rows. `like` is the layout of the job's first file, which later ones follow."""
+    comments, lines = _head(file, options.skip_rows or 0)
+    if not lines:
+        if not comments or not _may_be_record(comments[-1]):
+            return None
+        lines = [comment for comment in comments if _may_be_record(comment)]  # as when every record is `#a,#b`
+        comments = comments[: comments.index(lines[0])]
+    text = "".join(line.text for line in lines)
+    delimiter = options.delimiter or choose_delimiter(text, file.path, blanks=not expect.names)
+    rows = _rows(lines, delimiter)
+    if not rows:
+        return None
+    if like and like.names:
+        expect = replace(expect, headers=[*expect.headers, like.names])
+    reader = _TopRows(file.path, options, expect, delimiter, rows, like)
+    comments = reader.reclaim(comments)
+    titles, header = reader.find_header()
+    body = reader.rows[titles + (header is not None) :]
+    dialect = _dialect(file.path, delimiter, header, [row.cells for row in body])
+    sample = [row.cells[: dialect.width] for row in body if len(row.cells) >= dialect.width]
+    numeric = [column for column, holds in enumerate(_numeric_columns(sample, dialect.width)) if holds]
+    return Layout(
+        dialect,
+        body[0].line.start if body else lines[-1].end,
+        None if header is None else (header + [""] * dialect.width)[: dialect.width],
+        options.decimal or decimal_mark((row[column] for row in sample for column in numeric), delimiter),
+        [comment.text.strip() for comment in comments],
+        titles,
+        sample,
+    )
+
+
+def _head(file: File, skip: int) -> tuple[list[Line], list[Line]]:
+    """The comments above the first row, and a sample of the lines from there on."""
+    lines: Iterator[Line] = islice(first_lines(file), skip, None)
+    comments: list[Line] = []
+    sample: list[Line] = []
+    for line in lines:
+        if line.text.lstrip().startswith(_MARKERS):
+            comments.append(line)
+        elif line.text.strip(' \t\r\n,;|"'):
+            for later in chain([line], lines):
+                sample.append(later)
+                if len(sample) >= (_LEAST_LINES if later.end - line.start > _SAMPLE_BYTES else _SAMPLE_LINES):
+                    break
+            break
+    return comments, sample
+
+
+def _may_be_record(comment: Line) -> bool:
+    second = comment.text.lstrip()[1:2]
+    return second.isalnum() or second == "_"
+
+
+def _rows(lines: list[Line], delimiter: str) -> list[_Row]:
+    return [_Row(lines[r.line], r.cells) for r in records("".join(line.text for line in lines), delimiter)]
+
+
+def _numeric_columns(rows: list[list[str]], width: int) -> list[bool]:
+    """Whether at least half of the values present are numbers. NaN counts as one."""
+    columns = ([row[column] for row in rows if len(row) > column] for column in range(width))
+    votes = ([is_number(cell) for cell in cells if is_number(cell) or not is_missing(cell)] for cells in columns)
+    return [bool(vote) and 2 * sum(vote) >= len(vote) for vote in votes]
+
+
+def _dialect(path: str, delimiter: str, header: list[str] | None, body: list[list[str]]) -> Dialect:
+    cells = usual_width(body or [header or []])
+    if cells > MOST_COLUMNS:
+        raise InputError(f"{path} has {cells:,} columns, and the limit is {MOST_COLUMNS:,}; check --delimiter")
+    width = max(_extent(row) for row in [header or [], *(row for row in body if len(row) == cells)])
+    return Dialect(delimiter, width, max(cells - width, 0))
+
+
+def _extent(cells: list[str]) -> int:
+    """The number of cells up to the last one that holds something."""
+    return next((count for count in range(len(cells), 0, -1) if cells[count - 1]), 0)
+
+
+def _is_text(cell: str) -> bool:
+    return not is_number(cell) and not is_missing(cell)
+
+
+class _TopRows:
+    """Decides what each of the first rows is."""
+
+    def __init__(
+        self, path: str, options: ReadOptions, expect: Expect, delimiter: str, rows: list[_Row], like: Layout | None
+    ) -> None:
+        self.path, self.options, self.expect, self.delimiter, self.like = path, options, expect, delimiter, like
+        self.rows = rows
+        cells = usual_width([row.cells for row in rows])
+        self.width = max(_extent(row.cells) for row in rows if len(row.cells) == cells)
+        later = [row.cells for row in rows[min(_MOST_TITLES, (len(rows) + 1) // 2) :]]
+        self.numeric = _numeric_columns(later or [rows[0].cells], self.width)
+
+    def reclaim(self, comments: list[Line]) -> list[Line]:
+        """Moves the lines that only look like comments, such as `#,Name` and `#metoo,#timesup`, back to the rows."""
+        while comments:
+            row = (_rows(comments[-1:], self.delimiter) or [self.rows[0]])[0]
+            if _extent(row.cells) != self.width or self.width == 1 or self._is_named(self.rows[0]):
+                break
+            unmarked = [row.cells[0][1:].strip() or row.cells[0], *row.cells[1:]]
+            if self._is_named(row) or self._is_named(_Row(row.line, unmarked)) or self._heads_numbers(row):
+                if self.options.header is not False and not self._heads_numbers(self.rows[0]):
+                    self.rows.insert(0, row if self._is_named(row) else _Row(row.line, unmarked))
+                    comments.pop()
+                break
+            if not _may_be_record(row.line) or self.numeric[0] or self._heads_numbers(self.rows[0]):
+                break
+            if any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False)):
+                break
+            marked = any(cell.startswith(_MARKERS) for cell in chain(row.cells[1:], *(r.cells for r in self.rows)))
+            if not (marked or any(self.numeric) or self.options.header is not None):
+                raise InputError(
+                    f"{self._place(row)} may be a comment or a row; "
+                    f"give --skip-rows {row.line.number} for a comment, or else --header or --no-header"
+                )
+            self.rows.insert(0, row)
+            comments.pop()
+        return comments
+
+    def find_header(self) -> tuple[int, list[str] | None]:
+        """The number of title rows, and the header below them if there is one."""
+        titles = self._count_titles()
+        if titles and self.options.header is not False and (self.options.header or self._is_header(titles)):
+            return titles, self.rows[titles].cells
+        if titles:
+            last = self.rows[titles - 1]
+            # Text above a column of numbers cannot be a broken record, though it may be a header that lacks a name.
+            if self.numeric[0] and not 1 < _extent(last.cells) == self.width - 1:
+                return titles, None
+            if len(last.cells) < self.width or _extent(last.cells) > self.width:
+                raise InputError(
+                    f"{self._place(last)} has {len(last.cells):,} field(s) and the rows below have {self.width:,}; "
+                    f"correct the line or, if it is a title, give --skip-rows {last.line.number}"
+                )
+            return 0, None
+        is_header = self._is_header(0) if self.options.header is None else self.options.header
+        return 0, self.rows[0].cells if is_header else None
+
+    def _count_titles(self) -> int:
+        if self.options.skip_rows is not None:
+            return 0
+        top = self.rows[: min(_MOST_TITLES, len(self.rows) - 1)]
+        for index, row in enumerate(self.rows[: len(top) + 1]):
+            if self._is_named(row) and _extent(row.cells) >= self.width:
+                earlier = self.rows[:index]
+                if all(self._is_title(other) or not self._is_record(other, index) for other in earlier):
+                    return index
+        return next((index for index, row in enumerate(top) if not self._is_title(row)), len(top))
+
+    def _is_title(self, row: _Row) -> bool:
+        filled = sum(map(bool, row.cells))
+        odd = len(row.cells) < self.width or _extent(row.cells) > self.width
+        sparse = self.width > 1 and bool(row.cells[0]) and (filled == 1 or 2 * filled <= self.width)
+        wordy = any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
+        return any(map(_is_text, row.cells)) and (odd or (sparse and (wordy or not self._has_numbers(row))))
+
+    def _is_record(self, row: _Row, header: int) -> bool:
+        """Whether a row above a likely header fits the rows below it."""
+        if any(self.numeric):
+            return not any(numeric and _is_text(c) for numeric, c in zip(self.numeric, row.cells, strict=False))
+        return self._recurs(row, header + 1)
+
+    def _is_header(self, index: int) -> bool:
+        row = self.rows[index]
+        if self._is_named(row):
+            return True
+        if self._heads_numbers(row) and not (self.expect.edges and self._recurs(row, index + 1)):
+            return True
+        wordy = any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
+        if self.expect.edges and (not wordy or self._recurs(row, index + 1)):
+            if self._has_numbers(row) or self._recurs(row, index + 1) or self.delimiter == BLANKS:
+                return False
+        elif not wordy and self._has_numbers(row) and not self._numbers_columns(index):
+            return False
+        if self.expect.names or (self.like is not None and not wordy):
+            return False
+        raise InputError(
+            f"{self._place(row)} ({shown(row.line.text.strip())}) may be a header or a record; "
+            "say which with --header or --no-header"
+        )
+
+    def _is_named(self, row: _Row) -> bool:
+        cells = {fold_name(cell) for cell in row.cells}
+        return any(names and all(fold_name(name) in cells for name in names) for names in self.expect.headers)
+
+    def _heads_numbers(self, row: _Row) -> bool:
+        """Whether the row has text, and no number, above the columns of numbers."""
+        above = [cell for numeric, cell in zip(self.numeric, row.cells, strict=False) if numeric]
+        if row.line.text.lstrip().startswith(_MARKERS) and (self.delimiter == BLANKS or ":" in row.line.text):
+            return False  # prose that happens to have as many words as there are columns
+        return any(map(_is_text, above)) and not any(map(is_number, above))
+
+    def _has_numbers(self, row: _Row) -> bool:
+        return any(numeric and is_number(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
+
+    def _recurs(self, row: _Row, below: int) -> bool:
+        names = {cell for cell in row.cells[:2] if cell}
+        return any(not names.isdisjoint(other.cells) for other in self.rows[below:])
+
+    def _numbers_columns(self, index: int) -> bool:
+        """Whether the row counts 0, 1, 2 or 2019, 2020, 2021 as column names do, and the next rows do not."""
+
+        def counts_up(row: _Row) -> bool:
+            cells = [cell for numeric, cell in zip(self.numeric, row.cells, strict=False) if numeric and cell]
+            numbers = [int(cell) for cell in cells if cell.isascii() and cell.isdigit() and len(cell) < 10]
+            return len(cells) >= 3 and bool(numbers) and numbers == list(range(numbers[0], numbers[0] + len(cells)))
+
+        return counts_up(self.rows[index]) and not any(map(counts_up, self.rows[index + 1 : index + 3]))
+
+    def _place(self, row: _Row) -> str:
+        return f"{self.path}, line {row.line.number:,}"

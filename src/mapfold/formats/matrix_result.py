@@ -1,0 +1,177 @@
+"""A result that is a matrix: an array, a sparse matrix, or a table of its entries."""
+
+import io
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from mapfold.formats.atomic import whole_file
+from mapfold.formats.matrix import Entries
+from mapfold.formats.render import delimited_lines
+from mapfold.formats.result import PIECE_BYTES, Pieces, Result, answer, checked_root
+from mapfold.formats.writers import MATRIX_ENDINGS, Writer
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import Job, note, plural
+from mapfold.runtime.memory import require
+from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import format_size
+from mapfold.runtime.splits import spans
+
+
+@dataclass(frozen=True)
+class Stripe:
+    """Whole rows of a matrix."""
+
+    rows: slice
+    cells: Array | Entries  # entries are in row order, numbered within the whole matrix
+
+
+@dataclass(frozen=True)
+class MatrixForm:
+    columns: tuple[str, str, str]
+    row_names: pa.Array
+    column_names: pa.Array
+    dtype: np.dtype[Any]
+    absent: float  # the value that a table leaves out
+    of_nodes: bool = False  # then a table leaves out the diagonal too, and .npy gets a file of names
+
+
+class MatrixResult(Result):
+    """A matrix, which is also a table of its entries. Its pieces are Stripes."""
+
+    endings = MATRIX_ENDINGS
+
+    def __init__(self, job: Job, form: MatrixForm, stripes: Pieces, whole: Array | None = None) -> None:
+        types = (form.row_names.type, form.column_names.type, pa.from_numpy_dtype(form.dtype))
+        super().__init__(job, pa.schema(zip(form.columns, types, strict=True)), stripes)
+        self._form, self._whole = form, whole
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self._form.row_names), len(self._form.column_names)
+
+    @property
+    def nodes(self) -> list[Any]:
+        """The names of the rows."""
+        return list(self._form.row_names.to_pylist())
+
+    def to_numpy(self, root: int | None = None) -> Array | None:
+        """The matrix. To save memory, one process may get the result's own array: copy it before changing it."""
+        with self._job.running("to_numpy"), ledger.phase("gather"):
+            if self._whole is not None:
+                return answer(self._whole, root and checked_root(root))
+            require("the whole matrix", each=self._dense_bytes(), remedy="write() in place of to_numpy()")
+            matrix = np.empty(self.shape if world().rank == checked_root(root) else (0, 0), self._form.dtype)
+            for wave in self._pieces.stream(lambda stripe: stripe, root or 0):
+                for stripe in wave:
+                    matrix[stripe.rows] = self._dense(stripe)
+            return answer(matrix, root)
+
+    def to_scipy(self, root: int | None = None) -> Any:
+        """The table's entries as a SciPy CSR array."""
+        import scipy.sparse
+
+        with self._job.running("to_scipy"), ledger.phase("gather"):
+            entries = Entries.join(
+                [part for wave in self._pieces.stream(self._entries, checked_root(root)) for part in wave]
+            )
+            return answer(scipy.sparse.csr_array((entries.values, (entries.rows, entries.columns)), self.shape), root)
+
+    def _dense_bytes(self) -> int:
+        return self.shape[0] * self.shape[1] * self._form.dtype.itemsize
+
+    def _dense(self, stripe: Stripe) -> Array:
+        if isinstance(stripe.cells, np.ndarray):
+            return stripe.cells
+        block = np.full((stripe.rows.stop - stripe.rows.start, self.shape[1]), self._form.absent, self._form.dtype)
+        block[stripe.cells.rows - stripe.rows.start, stripe.cells.columns] = stripe.cells.values
+        return block
+
+    def _entries(self, stripe: Stripe) -> Entries:
+        if isinstance(stripe.cells, Entries):
+            return stripe.cells.take(stripe.cells.values != self._form.absent)
+        present = stripe.cells != self._form.absent
+        if self._form.of_nodes:
+            np.fill_diagonal(present[:, stripe.rows], False)
+        rows, columns = np.nonzero(present)
+        return Entries(rows + stripe.rows.start, columns, stripe.cells[present])
+
+    def _table(self, piece: Stripe) -> pa.Table:
+        entries = self._entries(piece)
+        rows = pa.DictionaryArray.from_arrays(entries.rows, self._form.row_names, safe=False)
+        columns = pa.DictionaryArray.from_arrays(entries.columns, self._form.column_names, safe=False)
+        return pa.table([rows, columns, entries.values], names=self._form.columns)
+
+    def _open(self, files: ExitStack, path: str, ending: str) -> BinaryIO:
+        file = super()._open(files, path, ending)
+        if ending == ".npy":
+            check_room(path, self._dense_bytes())
+        if ending in (".npy", ".mtx") and self._form.of_nodes:
+            names = [str(name) for name in self.nodes]
+            if odd := next((name for name in names if "\n" in name or "\r" in name), None):
+                raise InputError(f"the name {odd!r} holds a line break, so it cannot be listed; write .parquet instead")
+            files.enter_context(whole_file(names_path(path))).write("".join(f"{name}\n" for name in names).encode())
+            note(f"the names of the {plural(len(names), 'node')} are in {names_path(path)}")
+        return file
+
+    def _writer(self, ending: str, verbatim: bool) -> Writer:
+        if ending == ".npy":
+            return Writer(lambda stripe: stripe, self._append_npy)
+        if ending == ".mtx":
+            return Writer(self._market_lines, self._append_market)
+        return super()._writer(ending, verbatim)
+
+    def _append_npy(self, file: BinaryIO, stripes: Iterable[Stripe]) -> None:
+        header = io.BytesIO()
+        description = {"descr": self._form.dtype.str, "fortran_order": False, "shape": self.shape}
+        np.lib.format.write_array_header_1_0(header, description)
+        file.write(header.getvalue())
+        for stripe in stripes:
+            for part in _short_stripes(stripe, self.shape[1]):
+                file.write(np.ascontiguousarray(self._dense(part), self._form.dtype).data)
+
+    def _market_lines(self, stripe: Stripe) -> tuple[bytes, int]:
+        entries = self._entries(stripe)
+        table = pa.table([entries.rows + 1, entries.columns + 1, entries.values], names=self._form.columns)
+        return delimited_lines(table, " ", verbatim=True)[0], len(entries)
+
+    def _append_market(self, file: BinaryIO, pieces: Iterable[tuple[bytes, int]]) -> None:
+        """The count comes first but is known last, so it gets a field of fixed width."""
+        header = f"%%MatrixMarket matrix coordinate real general\n{self.shape[0]} {self.shape[1]} "
+        file.write(f"{header}{0:<20}\n".encode())
+        total = 0
+        for data, count in pieces:
+            file.write(data)
+            total += count
+        file.seek(len(header))
+        file.write(str(total).encode())
+
+
+def _short_stripes(stripe: Stripe, width: int) -> Iterator[Stripe]:
+    """A sparse stripe may stand for far more cells than fit in memory."""
+    if isinstance(stripe.cells, np.ndarray):
+        yield stripe
+        return
+    for span in spans(stripe.rows.stop - stripe.rows.start, max(1, PIECE_BYTES // (8 * max(width, 1)))):
+        rows = slice(stripe.rows.start + span.start, stripe.rows.start + span.stop)
+        yield Stripe(rows, stripe.cells.take(slice(*np.searchsorted(stripe.cells.rows, [rows.start, rows.stop]))))
+
+
+def names_path(path: str) -> str:
+    return f"{os.path.splitext(path)[0]}.nodes.txt"
+
+
+def check_room(path: str, size: int) -> None:
+    free = shutil.disk_usage(os.path.dirname(os.path.realpath(path))).free
+    if size > free:
+        raise InputError(
+            f"cannot write {path}: it needs {format_size(size)}, and the disk has {format_size(free)} free"
+        )

@@ -1,0 +1,121 @@
+"""The one way in for graphs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mapfold.formats.adjacency import from_networkx, is_networkx, read_adjacency
+from mapfold.formats.arrays import (
+    dense_matrix,
+    is_sparse,
+    load_array,
+    off_diagonal_zeros_and_infinities,
+    sparse_matrix,
+)
+from mapfold.formats.detect import detect_format
+from mapfold.formats.dimacs import read_dimacs
+from mapfold.formats.edge_list import read_edge_list
+from mapfold.formats.files import find_files, is_path, label
+from mapfold.formats.frames import is_frame
+from mapfold.formats.graph import Graph, numbered_graph
+from mapfold.formats.matrix import Matrix
+from mapfold.formats.matrix_market import read_matrix_market
+from mapfold.formats.metis import read_metis
+from mapfold.formats.name_list import read_names
+from mapfold.formats.read_options import ReadOptions, read_options, separate
+from mapfold.formats.read_table import TABLE_FORMATS
+from mapfold.formats.table import Table
+from mapfold.runtime import ledger
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import Job, note
+
+_FORMATS = (*TABLE_FORMATS, "mtx", "dimacs", "metis", "adjacency", "npy", "npz")
+_ALWAYS = ("directed", "unweighted")
+
+
+def read_graph(source: Any, **options: Any) -> Graph:
+    """Read a graph once, for use in any number of jobs. Collective.
+
+    Options: directed or undirected, source_column, target_column, weight_column, unweighted, no_edge, nodes, those of
+    `read_table`, and the common ones.
+    """
+    reading, common = separate(options)
+    with Job(**common).running("read_graph"):
+        return open_graph(source, read_options(reading))
+
+
+def open_graph(source: Any, options: ReadOptions) -> Graph:
+    """Collective."""
+    with ledger.phase("read"):
+        graph = _from_files(source, options) if is_path(source) else _from_memory(source, options)
+    if options.directed is False and graph.directed:
+        graph = graph.as_undirected()
+    if options.unweighted and graph.weighted:
+        graph = graph.as_unweighted()
+    for line in [*graph.notes, f"{graph.name}: {graph.description()}"]:
+        note(line)
+    return graph
+
+
+def _from_files(source: Any, options: ReadOptions) -> Graph:
+    name, files = label(source), find_files(source, options.encoding)
+    format_name = detect_format(files, options, _FORMATS, "a graph", "csv")
+    if format_name in TABLE_FORMATS:
+        return read_edge_list(source, options, _more_nodes(options))
+    own = {"adjacency": ("nodes",), "mtx": ("no_edge",), "npy": ("no_edge",)}.get(format_name, ())
+    options.refuse_for(f"{name}, which is in the format {format_name}", allowed=(*_ALWAYS, "format", "encoding", *own))
+    if format_name == "adjacency":
+        return read_adjacency(name, files, _more_nodes(options))
+    if format_name in ("dimacs", "metis"):
+        return read_dimacs(files) if format_name == "dimacs" else read_metis(files)
+    if format_name != "mtx":
+        return _from_matrix(name, load_array(files, format_name), options)
+    market = read_matrix_market(files, infinity=True)
+    graph = _from_matrix(name, market.content, options, first=1)
+    return replace(graph, directed=not market.symmetric, weighted=not market.pattern)
+
+
+def _from_memory(source: Any, options: ReadOptions) -> Graph:
+    if isinstance(source, Graph):
+        options.refuse_for("a graph that is already read", allowed=_ALWAYS)
+        return source
+    if isinstance(source, Table) or is_frame(source):
+        return read_edge_list(source, options, _more_nodes(options))
+    if is_networkx(source):
+        options.refuse_for("a NetworkX graph", allowed=(*_ALWAYS, "weight_column"))
+        return from_networkx(source, options)
+    options.refuse_for("a matrix in memory", allowed=(*_ALWAYS, "no_edge"))
+    return _from_matrix("the graph", source, options)
+
+
+def _from_matrix(name: str, source: Any, options: ReadOptions, first: int = 0) -> Graph:
+    no_edge = np.inf if options.no_edge is None else options.no_edge
+    is_dense = not isinstance(source, Matrix) and not is_sparse(source)
+    if is_dense:
+        arcs = dense_matrix(name, source, no_edge, infinity=True)
+        # Zeros on the diagonal only say that a node is no distance from itself.
+        entries = arcs.entries.then(lambda part: part.take((part.rows != part.columns) | (part.values != 0)))
+        arcs = replace(arcs, entries=entries, first=first)
+    elif options.no_edge is not None:
+        raise InputError(f"--no-edge applies to dense arrays only; in {name}, every stored entry is an edge")
+    else:
+        arcs = source if isinstance(source, Matrix) else sparse_matrix(name, source, infinity=True)
+    if arcs.shape[0] != arcs.shape[1] or not arcs.shape[0]:
+        raise InputError(
+            f"{name} is {arcs.shape[0]:,} x {arcs.shape[1]:,}, but a graph's matrix is square and not empty; "
+            "give a list of edges as a table"
+        )
+    if is_dense and options.no_edge is None:
+        zeros, infinities = off_diagonal_zeros_and_infinities(source)
+        if zeros and not infinities:
+            raise InputError(
+                f"{name} has zeros off its diagonal, which may mean no edge or an edge of length zero; "
+                "give --no-edge 0 for the first, or --no-edge inf for the second"
+            )
+    return replace(numbered_graph(arcs, directed=True, weighted=True), no_edge=no_edge)
+
+
+def _more_nodes(options: ReadOptions) -> list[pa.Array]:
+    return [] if options.nodes is None else read_names(options.nodes, options.encoding)

@@ -1,0 +1,147 @@
+"""What jobs return: rows in a fixed order, spread over the ranks until they are written or gathered."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, BinaryIO, TypeVar
+
+import pyarrow as pa
+
+from mapfold.formats.atomic import whole_file
+from mapfold.formats.writers import TABLE_ENDINGS, Writer, output_ending, table_writer
+from mapfold.runtime import ledger, terminal
+from mapfold.runtime.errors import check_whole
+from mapfold.runtime.job import Job
+from mapfold.runtime.memory import budget
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits, spans
+from mapfold.runtime.store import Stored
+from mapfold.runtime.tasks import tasks
+
+T = TypeVar("T")
+
+#: About the size of a piece. Pieces depend on the input alone, which keeps compressed output the same.
+PIECE_BYTES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """`count` pieces in order. `fetch` is collective, and says who can load each of a span of them."""
+
+    count: int
+    fetch: Callable[[slice], Splits[Any]]
+
+    @staticmethod
+    def of(splits: Splits[Any]) -> "Pieces":
+        return Pieces(len(splits), splits.part)
+
+    @staticmethod
+    def of_stored(mine: Iterable[tuple[Any, Stored[Any]]]) -> "Pieces":
+        """Each rank's (position, piece) pairs. Collective."""
+        own = dict(mine)
+        places = sorted((key, rank) for rank, keys in enumerate(world().allgather(list(own))) for key in keys)
+        return Pieces.of(Splits([rank for _, rank in places], lambda index: own[places[index][0]].get()))
+
+    def then(self, step: Callable[[Any], Any]) -> "Pieces":
+        return Pieces(self.count, lambda span: self.fetch(span).then(step))
+
+    def stream(self, encode: Callable[[Any], T], root: int = 0) -> Iterator[list[T]]:
+        """Collective: each wave of encoded pieces on the root, and an empty list elsewhere."""
+        ranks = world()
+        width = ranks.allreduce(min(max(budget() // (32 * PIECE_BYTES), 1), max(16, ranks.size)), min)
+        with terminal.progress("write", self.count, shown=ranks.rank == 0) as show:
+            for span in spans(self.count, width):
+                mine = tasks("write", self.fetch(span).dealt(), lambda _, piece: encode(piece))
+                wave = {index: piece for part in ranks.gather(mine, root) for index, piece in part.items()}
+                yield [wave.pop(index) for index in sorted(wave)]
+                show(span.stop)
+
+
+class Result:
+    """A table of results. Every method is collective."""
+
+    endings: tuple[str, ...] = TABLE_ENDINGS
+
+    def __init__(self, job: Job, schema: pa.Schema, pieces: Pieces) -> None:
+        self._job, self._schema, self._pieces = job, schema, pieces
+
+    @staticmethod
+    def of_table(job: Job, table: pa.Table) -> "Result":
+        """A small table that every rank has."""
+        return Result(job, table.schema, Pieces.of(Splits.of([table])))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {', '.join(self._schema.names)}>"
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """What `--stats` writes: the job so far, with any writing or gathering of this result."""
+        return self._job.stats
+
+    def write(self, path: str | os.PathLike[str] | BinaryIO | None, *, verbatim: bool = False) -> None:
+        """Stream to a file, whose ending gives the format and which appears whole or not at all.
+
+        An open binary file gets CSV, on rank 0. `verbatim` leaves text that a spreadsheet would run as it is.
+        """
+        with self._job.running("write"), ledger.phase("write"), ExitStack() as files:
+            if isinstance(path, str | os.PathLike):
+                name = os.path.expanduser(os.fspath(path))
+                ending = output_ending(name, self.endings)
+                file = self._open(files, name, ending) if world().rank == 0 else None
+            else:
+                ending, file = ".csv", path if world().rank == 0 else None
+            writer = self._writer(ending, verbatim)
+            pieces = (piece for wave in self._pieces.stream(writer.encode) for piece in wave)
+            if file is not None:
+                writer.append(file, pieces)
+                file.flush()
+            for _ in pieces:  # the other ranks' part in the stream
+                pass
+
+    def to_arrow(self, root: int | None = None) -> pa.Table | None:
+        """The whole table on every rank or, if given, on the root alone."""
+        with self._job.running("to_arrow"), ledger.phase("gather"):
+            waves = self._pieces.stream(self._plain_table, checked_root(root))
+            table = pa.concat_tables([self._schema.empty_table(), *(table for wave in waves for table in wave)])
+            return answer(table, root)
+
+    def to_pandas(self, root: int | None = None) -> Any:
+        table = self.to_arrow(root)
+        return None if table is None else table.to_pandas()
+
+    def head(self, rows: int = 20) -> pa.Table:
+        """The first rows, on every rank."""
+        with self._job.running("head"), ledger.phase("gather"):
+            table = self._schema.empty_table()
+            for wave in self._pieces.stream(lambda piece: self._plain_table(piece)[:rows]):
+                table = world().broadcast(pa.concat_tables([table, *wave])[:rows].combine_chunks())
+                if len(table) == rows:
+                    break
+            return table
+
+    def _table(self, piece: Any) -> pa.Table:
+        """Columns may be dictionary-encoded."""
+        return piece
+
+    def _plain_table(self, piece: Any) -> pa.Table:
+        return self._table(piece).cast(self._schema)
+
+    def _open(self, files: ExitStack, path: str, ending: str) -> BinaryIO:
+        return files.enter_context(whole_file(path))
+
+    def _writer(self, ending: str, verbatim: bool) -> Writer:
+        writer = table_writer(ending, self._schema, verbatim=verbatim)
+        return Writer(lambda piece: writer.encode(self._table(piece)), writer.append)
+
+
+def checked_root(root: int | None) -> int:
+    check_whole("root", root or 0, 0, world().size - 1)
+    return root or 0
+
+
+def answer(value: T, root: int | None) -> T | None:
+    """`value` is whole on the root, which is rank 0 if every rank is to get it."""
+    if root is None:
+        return world().broadcast(value)
+    return value if world().rank == root else None

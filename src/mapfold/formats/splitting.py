@@ -1,0 +1,180 @@
+"""Cuts text files into splits of whole records.
+
+A plain file is cut by offset, and any rank reads any split. Two things get in the way. Compressed and re-encoded
+files cannot be entered at an offset, so one rank streams each and deals out the pieces. And a line break may lie
+inside quotes, so each cut of a quoted file is scanned for both cases, and the answers are chained from the start.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import IO
+
+from mapfold.formats.files import BLOCK_BYTES, File
+from mapfold.formats.text import BOM, LINE_END, LONGEST_LINE, Text, too_long
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits, split_size
+from mapfold.runtime.store import Store, Stored, deliver
+from mapfold.runtime.tasks import all_tasks, tasks
+
+_ASSUMED_COMPRESSION = 4
+
+
+@dataclass(frozen=True)
+class Body:
+    """The records of a file: those from `start` on."""
+
+    file: File
+    start: int = 0
+    quoted: str | None = None  # the delimiter, if cells may be quoted
+    ends: re.Pattern[bytes] = LINE_END
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """The records that start from `start` up to `stop`."""
+
+    part: int
+    start: int
+    stop: int
+
+
+def split_text(bodies: Sequence[Body]) -> Splits[Text]:
+    """Collective."""
+    size = split_size(sum(b.file.size * (_ASSUMED_COMPRESSION if b.file.compression else 1) for b in bodies))
+    cuts = [
+        _Cut(part, start, min(start + size, body.file.size))
+        for part, body in enumerate(bodies)
+        if body.file.seekable
+        for start in range(body.start, body.file.size, size)
+    ]
+    cuts = _respect_quotes(bodies, cuts)
+    by_offset = Splits.of(cuts).then(lambda cut: _read(bodies[cut.part], cut))
+    streamed = [(part, body) for part, body in enumerate(bodies) if not body.file.seekable]
+    if not streamed:
+        return by_offset
+    parts, dealt = _deal(streamed, size)
+    both, parts = Splits.chain([by_offset, dealt]), [cut.part for cut in cuts] + parts
+    order = sorted(range(len(both)), key=parts.__getitem__)
+    return Splits([both.owners[index] for index in order], lambda index: both.load(order[index]))
+
+
+def _read(body: Body, cut: _Cut) -> Text:
+    with body.file.open() as stream:
+        if os.fstat(stream.fileno()).st_size != body.file.size:
+            raise InputError(f"{body.file.path} changed while it was being read; run again once it is complete")
+        start = _record_start(stream, body, cut.start, cut.stop)
+        stop = _record_start(stream, body, cut.stop, body.file.size) if start < cut.stop else start
+        stream.seek(start)
+        return _without_bom(Text(body.file, start, stream.read(stop - start), cut.part))
+
+
+def _record_start(stream: IO[bytes], body: Body, position: int, limit: int) -> int:
+    """The first start of a record at or after `position`, or `limit` if there is none before it."""
+    if position <= body.start or position >= limit:
+        return position
+    for offset in range(position - 1, limit, BLOCK_BYTES):
+        if offset - position > LONGEST_LINE:
+            raise too_long(body.file)
+        stream.seek(offset)
+        found = body.ends.search(stream.read(BLOCK_BYTES + 1))  # a byte more, to tell CRLF from CR
+        if found and found.start() < BLOCK_BYTES:
+            return min(offset + found.end(), limit)
+    return limit
+
+
+def _without_bom(text: Text) -> Text:
+    if text.offset == 0 and text.data.startswith(BOM):
+        return replace(text, offset=len(BOM), data=text.data[len(BOM) :])
+    return text
+
+
+def _respect_quotes(bodies: Sequence[Body], cuts: list[_Cut]) -> list[_Cut]:
+    """Moves each cut that falls inside quotes to the end of that record."""
+    doubtful = [
+        cut
+        for cut in cuts
+        if bodies[cut.part].quoted and (cut.start, cut.stop) != (bodies[cut.part].start, bodies[cut.part].file.size)
+    ]
+    if not doubtful:
+        return cuts
+
+    def scan(_: int, cut: _Cut) -> list[tuple[bool, int | None]]:
+        """For a start outside and a start inside quotes: the state at the end, and where the first record ends."""
+        text = _read(bodies[cut.part], cut)
+        if b'"' not in text.data:
+            return [(False, None), (True, None)]
+        from mapfold.formats.quotes import scan_quotes
+
+        scans = [scan_quotes(text.data, bodies[cut.part].quoted or "", inside) for inside in (False, True)]
+        return [(inside, text.offset + first if first else None) for inside, first, _ in scans]
+
+    scans = dict(zip(doubtful, all_tasks("read", Splits.of(doubtful), scan), strict=True))
+    moved: list[_Cut] = []
+    inside = False
+    for cut in cuts:
+        inside = inside and cut.start > bodies[cut.part].start
+        ends_inside, first_end = scans[cut][inside] if cut in scans else (False, None)
+        if inside:
+            moved[-1] = replace(moved[-1], stop=first_end or cut.stop)
+            if moved[-1].stop - moved[-1].start > 2 * LONGEST_LINE:
+                raise too_long(bodies[cut.part].file)
+        if not inside or (first_end and first_end < cut.stop):
+            moved.append(replace(cut, start=first_end or 0) if inside else cut)
+        inside = ends_inside
+    return moved
+
+
+def _deal(streamed: list[tuple[int, Body]], size: int) -> tuple[list[int], Splits[Text]]:
+    """The file of each piece, and the pieces."""
+    ranks, store = world(), Store()
+
+    def stream(_: int, entry: tuple[int, Body]) -> list[Stored[Text]]:
+        return [store.put(text, len(text.data)) for text in _stream(*entry, size)]
+
+    mine = tasks("read", Splits.of(streamed), stream)
+    counts = ranks.merge({position: len(pieces) for position, pieces in mine.items()})
+    firsts: list[int] = []
+    parts: list[int] = []
+    for position, (part, _) in enumerate(streamed):
+        firsts.append(len(parts))
+        parts += [part] * counts[position]
+    owners = [index % ranks.size for index in range(len(parts))]
+    parcels = ((owners[i], i, piece) for n in list(mine) for i, piece in enumerate(mine.pop(n), firsts[n]))
+    pieces = dict(deliver(parcels))
+    return parts, Splits(owners, lambda index: pieces[index].get())
+
+
+def _stream(part: int, body: Body, size: int) -> Iterator[Text]:
+    offset, pending, wanted = 0, bytearray(), size
+    for block in body.file.blocks(size):
+        skipped = min(max(body.start - offset, 0), len(block))
+        offset += skipped
+        pending += block[skipped:]
+        if len(pending) < wanted:
+            continue
+        if end := _last_record_end(pending, body):
+            yield _without_bom(Text(body.file, offset, bytes(pending[:end]), part))
+            offset, wanted = offset + end, size
+            del pending[:end]
+        elif len(pending) > LONGEST_LINE:
+            raise too_long(body.file)
+        else:
+            wanted *= 2  # or a long record would be searched once per block
+    if pending:
+        yield _without_bom(Text(body.file, offset, bytes(pending), part))
+
+
+def _last_record_end(data: bytearray, body: Body) -> int:
+    """0 if there is none. A final CR does not count, because its LF may follow."""
+    stop = len(data) - data.endswith(b"\r")
+    if body.quoted and b'"' in data:
+        from mapfold.formats.quotes import scan_quotes
+
+        return scan_quotes(bytes(data[:stop]), body.quoted, False)[2]
+    for start in (max(stop - 1024, 0), 0):
+        if end := max((found.end() for found in body.ends.finditer(data, start, stop)), default=0):
+            return end
+    return 0

@@ -1,0 +1,159 @@
+"""Pieces of text: their lines, their words, and the line number of anything in them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfold.formats.files import File
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.settings import format_size
+
+BOM = b"\xef\xbb\xbf"
+LONGEST_LINE = 1 << 28
+#: A line ends at LF, at CRLF or at a bare CR.
+LINE_END = re.compile(rb"\r\n?|\n")
+_LF, _CR = 10, 13
+
+
+@dataclass(frozen=True)
+class Text:
+    """Whole lines of a file, from `offset` in its decompressed UTF-8 text."""
+
+    file: File
+    offset: int
+    data: bytes
+    part: int = 0  # which of the job's files this is
+
+    def place(self, line: int) -> str:
+        """Names this piece's line, counted from 0. It rereads the file, so it is for errors only."""
+        before, seen, tail = 0, 0, b""
+        for block in self.file.blocks(1 << 22) if self.offset else ():
+            block = block[: self.offset - seen]
+            before += count_lines(block) - (tail == b"\r" and block[:1] == b"\n")
+            seen, tail = seen + len(block), block[-1:] or tail
+            if seen >= self.offset:
+                break
+        return f"{self.file.path}, line {before + line + 1:,}"
+
+    def decoded(self) -> str:
+        try:
+            return self.data.decode()
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"{self.place(count_lines(self.data[: error.start]))}: byte 0x{self.data[error.start]:02x} is not "
+                "UTF-8; name the file's encoding with --encoding, such as latin-1, cp1252 or utf-16"
+            ) from None
+
+    def check_encoding(self) -> None:
+        if not self.data.isascii():
+            try:
+                self.as_array(np.array([0, len(self.data)])).validate(full=True)
+            except pa.ArrowInvalid:
+                self.decoded()
+
+    def as_array(self, offsets: Array) -> pa.Array:
+        return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(self.data))
+
+    def line_offsets(self) -> Array:
+        """Where each line starts, and then where the last one ends."""
+        data = np.frombuffer(self.data, np.uint8)
+        ends = data == _LF
+        if b"\r" in self.data:
+            ends[:-1] |= (data[:-1] == _CR) & ~ends[1:]
+        ends[-1:] = True
+        return np.concatenate([[0], np.flatnonzero(ends) + 1])
+
+    def words(self, comment: str = "", keep_empty: bool = False) -> "Words":
+        """The blank-separated words of each line, less the lines that start with `comment`."""
+        self.check_encoding()
+        lines = pc.ascii_trim_whitespace(self.as_array(self.line_offsets()))
+        filled = pc.binary_length(lines).to_numpy() > 0
+        wanted = filled | keep_empty
+        if comment:
+            wanted &= ~pc.starts_with(lines, comment).to_numpy(zero_copy_only=False)
+        split = pc.ascii_split_whitespace(lines.filter(filled & wanted))
+        counts = np.zeros(len(lines), np.int64)
+        counts[filled & wanted] = pc.list_value_length(split).to_numpy()
+        return Words(self, split.flatten(), counts[wanted], np.flatnonzero(wanted))
+
+
+@dataclass(frozen=True)
+class Words:
+    """Rows of words, all in one array."""
+
+    text: Text
+    flat: pa.Array
+    counts: Array
+    lines: Array  # each row's line in the text
+
+    def place(self, row: int) -> str:
+        return self.text.place(int(self.lines[row]))
+
+    def rows(self) -> Array:
+        """The row of each word."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def positions(self) -> Array:
+        """Each word's position in its row."""
+        firsts: Array = np.cumsum(self.counts) - self.counts
+        return np.arange(len(self.flat)) - firsts[self.rows()]
+
+    def columns(self, width: int, expected: str) -> list[pa.Array]:
+        if len(odd := np.flatnonzero(self.counts != width)):
+            raise InputError(
+                f"{self.place(odd[0])}: expected {expected}, but found {self.counts[odd[0]]:,} field(s); "
+                "the file is truncated or this line needs correcting"
+            )
+        return [self.flat.take(np.arange(column, len(self.flat), width)) for column in range(width)]
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    start: int
+    end: int  # where the next line starts
+    text: str
+
+
+def count_lines(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+def too_long(file: File) -> InputError:
+    return InputError(
+        f"{file.path} holds a line or quoted cell longer than {format_size(LONGEST_LINE)}, which is the limit; "
+        "check that it is a text file and that its quotes are closed"
+    )
+
+
+def first_lines(file: File) -> Iterator[Line]:
+    """A file's lines one by one, with their line ends, for settling its layout."""
+    offset, number = 0, 0
+    for data in _raw_lines(file):
+        start = len(BOM) if offset == 0 and data.startswith(BOM) else 0
+        piece = Text(file, offset + start, data[start:])
+        text = piece.decoded()
+        if "\0" in text:
+            raise InputError(
+                f"{piece.place(0)}: this is not plain text; for UTF-16 give --encoding, and for another format --format"
+            )
+        offset, number = offset + len(data), number + 1
+        yield Line(number, piece.offset, offset, text)
+
+
+def _raw_lines(file: File) -> Iterator[bytes]:
+    pending: list[bytes] = []
+    for block in file.blocks():
+        pending.append(block)
+        if b"\n" in block or b"\r" in block:
+            *whole, rest = b"".join(pending).splitlines(keepends=True)
+            yield from whole
+            pending = [rest]
+        elif len(pending) * len(block) > LONGEST_LINE:
+            raise too_long(file)
+    yield from b"".join(pending).splitlines(keepends=True)

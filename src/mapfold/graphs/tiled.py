@@ -1,0 +1,127 @@
+"""A matrix of distances, dealt in tiles to a grid of ranks. A rank keeps all its tiles in one array."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mapfold.algebra.grid import Grid
+from mapfold.algebra.min_plus import infinity
+from mapfold.formats.graph import Graph
+from mapfold.formats.matrix import Entries
+from mapfold.formats.matrix_result import Stripe
+from mapfold.formats.result import PIECE_BYTES, Pieces
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array, positions_by_label
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits, spans
+from mapfold.runtime.store import Store, Stored, deliver
+from mapfold.runtime.tasks import tasks
+from mapfold.runtime.threads import parallel
+
+
+class TiledMatrix:
+    def __init__(self, size: int, tile: int, dtype: np.dtype[Any]) -> None:
+        self.size, self.tile, self.tiles = size, tile, -(-size // tile)
+        self.grid = Grid.of(world().size)
+        self.grid_row, self.grid_column = self.grid.place(world().rank)
+        self.rows, self.columns = self._nodes_of(world().rank)
+        self.cells: Array = np.empty((len(self.rows), len(self.columns)), dtype)
+        self.infinity = infinity(dtype)
+
+    def own_rows(self, tile: int) -> slice:
+        """Where a row of tiles lies in `cells`, on the ranks that have part of it."""
+        return slice(tile // self.grid.rows * self.tile, (tile // self.grid.rows + 1) * self.tile)
+
+    def own_columns(self, tile: int) -> slice:
+        return slice(tile // self.grid.columns * self.tile, (tile // self.grid.columns + 1) * self.tile)
+
+    def at(self, row: int, column: int) -> Array:
+        return self.cells[self.own_rows(row), self.own_columns(column)]
+
+    def diagonal(self) -> tuple[Array, Array, Array]:
+        """The nodes whose distance to themselves is here, with their rows and columns in `cells`."""
+        return np.intersect1d(self.rows, self.columns, assume_unique=True, return_indices=True)
+
+    def each_band(self, work: Callable[[slice], Any]) -> list[Any]:
+        """work(rows) over this rank's rows, on its threads, in bands that fit the cache."""
+        return parallel(work, spans(len(self.cells), max(1, (1 << 16) // max(len(self.columns), 1))))
+
+    def fill(self, graph: Graph) -> None:
+        """The lightest edge between each two nodes, and zeros on the diagonal. Collective."""
+        with ledger.phase("collate"):
+            if graph.arcs.dense is None:
+                self._fill_from_entries(graph.arcs.entries)
+            else:
+                self._fill_from_array(graph.arcs.dense, graph.no_edge)
+            self.cells[self.diagonal()[1:]] = 0
+
+    def stripes(self, dtype: np.dtype[Any]) -> Pieces:
+        """Whole rows of the given floating type, put together a few at a time."""
+        bands, ranks = spans(self.size, max(1, PIECE_BYTES // (8 * self.size))), world()
+        nodes = [self._nodes_of(rank) for rank in range(ranks.size)]
+
+        def fetch(span: slice) -> Splits[Stripe]:
+            wanted = bands[span]
+            outgoing: dict[int, dict[int, Array]] = {}
+            for index, band in enumerate(wanted):
+                part = self.cells[slice(*np.searchsorted(self.rows, [band.start, band.stop]))]
+                if part.size:
+                    outgoing.setdefault(index % ranks.size, {})[index] = part
+            incoming = ranks.exchange(outgoing)
+
+            def assemble(index: int) -> Stripe:
+                band = wanted[index]
+                if ranks.size == 1:
+                    return Stripe(band, self._widened(incoming[0][index], dtype))
+                block = np.empty((band.stop - band.start, self.size), self.cells.dtype)
+                for rank, parts in incoming.items():
+                    if index in parts:
+                        rows, columns = nodes[rank]
+                        first = np.searchsorted(rows, band.start)
+                        block[np.ix_(rows[first : first + len(parts[index])] - band.start, columns)] = parts[index]
+                return Stripe(band, self._widened(block, dtype))
+
+            return Splits([index % ranks.size for index in range(len(wanted))], assemble)
+
+        return Pieces(len(bands), fetch)
+
+    def _widened(self, block: Array, dtype: np.dtype[Any]) -> Array:
+        if block.dtype == dtype:
+            return block
+        wide = block.astype(dtype)
+        np.copyto(wide, np.inf, where=block == self.infinity)
+        return wide
+
+    def _narrowed(self, weights: Array) -> Array:
+        """-0.0 becomes 0.0, or the order of a minimum's terms would show."""
+        return np.minimum(weights + 0.0, float(self.infinity)).astype(self.cells.dtype, copy=False)
+
+    def _nodes_of(self, rank: int) -> tuple[Array, Array]:
+        tile_of, (row, column) = np.arange(self.size) // self.tile, self.grid.place(rank)
+        return np.flatnonzero(tile_of % self.grid.rows == row), np.flatnonzero(tile_of % self.grid.columns == column)
+
+    def _fill_from_array(self, array: Array, no_edge: float) -> None:
+        def fill(band: slice) -> None:
+            block = array[self.rows[band]]
+            block = (block if self.grid.columns == 1 else block[:, self.columns]).astype(np.float64, copy=False)
+            self.cells[band] = self._narrowed(block if no_edge == np.inf else np.where(block == no_edge, np.inf, block))
+
+        self.each_band(fill)
+
+    def _fill_from_entries(self, entries: Splits[Entries]) -> None:
+        store, grid, tile = Store(), self.grid, self.tile
+
+        def route(_: int, part: Entries) -> list[tuple[int, None, Stored[Entries]]]:
+            owners = part.rows // tile % grid.rows * grid.columns + part.columns // tile % grid.columns
+            pieces = ((owner, part.take(at)) for owner, at in positions_by_label(owners))
+            return [(owner, None, store.put(piece, piece.nbytes)) for owner, piece in pieces]
+
+        self.cells.fill(self.infinity)
+        for span in spans(len(entries), 8 * world().size):  # a few at a time, since edges may outweigh the matrix
+            for _, stored in deliver(p for part in tasks("collate", entries.part(span), route).values() for p in part):
+                piece = stored.get()
+                cells = np.searchsorted(self.rows, piece.rows) * len(self.columns) + np.searchsorted(
+                    self.columns, piece.columns
+                )
+                np.minimum.at(self.cells.reshape(-1), cells, self._narrowed(piece.values))

@@ -1,0 +1,1 @@
+"""The MapReduce programming model: Pairs and Groups."""

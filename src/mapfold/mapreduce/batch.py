@@ -1,0 +1,135 @@
+"""Pairs in motion: columnar batches, or Python records. A Stream converts only when a step needs the other form.
+
+Where batches are cut depends on their contents alone, never on the budget, since users' kernels can see the cuts.
+"""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+from mapfold.mapreduce.columns import Column, column_bytes, compacted, concatenate, from_objects, take, to_objects
+from mapfold.mapreduce.keys import canonical, key_order
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError
+
+Record = tuple[Any, Any]
+
+BATCH_BYTES = 1 << 22
+#: Python objects are made in small lots, which stay in the cache and are gone before the collector looks at them.
+_RECORDS_AT_ONCE = 1 << 13
+
+
+@dataclass(frozen=True)
+class Batch:
+    keys: Column
+    values: Column
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, span: slice) -> "Batch":
+        return Batch(self.keys[span], self.values[span])
+
+    @cached_property
+    def nbytes(self) -> int:
+        return column_bytes(self.keys) + column_bytes(self.values)
+
+    def take(self, positions: Array) -> "Batch":
+        return Batch(take(self.keys, positions), take(self.values, positions))
+
+    def compacted(self) -> "Batch":
+        return Batch(compacted(self.keys), compacted(self.values))
+
+    def checked(self) -> "Batch":
+        """With canonical keys, which hashing and sorting need."""
+        return Batch(canonical(self.keys), self.values)
+
+    def sorted(self) -> "Batch":
+        return self.take(key_order(self.keys))
+
+    def records(self) -> Iterator[Record]:
+        lots = (self[start : start + _RECORDS_AT_ONCE] for start in range(0, len(self), _RECORDS_AT_ONCE))
+        return chain.from_iterable(zip(to_objects(lot.keys), to_objects(lot.values), strict=True) for lot in lots)
+
+    @staticmethod
+    def join(batches: "Sequence[Batch]") -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        return Batch(concatenate([b.keys for b in batches]), concatenate([b.values for b in batches]))
+
+    @staticmethod
+    def of_records(records: Sequence[Record]) -> "Batch":
+        if set(map(type, records)) != {tuple} or set(map(len, records)) != {2}:
+            for record in records:
+                if not isinstance(record, tuple | list) or len(record) != 2:
+                    raise not_a_pair(record)
+        keys, values = [key for key, _ in records], [value for _, value in records]
+        return Batch(from_objects(keys), from_objects(values))
+
+
+def not_a_pair(record: Any) -> InputError:
+    return InputError(
+        f"expected a (key, value) pair, but got {reprlib.repr(record)}; "
+        "a mapper or reducer returns a list of pairs, such as [(key, value)], or yields them"
+    )
+
+
+class Stream:
+    """One split's pairs. It can be consumed once."""
+
+    def __init__(self, *, records: Iterable[Record] | None = None, batches: Iterable[Batch] = ()) -> None:
+        self._records, self._batches = records, batches
+
+    @property
+    def is_columnar(self) -> bool:
+        return self._records is None
+
+    def records(self) -> Iterator[Record]:
+        if self._records is None:
+            return chain.from_iterable(batch.records() for batch in self._batches)
+        return iter(self._records)
+
+    def batches(self) -> Iterator[Batch]:
+        """None of them is empty."""
+        return filter(len, self._batches) if self._records is None else _batched(iter(self._records))
+
+
+def _batched(records: Iterator[Record]) -> Iterator[Batch]:
+    """Batches start small and grow, since one value may be a number or a whole tile."""
+    count = 1
+    while lot := list(islice(records, count)):
+        yield (batch := Batch.of_records(lot))
+        count = max(1, min(count * 32, _RECORDS_AT_ONCE, len(batch) * BATCH_BYTES // (batch.nbytes + 1)))
+
+
+def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Small batches joined, so that the next step's overhead does not show."""
+    pending: list[Batch] = []
+    size = 0
+    for batch in batches:
+        if pending and size + batch.nbytes > BATCH_BYTES:
+            yield Batch.join(pending)
+            pending, size = [], 0
+        pending.append(batch)
+        size += batch.nbytes
+    if pending:
+        yield Batch.join(pending)
+
+
+def recut(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
+    """Batches of exactly `rows`, but for the last."""
+    pending: list[Batch] = []
+    held = 0
+    for batch in batches:
+        start = 0
+        while held + len(batch) - start >= rows:
+            yield Batch.join([*pending, batch[start : start + rows - held]])
+            start, pending, held = start + rows - held, [], 0
+        if start < len(batch):
+            pending.append(batch[start:])
+            held += len(batch) - start
+    if pending:
+        yield Batch.join(pending)

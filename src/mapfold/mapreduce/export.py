@@ -1,0 +1,85 @@
+"""Pairs as tables. A tuple becomes a column for each position, and a dict a column for each name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mapfold.mapreduce.batch import Batch
+from mapfold.mapreduce.columns import Column, is_objects
+from mapfold.runtime.errors import InputError
+
+_REMEDY = "map them to one type first, or use collect()"
+_WIDE_INTEGER = pa.decimal128(38, 0)
+
+
+def as_table(batch: Batch) -> pa.Table:
+    columns = [*_flattened(batch.keys, "key"), *_flattened(batch.values, "value")]
+    return pa.Table.from_arrays([array for _, array in columns], [name for name, _ in columns])
+
+
+def common_schema(schemas: Sequence[pa.Schema], names: Sequence[str] | None) -> pa.Schema:
+    """The schema that all the pieces fit, with the user's names for its columns."""
+    if not schemas:
+        return pa.schema([(name, pa.null()) for name in names or ("key", "value")])
+    if odd := next((schema for schema in schemas if schema.names != schemas[0].names), None):
+        raise InputError(f"some pairs make the columns {schemas[0].names} and others {odd.names}; {_REMEDY}")
+    names = list(names or schemas[0].names)
+    if len(names) != len(schemas[0]):
+        raise InputError(f"columns has {len(names)} name(s), but the pairs make the columns {schemas[0].names}")
+    return pa.schema([(name, _common_type({s.types[i] for s in schemas}, name)) for i, name in enumerate(names)])
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    try:
+        return table.rename_columns(schema.names).cast(schema)
+    except pa.ArrowException as error:
+        raise InputError(f"the pairs mix types that one column cannot hold exactly ({error}); {_REMEDY}") from None
+
+
+def _common_type(kinds: set[pa.DataType], name: str) -> pa.DataType:
+    try:
+        schemas = [pa.schema([("column", kind)]) for kind in sorted(kinds, key=str)]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        raise InputError(f"the column {name!r} would mix {' and '.join(sorted(map(str, kinds)))}; {_REMEDY}") from None
+
+
+def _flattened(column: Column, name: str) -> list[tuple[str, pa.Array]]:
+    if isinstance(column, pa.Array):
+        if pa.types.is_struct(column.type):
+            return [(field.name, array) for field, array in zip(column.type, column.flatten(), strict=True)]
+        return [(name, column)]
+    if column.dtype.names:
+        return [pair for field in column.dtype.names for pair in _flattened(column[field], field)]
+    if column.ndim == 1 and not is_objects(column):
+        return [(name, pa.array(column))]
+    items = column.tolist()
+    first = items[0]
+    if (
+        isinstance(first, tuple)
+        and first
+        and all(isinstance(item, tuple) and len(item) == len(first) for item in items)
+    ):
+        names = getattr(first, "_fields", [f"{name}_{position + 1}" for position in range(len(first))])
+        return [(part, _inferred(cells, part)) for part, cells in zip(names, zip(*items, strict=True), strict=True)]
+    if (
+        isinstance(first, dict)
+        and first
+        and all(isinstance(item, dict) and item.keys() == first.keys() for item in items)
+    ):
+        return [(str(part), _inferred([item[part] for item in items], str(part))) for part in first]
+    return [(name, _inferred(items, name))]
+
+
+def _inferred(cells: Sequence[Any], name: str) -> pa.Array:
+    cells = [sorted(cell) if isinstance(cell, set | frozenset) else cell for cell in cells]  # a set's order varies
+    try:
+        try:
+            array = pa.array(cells)
+        except OverflowError:
+            array = pa.array([cell.item() if isinstance(cell, np.integer) else cell for cell in cells], _WIDE_INTEGER)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
+        raise InputError(f"the column {name!r} cannot hold these pairs ({error}); {_REMEDY}") from None
+    return array.cast({pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(array.type, array.type))

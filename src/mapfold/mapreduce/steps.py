@@ -1,0 +1,55 @@
+"""The local steps, each from one split's stream to another. They call the user's function and blame the record."""
+
+import reprlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mapfold.mapreduce.batch import Batch, Record, not_a_pair
+from mapfold.mapreduce.columns import Column, as_column
+from mapfold.runtime.errors import InputError
+
+Mapper = Callable[[Any, Any], Iterable[Record] | None]
+
+_SHOWN = reprlib.Repr()
+_SHOWN.maxstring = _SHOWN.maxother = 200
+
+
+def blame(error: Exception, verb: str, key: Any, value: Any) -> None:
+    error.add_note(f"while {verb} the key {_SHOWN.repr(key)} with {_SHOWN.repr(value)}")
+
+
+def each_record(function: Mapper, records: Iterable[Record], verb: str) -> Iterator[Record]:
+    for record in records:
+        if not isinstance(record, tuple | list) or len(record) != 2:
+            raise not_a_pair(record)
+        try:
+            emitted = function(*record)
+            if emitted is not None:
+                yield from emitted
+        except Exception as error:
+            blame(error, verb, *record)
+            raise
+
+
+def each_batch(function: Callable[..., Any], inputs: Iterable[tuple[Column, ...]], step: str) -> Iterator[Batch]:
+    """The function gets copies of NumPy arrays, so it may work in place."""
+    for columns in inputs:
+        try:
+            answer = function(*(column.copy() if isinstance(column, np.ndarray) else column for column in columns))
+        except Exception as error:
+            error.add_note(f"in {step}, on a batch of {len(columns[0]):,} keys that starts with {columns[0][0]}")
+            raise
+        if answer is None:
+            continue
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise InputError(f"the function of {step} must return (keys, values), not {_SHOWN.repr(answer)}")
+        yield batch_of(answer[0], answer[1], step)
+
+
+def batch_of(keys: Any, values: Any, step: str) -> Batch:
+    batch = Batch(as_column(keys, f"the keys of {step}"), as_column(values, f"the values of {step}"))
+    if len(batch.keys) != len(batch.values):
+        raise InputError(f"{step} has {len(batch.keys):,} keys but {len(batch.values):,} values; give as many of each")
+    return batch

@@ -1,0 +1,1 @@
+"""Ranks, collectives, tasks, memory and statistics. The only layer that knows MPI."""

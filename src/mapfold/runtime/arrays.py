@@ -1,0 +1,66 @@
+"""The array type that every layer passes, and the few array idioms that several of them need."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+def plain(array: Any, dtype: npt.DTypeLike | None = None) -> Array:
+    """Contiguous and writable, copied only if need be. Numba would compile a kernel again for any other kind."""
+    return np.require(array, dtype, ["C", "W", "A", "E"])
+
+
+def run_starts(*columns: Array) -> Array:
+    """Where each run of equal rows starts, and then where the last one ends."""
+    starts = np.zeros(len(columns[0]) + 1, bool)
+    starts[[0, -1]] = True
+    for column in columns:
+        starts[1:-1] |= column[1:] != column[:-1]
+    return np.flatnonzero(starts)
+
+
+def stable_order(keys: Array) -> Array:
+    """A stable argsort of integers. NumPy's vectorised sort is several times faster than its stable one."""
+    if len(keys) < 2:
+        return np.arange(len(keys))
+    low, bits = int(keys.min()), (len(keys) - 1).bit_length()
+    excess = max(0, (int(keys.max()) - low).bit_length() + bits - 64)
+    packed = (keys.astype(np.int64) - np.int64(low)).view(np.uint64)
+    packed >>= np.uint64(excess)
+    packed <<= np.uint64(bits)
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    order: Array = (packed & np.uint64((1 << bits) - 1)).view(np.int64)
+    if excess:  # sorted but for the lowest bits, and the stable sort is quick on such input
+        order = order[np.argsort(keys[order], kind="stable")]
+    return order
+
+
+def positions_by_label(labels: Array) -> Iterator[tuple[int, Array]]:
+    """Each integer label that occurs, in rising order, with the positions that hold it."""
+    order = stable_order(labels)
+    for start, stop in pairwise(run_starts(labels[order]).tolist()):
+        yield int(labels[order[start]]), order[start:stop]
+
+
+def read_only(array: Array, dtype: npt.DTypeLike | None = None) -> Array:
+    """As `plain`, for input that may not be ours to write: a read-only view costs no copy."""
+    view = np.require(array, dtype, ["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def grown(array: Array, rows: int, fill: Any = 0) -> Array:
+    """The array if it has that many rows, or else a copy with room to spare."""
+    if rows <= len(array):
+        return array
+    larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    if fill:
+        larger[len(array) :] = fill
+    return larger

@@ -1,0 +1,88 @@
+"""The errors that users see, and the one message that describes any failure."""
+
+import os
+import signal
+import sysconfig
+import traceback
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SHARED = "_mapfold_failure"
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message names the place and the remedy; a command exits with status 2."""
+
+
+class JobError(RuntimeError):
+    """A failure that is not the input's fault, such as a full disk or a lost rank."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, raised in the main thread so that clean-up runs as it does for Ctrl-C."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What to print, and the status to exit with."""
+
+    message: str
+    status: int
+
+
+def describe(error: BaseException) -> Failure:
+    if shared := shared_failure(error):
+        return shared
+    if isinstance(error, InputError | JobError):
+        return Failure(f"mapfold: error: {error}", 2 if isinstance(error, InputError) else 1)
+    if isinstance(error, Terminated):
+        return Failure("mapfold: terminated", 128 + signal.SIGTERM)
+    if isinstance(error, KeyboardInterrupt):
+        return Failure("mapfold: interrupted", 128 + signal.SIGINT)
+    if isinstance(error, BrokenPipeError):
+        return Failure("", 141)  # what a shell reports for SIGPIPE, as after `| head`
+    if isinstance(error, SystemExit):
+        if isinstance(error.code, int):
+            return Failure(f"mapfold: the program exited with status {error.code}", error.code)
+        return Failure(str(error.code), 1)
+    return Failure(_traceback(error), 1)
+
+
+def _traceback(error: BaseException) -> str:
+    """The traceback, less Mapfold's own frames when the fault lies in the user's code."""
+    summary = traceback.TracebackException.from_exception(error)
+    frames = summary.stack
+    own = [index for index, frame in enumerate(frames) if frame.filename.startswith(_PACKAGE)]
+    users = [index for index, frame in enumerate(frames) if _is_users(frame.filename)]
+    if hasattr(error, "__notes__") or max(users, default=-1) > max(own, default=-1):
+        start = min(users, default=max(own, default=0))
+        kept = [frame for index, frame in enumerate(frames) if index in users or index > max([start, *own])]
+        summary.stack = traceback.StackSummary.from_list(kept)
+    return "".join(summary.format()).rstrip()
+
+
+def _is_users(filename: str) -> bool:
+    libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts"))
+    return not filename.startswith((_PACKAGE, "<frozen", *libraries)) and not filename.endswith((".pyx", ".pxi"))
+
+
+def mark_shared(error: BaseException, failure: Failure) -> None:
+    """Record that every rank raises this error, and how the rank that met it described it."""
+    vars(error)[_SHARED] = failure
+
+
+def shared_failure(error: BaseException) -> Failure | None:
+    return vars(error).get(_SHARED)
+
+
+def check_choice(option: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def check_whole(option: str, value: Any, least: int, most: int | None = None) -> None:
+    if not hasattr(value, "__index__") or value < least or (most is not None and value > most):
+        bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+        raise InputError(f"{option} must be a whole number {bounds}, not {value!r}")

@@ -1,0 +1,116 @@
+"""The frame around every public call: its options, its statistics, and one error for all ranks."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict
+from typing import Any
+
+from mapfold.runtime import ledger
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import options, settings
+from mapfold.runtime.threads import in_task, thread_count
+
+_MEASURES = ("bytes_sent", "bytes_spilled", "tasks_run", "tasks_restored")
+_enclosing: ContextVar[tuple["Job", ...]] = ContextVar("mapfold_jobs", default=())
+
+
+class Job:
+    """Work that is reported as one. A result keeps its Job, so that writing it counts as well."""
+
+    def __init__(self, **common: Any) -> None:
+        with together(), options(**common):
+            self._settings = settings()
+        self.method: str | None = None
+        self.notes: list[str] = []
+        self.stats: dict[str, Any] = {}
+        self._spent: ledger.Reading = defaultdict(float)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The job's options, for work that its statistics leave out."""
+        with options(**asdict(self._settings)), together():
+            yield
+
+    @contextmanager
+    def running(self, call: str) -> Iterator["Job"]:
+        """Collective. `stats` is up to date, and the same on every rank, after the block."""
+        token = _enclosing.set((*_enclosing.get(), self))
+        before = ledger.reading()
+        try:
+            with options(**asdict(self._settings)), collective(call):
+                yield self
+                world().barrier(f"the end of {call}")
+                for key, amount in ledger.reading().items():
+                    if amount != before.get(key, 0):
+                        self._spent[key] += amount - before.get(key, 0)
+                self.stats = self._summarise(world().allgather((dict(self._spent), thread_count(), self.notes)))
+        finally:
+            _enclosing.reset(token)
+
+    def _summarise(self, reports: list[tuple[ledger.Reading, int, list[str]]]) -> dict[str, Any]:
+        readings, threads, notes = zip(*reports, strict=True)
+        names = dict.fromkeys(name for reading in readings for name, _ in reading)
+
+        def total(reading: ledger.Reading, measure: str) -> float:
+            return sum(reading.get((name, measure), 0) for name in names)
+
+        def by_rank(name: str) -> dict[str, list[float]]:
+            counts = {m: [int(reading.get((name, m), 0)) for reading in readings] for m in _MEASURES[:3]}
+            return {"seconds": [round(reading.get((name, "seconds"), 0), 6) for reading in readings], **counts}
+
+        return {
+            "ranks": len(reports),
+            "threads": threads[0],
+            "method": self.method,
+            "seconds": round(max(total(reading, "seconds") for reading in readings), 6),
+            **{measure: int(sum(total(reading, measure) for reading in readings)) for measure in _MEASURES},
+            "phases": {name: by_rank(name) for name in names},
+            "notes": list(dict.fromkeys(line for lines in notes for line in lines)),
+        }
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """An error in the block, on any rank, is raised on all of them: here, or at their next collective."""
+    ranks = world()
+    try:
+        yield
+    except (GeneratorExit, SystemExit):
+        raise
+    except BaseException as error:
+        if in_task():
+            raise
+        first = ranks.share(error)
+        if first is error:
+            raise
+        raise first from None
+
+
+@contextmanager
+def collective(call: str) -> Iterator[None]:
+    """A public call that every rank must make. It returns on all of them, or raises on all of them."""
+    if in_task():
+        raise InputError(f"{call} is collective, so it cannot be called from inside a mapper, reducer or kernel")
+    with together():
+        world().barrier(call)
+        yield
+        world().barrier(f"the end of {call}")
+
+
+def note(line: str) -> None:
+    """Add a line to the summary of the jobs in progress."""
+    for job in _enclosing.get():
+        if line not in job.notes:
+            job.notes.append(line)
+
+
+def note_method(method: str) -> None:
+    for job in _enclosing.get():
+        job.method = method
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,0 +1,92 @@
+"""Compiles kernels with Numba: on first use, without the GIL, and cached on disk for this processor.
+
+Numba's cache does not notice changes to a callee in another file, so a kernel's helpers live beside it.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+
+from mapfold.runtime import terminal
+from mapfold.runtime.ranks import launch
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_state = threading.local()
+
+
+def kernel(function: F) -> F:
+    dispatcher = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    load_or_compile = dispatcher.compile
+
+    def compile_in_turn(signature: Any) -> Any:
+        """Ranks take turns, so that one compiles and the rest load. Numba's cache index is not safe otherwise."""
+        with global_compiler_lock:
+            if getattr(_state, "stage", None):  # a kernel that another one calls
+                return load_or_compile(signature)
+            with suppress(_NotCached), _stage("load"):
+                return load_or_compile(signature)
+            _explain_wait()
+            with _locked(dispatcher.stats.cache_path), _stage("compile"):
+                return load_or_compile(signature)
+
+    dispatcher.compile = compile_in_turn
+    return cast(F, dispatcher)
+
+
+def helper(function: F) -> F:
+    """A function that only kernels call. It is compiled into them."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+class _NotCached(BaseException):
+    pass
+
+
+class _StopAtCacheMiss(event.Listener):  # type: ignore[misc]
+    def on_start(self, happening: Any) -> None:
+        if getattr(_state, "stage", None) == "load":
+            raise _NotCached
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _StopAtCacheMiss())
+
+
+@contextmanager
+def _stage(name: str) -> Iterator[None]:
+    _state.stage = name
+    try:
+        yield
+    finally:
+        _state.stage = None
+
+
+@contextmanager
+def _locked(folder: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):  # some cluster file systems have no locks
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+@cache
+def _explain_wait() -> None:
+    started = launch()
+    if started is None or started.rank == 0:
+        terminal.notice("Compiling kernels for this processor. It takes a few seconds, and only the first time.")

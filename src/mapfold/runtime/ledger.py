@@ -1,0 +1,47 @@
+"""This rank's running totals of time, bytes and tasks, by phase. Jobs report differences between two readings."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+#: Amounts by (phase, measure).
+Reading = dict[tuple[str, str], float]
+
+_lock = threading.Lock()
+_totals: Reading = defaultdict(float)
+_phases = ["other"]
+_since = time.perf_counter()
+
+
+def count(measure: str, amount: float) -> None:
+    with _lock:
+        _totals[_phases[-1], measure] += amount
+
+
+@contextmanager
+def phase(name: str) -> Iterator[None]:
+    """Charge the block to `name`, less what inner phases take."""
+    with _lock:
+        _charge_time()
+        _phases.append(name)
+    try:
+        yield
+    finally:
+        with _lock:
+            _charge_time()
+            _phases.pop()
+
+
+def reading() -> Reading:
+    with _lock:
+        _charge_time()
+        return dict(_totals)
+
+
+def _charge_time() -> None:
+    global _since
+    now = time.perf_counter()
+    _totals[_phases[-1], "seconds"] += now - _since
+    _since = now

@@ -1,0 +1,35 @@
+"""Files that must not outlive an aborted run, which ends without unwinding the stack."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+_paths: set[str] = set()
+
+
+@contextmanager
+def temporary(path: str) -> Iterator[None]:
+    """Remove `path`, if it is still there, when the block ends or the run is aborted."""
+    _paths.add(path)
+    try:
+        yield
+    finally:
+        _remove(path)
+        _paths.discard(path)
+
+
+def remove_all() -> None:
+    for path in [*_paths, *_mpi_segments()]:
+        _remove(path)
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+
+
+def _mpi_segments() -> set[str]:
+    """MPICH unlinks its shared memory only in MPI_Finalize."""
+    with suppress(OSError), open("/proc/self/maps") as maps:
+        return {line.split()[5] for line in maps if " /dev/shm/mpich_" in line}
+    return set()

@@ -1,0 +1,212 @@
+"""The World on mpi4py.
+
+Every collective opens with a roll call: a small allreduce of the call's name and a failure flag. So ranks that make
+different calls get an error and not a deadlock, and a rank that has failed can meet the others wherever they are.
+All waits poll and sleep, because a blocking MPI call spins on a core that a working rank needs.
+"""
+
+import atexit
+import socket
+import sys
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+
+from mapfold.runtime import ledger, wire
+from mapfold.runtime.errors import Failure, JobError, describe, mark_shared, shared_failure
+from mapfold.runtime.resources import allowed_cores
+from mapfold.runtime.signals import raise_on_sigterm
+from mapfold.runtime.steward import Position, Steward
+from mapfold.runtime.world import World
+
+T = TypeVar("T")
+
+#: The largest single message. Open MPI fails on buffers over 2 GiB.
+CHUNK_BYTES = 1 << 26
+_SPIN_SECONDS = 1e-4
+_LONGEST_NAP = 1e-3
+
+
+@dataclass(frozen=True)
+class _Complaint:
+    position: Position
+    failure: Failure
+    pickled: bytes
+
+
+class MpiWorld(World):
+    def __init__(self) -> None:
+        self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+        self._comm = MPI.COMM_WORLD.Dup()
+        self._steward = Steward(MPI.COMM_WORLD.Dup())
+        self._step = 0  # counts roll calls, so it is the same on every rank
+        self._failed_at: Position | None = None
+        sys.excepthook = self._abort_uncaught
+        raise_on_sigterm()
+        atexit.register(self._leave)
+        host = socket.gethostname()
+        self.neighbours = [cores for name, cores in self.allgather((host, allowed_cores())) if name == host]
+
+    @property
+    def comm(self) -> Any:
+        return MPI.COMM_WORLD
+
+    def barrier(self, call: str = "barrier") -> None:
+        if error := self._roll_call(call):
+            raise error
+
+    def exchange(self, outgoing: Mapping[int, T]) -> dict[int, T]:
+        frames = {rank: wire.encode(value) for rank, value in outgoing.items() if rank != self.rank}
+        self.barrier("exchange")
+        received = {rank: wire.decode(parts) for rank, parts in self._swap(frames).items()}
+        if self.rank in outgoing:
+            received[self.rank] = outgoing[self.rank]
+        return dict(sorted(received.items()))
+
+    def broadcast(self, value: T | None, root: int = 0) -> T:
+        frames = wire.encode(value) if self.rank == root else []
+        self.barrier(f"broadcast from rank {root}")
+        received = self._spread(frames, root)
+        return value if self.rank == root else wire.decode(received)  # type: ignore[return-value]
+
+    def tickets(self, count: int) -> Iterator[int]:
+        return self._steward.tickets(self._step, count)
+
+    def report(self, error: BaseException, task: int) -> None:
+        position = (self._step, task)
+        self._failed_at = min(self._failed_at or position, position)
+        self._steward.report(position, describe(error))
+
+    def halted(self, task: int) -> bool:
+        return self._steward.failed_before((self._step, task))
+
+    def share(self, error: BaseException) -> BaseException:
+        if shared_failure(error):
+            return error
+        if isinstance(error, KeyboardInterrupt):
+            self.abort(describe(error))
+        if self._failed_at is None:
+            self.report(error, sys.maxsize)
+        return self._roll_call("failure", error) or error
+
+    def abort(self, failure: Failure) -> NoReturn:
+        self._steward.abort(failure)
+
+    def _roll_call(self, call: str, error: BaseException | None = None) -> BaseException | None:
+        """Returns the error that every rank must now raise, if there is one."""
+        code = zlib.crc32(call.encode())
+        answer = np.array([code, -code, error is not None], np.int64)
+        self._wait([self._comm.Iallreduce(MPI.IN_PLACE, answer, MPI.MAX)])
+        self._step += 1
+        if answer[2]:
+            return self._earliest(error)
+        if answer[0] != -answer[1]:
+            calls = self._tell_all(call)
+            other = next(rank for rank, theirs in enumerate(calls) if theirs != calls[0])
+            mismatch = JobError(
+                f"the ranks made different calls: rank 0 is at {calls[0]} and rank {other} is at {calls[other]}; "
+                "every rank must make the same Mapfold calls"
+            )
+            mark_shared(mismatch, describe(mismatch))
+            return mismatch
+        return None
+
+    def _earliest(self, own: BaseException | None) -> BaseException:
+        self._steward.settle(self._step)
+        complaint = None if own is None else _Complaint(self._failed_at or (0, 0), describe(own), _pickle(own))
+        self._failed_at = None
+        complaints = self._tell_all(complaint)
+        rank = min((rank for rank, found in enumerate(complaints) if found), key=lambda r: complaints[r].position)
+        first = complaints[rank]
+        error = own if own is not None and rank == self.rank else _unpickle(first)
+        mark_shared(error, first.failure)
+        return error
+
+    def _tell_all(self, value: Any) -> list[Any]:
+        """An allgather without a roll call, for use inside one."""
+        received = self._swap({0: wire.encode(value)})
+        values = [wire.decode(received[rank]) for rank in sorted(received)]
+        return list(wire.decode(self._spread(wire.encode(values), 0)))
+
+    def _swap(self, frames: Mapping[int, Sequence[memoryview]]) -> dict[int, list[Any]]:
+        counts, incoming = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64)
+        counts[list(frames)] = [len(parts) for parts in frames.values()]
+        self._wait([self._comm.Ialltoall(counts, incoming)])
+        sizes_out = {rank: np.array([part.nbytes for part in parts], np.int64) for rank, parts in frames.items()}
+        sizes_in = {int(rank): np.empty(incoming[rank], np.int64) for rank in np.flatnonzero(incoming)}
+        self._transfer({r: [sizes] for r, sizes in sizes_out.items()}, {r: [sizes] for r, sizes in sizes_in.items()})
+        received = {rank: [np.empty(size, np.uint8) for size in sizes] for rank, sizes in sizes_in.items()}
+        self._transfer(frames, received)
+        ledger.count("bytes_sent", sum(int(sizes.sum()) for sizes in sizes_out.values()))
+        return received
+
+    def _transfer(self, outgoing: Mapping[int, Sequence[Any]], incoming: Mapping[int, Sequence[Any]]) -> None:
+        requests = [self._comm.Irecv(chunk, rank) for rank, parts in incoming.items() for chunk in _chunks(parts)]
+        requests += [self._comm.Isend(chunk, rank) for rank, parts in outgoing.items() for chunk in _chunks(parts)]
+        self._wait(requests, moving_data=True)
+
+    def _spread(self, frames: Sequence[Any], root: int) -> Sequence[Any]:
+        count = np.array([len(frames)], np.int64)
+        self._wait([self._comm.Ibcast(count, root)])
+        sizes = np.array([frame.nbytes for frame in frames] if self.rank == root else [0] * count[0], np.int64)
+        self._wait([self._comm.Ibcast(sizes, root)])
+        if self.rank != root:
+            frames = [np.empty(size, np.uint8) for size in sizes]
+        self._wait([self._comm.Ibcast(chunk, root) for chunk in _chunks(frames)], moving_data=True)
+        if self.rank == root:
+            ledger.count("bytes_sent", int(sizes.sum()) * (self.size - 1))
+        return frames
+
+    def _wait(self, requests: list[MPI.Request], moving_data: bool = False) -> None:
+        """Naps grow with the wait. Data moves only while both sides poll, so a transfer keeps its naps short."""
+        start = time.perf_counter()
+        for request in requests:
+            while not request.Test():
+                waited = time.perf_counter() - start
+                if waited > _SPIN_SECONDS:
+                    time.sleep(0 if moving_data else min(waited / 20, _LONGEST_NAP))
+
+    def _abort_uncaught(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        self.abort(describe(error))
+
+    def _leave(self) -> None:
+        """A rank that ends early meets the others at their next collective, which then fails."""
+        if MPI.Is_finalized():
+            return
+        try:
+            self.barrier("the end of the program")
+        except BaseException as error:
+            self.abort(describe(error))
+        self._steward.retire()
+
+
+def _chunks(frames: Sequence[Any]) -> Iterator[list[Any]]:
+    for frame in frames:
+        if frame.nbytes:
+            data = memoryview(frame).cast("B")
+            for start in range(0, len(data), CHUNK_BYTES):
+                yield [data[start : start + CHUNK_BYTES], MPI.BYTE]
+
+
+def _pickle(error: BaseException) -> bytes:
+    with suppress(Exception):
+        frames = wire.encode(error)
+        if len(frames) == 1:
+            return bytes(frames[0])
+    return b""
+
+
+def _unpickle(complaint: _Complaint) -> BaseException:
+    """The other rank's exception or, as many do not survive pickling, its description."""
+    with suppress(Exception):
+        error = wire.decode([complaint.pickled])
+        if isinstance(error, Exception):
+            return error
+    return JobError(complaint.failure.message)

@@ -1,0 +1,183 @@
+"""A thread on each rank that answers while the main thread computes.
+
+Rank 0's steward hands out task tickets, and decides how a failed run ends: it tells the ranks to start no later task,
+gives them a few seconds to meet and raise the error together, and otherwise prints the one message and aborts.
+"""
+
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from mpi4py import MPI
+
+from mapfold.runtime import leftovers, terminal
+from mapfold.runtime.errors import Failure
+
+#: Where a failure happened: the number of collectives before it, then the task.
+Position = tuple[int, int]
+
+_GRACE_SECONDS = 5.0
+_TIDY_SECONDS = 2.0
+_BUSY_NAP, _IDLE_NAP = 0.0005, 0.02
+_TO_STEWARD, _TICKET = 1, 2
+_LONGEST_MESSAGE = 20_000
+
+
+class Steward:
+    def __init__(self, comm: MPI.Comm) -> None:
+        self._comm = comm
+        self._rank = comm.rank
+        self._lock = threading.Lock()
+        self._drawn: Counter[int] = Counter()
+        self._dealing: dict[int, int] = {}  # step -> ranks that have yet to hear that its tickets are gone
+        self._first: tuple[Position, Failure, float] | None = None
+        self._settled_step = 0
+        self._tidied = 0
+        self._ending: tuple[Failure, float] | None = None
+        self._sending: queue.SimpleQueue[MPI.Request] = queue.SimpleQueue()
+        self._retired = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="mapfold-steward", daemon=True)
+        self._thread.start()
+        # MPI deletes this attribute first thing in MPI_Finalize, which the user's program may call itself.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self.retire()), True)
+
+    def tickets(self, step: int, count: int) -> Iterator[int]:
+        """Each rank starts with its own number, so that short jobs need no messages."""
+        size = self._comm.size
+        if self._rank == 0 and count > size:
+            self._open(step)
+        if self._rank < count:
+            yield self._rank
+        while count > size and (ticket := self._next_ticket(step, count)) < count:
+            yield ticket
+
+    def report(self, position: Position, failure: Failure) -> None:
+        self._post(0, "_on_failure", position, _shortened(failure))
+
+    def failed_before(self, position: Position) -> bool:
+        first = self._first
+        return first is not None and first[0] < position
+
+    def settle(self, step: int) -> None:
+        """The ranks have met, so the reported failures are the program's to handle."""
+        with self._lock:
+            self._settled_step, self._first = step, None
+            self._dealing.clear()
+
+    def abort(self, failure: Failure) -> NoReturn:
+        with suppress(ValueError):
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        self._post(0, "_on_abort", _shortened(failure))
+        time.sleep(_GRACE_SECONDS + (self._rank > 0) * _GRACE_SECONDS * self._rank / self._comm.size)
+        # Rank 0 is stuck in a call that holds the GIL. The waits differ so that only one rank gets this far.
+        terminal.last_words(failure.message)
+        self._end(failure)
+
+    def retire(self) -> None:
+        self._retired.set()
+        self._thread.join()
+
+    def _next_ticket(self, step: int, count: int) -> int:
+        if self._rank == 0:
+            return self._draw(step)
+        answer = self._comm.irecv(source=0, tag=_TICKET)
+        self._post(0, "_on_request", step, count, self._rank)
+        while not (result := answer.test())[0]:
+            time.sleep(_BUSY_NAP / 4)
+        return int(result[1])  # type: ignore[arg-type]
+
+    def _open(self, step: int) -> None:
+        with self._lock:
+            if step not in self._drawn:
+                self._drawn[step] = self._comm.size
+                self._dealing[step] = self._comm.size - 1
+
+    def _draw(self, step: int) -> int:
+        with self._lock:
+            self._drawn[step] += 1
+            return self._drawn[step] - 1
+
+    def _post(self, rank: int, *message: Any) -> None:
+        self._sending.put(self._comm.isend(message, rank, _TO_STEWARD))
+
+    def _tell_all(self, *message: Any) -> None:
+        for rank in range(1, self._comm.size):
+            self._post(rank, *message)
+
+    def _serve(self) -> None:
+        unfinished: list[MPI.Request] = []
+        while not self._retired.wait(_BUSY_NAP if self._dealing or self._ending else _IDLE_NAP):
+            # A probe also drives MPI's progress, and may only see a message at the next try.
+            while message := self._comm.improbe(tag=_TO_STEWARD) or self._comm.improbe(tag=_TO_STEWARD):
+                handler, *arguments = message.recv()
+                getattr(self, handler)(*arguments)
+            while not self._sending.empty():
+                unfinished.append(self._sending.get())
+            unfinished = [request for request in unfinished if not request.Test()]
+            if self._rank == 0:
+                self._check_deadlines()
+
+    def _check_deadlines(self) -> None:
+        if (first := self._first) and time.monotonic() > first[2]:
+            self._on_abort(first[1])
+        if terminal.parent_is_gone():
+            self._on_abort(Failure("", 1))
+        if self._ending and (self._tidied == self._comm.size - 1 or time.monotonic() > self._ending[1]):
+            self._end(self._ending[0])
+
+    def _on_request(self, step: int, count: int, rank: int) -> None:
+        self._open(step)
+        ticket = self._draw(step)
+        self._sending.put(self._comm.isend(ticket, rank, _TICKET))
+        with self._lock:
+            if ticket >= count and step in self._dealing:
+                self._dealing[step] -= 1
+                if not self._dealing[step]:
+                    del self._dealing[step]
+
+    def _on_failure(self, position: Position, failure: Failure) -> None:
+        with self._lock:
+            if position[0] < self._settled_step or (self._first and self._first[0] <= position):
+                return
+            self._first = (position, failure, self._first[2] if self._first else time.monotonic() + _GRACE_SECONDS)
+        if self._rank == 0:
+            self._tell_all("_on_failure", position, failure)
+
+    def _on_abort(self, failure: Failure) -> None:
+        if self._ending is None:
+            self._ending = (failure, time.monotonic() + _TIDY_SECONDS)
+            terminal.last_words(failure.message)
+            self._tell_all("_on_tidy")
+
+    def _on_tidy(self) -> None:
+        _tidy()
+        self._post(0, "_on_tidied")
+
+    def _on_tidied(self) -> None:
+        self._tidied += 1
+
+    def _end(self, failure: Failure) -> NoReturn:
+        _tidy()
+        time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI_Abort would add a message of its own
+        MPI.COMM_WORLD.Abort(failure.status or 1)
+
+
+def _tidy() -> None:
+    leftovers.remove_all()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+
+
+def _shortened(failure: Failure) -> Failure:
+    """Small enough to be delivered without the sender's help, as it may be busy."""
+    text, half = failure.message, _LONGEST_MESSAGE // 2
+    return Failure(f"{text[:half]}\n...\n{text[-half:]}", failure.status) if len(text) > _LONGEST_MESSAGE else failure

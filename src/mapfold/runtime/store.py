@@ -1,0 +1,128 @@
+"""Data that waits for a later step: in memory while the budget allows, and past that in a scratch file.
+
+Scratch files have no name, so they are private and vanish however the process ends.
+"""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import IO, Any, Generic, TypeVar
+
+import numpy as np
+
+from mapfold.runtime import ledger, wire
+from mapfold.runtime.errors import JobError
+from mapfold.runtime.memory import budget
+from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import settings
+
+T = TypeVar("T")
+L = TypeVar("L")
+
+_RESIDENT_SHARE = 0.4
+_WAVE_BYTES = 1 << 25
+
+_resident_lock = threading.RLock()  # a finaliser may run while it is held
+_resident = 0
+
+
+class Stored(Generic[T]):
+    """One item of a Store. Dropping it frees its share of the budget."""
+
+    __slots__ = ("_item", "_place", "nbytes")
+
+    def __init__(self, item: T | None, nbytes: int, place: "tuple[Store, int, list[int]] | None") -> None:
+        self._item, self.nbytes, self._place = item, nbytes, place
+
+    def get(self) -> T:
+        if self._place is None:
+            return self._item  # type: ignore[return-value]
+        store, offset, sizes = self._place
+        return wire.decode(store.read(offset, sizes))  # type: ignore[no-any-return]
+
+    def __del__(self) -> None:
+        global _resident
+        if self._place is None:
+            with _resident_lock:
+                _resident -= self.nbytes
+
+
+class Store:
+    """Safe to use from several threads. Its file lasts as long as any item in it."""
+
+    def __init__(self) -> None:
+        self._limit = int(budget() * _RESIDENT_SHARE)
+        self._folder = settings().scratch
+        self._lock = threading.Lock()
+        self._file: IO[bytes] | None = None
+        self._end = 0
+
+    def put(self, item: T, nbytes: int) -> Stored[T]:
+        """`item` must own its memory: a view would keep its whole base alive, uncounted."""
+        global _resident
+        with _resident_lock:
+            if _resident + nbytes <= self._limit:
+                _resident += nbytes
+                return Stored(item, nbytes, None)
+        frames = wire.encode(item)
+        return Stored(None, nbytes, (self, self._write(frames), [frame.nbytes for frame in frames]))
+
+    def _write(self, frames: list[memoryview]) -> int:
+        with self._lock:
+            try:
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+                    weakref.finalize(self, self._file.close)
+                offset = self._file.seek(self._end)
+                for frame in frames:
+                    while frame.nbytes:
+                        frame = frame[self._file.write(frame) :]
+                self._end = self._file.tell()
+            except OSError as error:
+                raise JobError(
+                    f"cannot spill to {self._folder or tempfile.gettempdir()}: {error.strerror}; "
+                    "name a folder with more room in --scratch, or raise --memory"
+                ) from None
+            ledger.count("bytes_spilled", self._end - offset)
+            return offset
+
+    def read(self, offset: int, sizes: Sequence[int]) -> list[Any]:
+        frames = [np.empty(size, np.uint8) for size in sizes]
+        with self._lock:
+            assert self._file is not None
+            self._file.seek(offset)
+            for frame in frames:
+                rest = frame.data
+                while rest.nbytes:
+                    if not (count := self._file.readinto(rest)):  # type: ignore[attr-defined]
+                        raise JobError("a scratch file was cut short while the job was running")
+                    rest = rest[count:]
+        return frames
+
+
+def deliver(parcels: Iterable[tuple[int, L, Stored[T]]]) -> list[tuple[L, Stored[T]]]:
+    """Move each (rank, label, item) to its rank, in waves that bound the memory in transit. Collective."""
+    ranks = world()
+    queues: dict[int, list[tuple[L, Stored[T]]]] = {}
+    for rank, label, stored in parcels:
+        queues.setdefault(rank, []).append((label, stored))
+    arrived = queues.pop(ranks.rank, [])
+    store = Store()
+    # A cap per pair of ranks also bounds what one rank receives when all send to it.
+    cap = min(_WAVE_BYTES, budget() // 16) // ranks.size
+    while ranks.allreduce(bool(queues), max):
+        outgoing = {rank: _take(queue, cap) for rank, queue in queues.items()}
+        queues = {rank: queue for rank, queue in queues.items() if queue}
+        for wave in ranks.exchange(outgoing).values():
+            arrived += [(label, store.put(item, nbytes)) for label, item, nbytes in wave]
+    return arrived
+
+
+def _take(queue: list[tuple[L, Stored[T]]], cap: int) -> list[tuple[L, T, int]]:
+    wave: list[tuple[L, T, int]] = []
+    while queue and (not wave or cap >= queue[-1][1].nbytes):
+        label, stored = queue.pop()
+        wave.append((label, stored.get(), stored.nbytes))
+        cap -= stored.nbytes
+    return wave

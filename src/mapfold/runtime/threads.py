@@ -1,0 +1,86 @@
+"""A rank's threads. They run kernels, which release the GIL; plain Python gains nothing from them."""
+
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any, TypeVar
+
+from mapfold.runtime.ranks import world
+from mapfold.runtime.resources import share_of_cores
+from mapfold.runtime.settings import settings
+
+T = TypeVar("T")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_inside: contextvars.ContextVar[bool] = contextvars.ContextVar("mapfold_inside_task", default=False)
+
+
+def thread_count() -> int:
+    return settings().threads or _default_threads()
+
+
+@cache
+def _default_threads() -> int:
+    return share_of_cores(world().neighbours)
+
+
+def in_task() -> bool:
+    return _inside.get()
+
+
+def releases_gil(function: F) -> F:
+    """Mark a function as safe to call from several threads, and as spending its time in NumPy, Arrow or Numba."""
+    vars(function)["releases_gil"] = True
+    return function
+
+
+def runs_on_threads(function: Any) -> bool:
+    return bool(getattr(function, "releases_gil", False) or getattr(function, "targetoptions", {}).get("nogil"))
+
+
+def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> list[R]:
+    """work(item) for each item, in the items' order. Threads take the next item as they fall idle.
+
+    After an error no item is started, and the earliest item's error is raised.
+    """
+    if in_task():
+        return [work(item) for item in items]
+    queue: Iterator[tuple[int, T]] = enumerate(items)
+    lock = threading.Lock()
+    results: dict[int, R] = {}
+    errors: dict[int, BaseException] = {}
+
+    def drain() -> None:
+        _inside.set(True)
+        position = -1
+        try:
+            while not errors:
+                with lock:
+                    entry = next(queue, None)
+                if entry is None:
+                    return
+                position = entry[0]
+                results[position] = work(entry[1])
+        except BaseException as error:
+            errors[position] = error
+
+    extra = (threads or thread_count()) - 1
+    helpers = [_pool(extra, os.getpid()).submit(contextvars.copy_context().run, drain) for _ in range(extra)]
+    contextvars.copy_context().run(drain)
+    for error in list(errors.values()):
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+    wait(helpers)
+    if errors:
+        raise errors[min(errors)]
+    return [results[position] for position in range(len(results))]
+
+
+@cache
+def _pool(size: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(size, "mapfold")

@@ -1,0 +1,1 @@
+"""All-pairs similarity search."""

@@ -1,0 +1,1 @@
+"""Generated graphs and tables, for trials and benchmarks."""
