@@ -4,6 +4,8 @@ It is built as a fast matrix product is. The right operand is packed into panels
 vectors wide, and the innermost loop keeps a small block of the target in registers while it runs over k. That loop is
 written in LLVM's vector types, whose width and count come from the processor: so NEON, AVX2 and AVX-512 share it.
 
+Rows of either operand that hold nothing finite are left out, and so are such panels; sparse graphs have many.
+
 Unsigned integers stand in for floats where that is exact. Their infinity is half the type's range, so that a sum of
 two cannot wrap, and the result is min(true value, infinity).
 """
@@ -18,7 +20,7 @@ from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from mapfold.runtime.arrays import Array, plain
-from mapfold.runtime.kernels import helper, kernel
+from mapfold.runtime.kernels import kernel
 
 
 @dataclass(frozen=True)
@@ -55,25 +57,29 @@ def infinity(dtype: np.dtype[Any]) -> Any:
 class Packed:
     """A right operand, ready for any number of left ones."""
 
-    panels: Array  # panel, k, column within the panel
+    steps: Array  # the rows that hold anything finite
+    panels: Array  # panel, step, column within the panel
     live: Array  # whether a panel holds anything finite
 
 
 def pack(right: Array) -> Packed:
-    depth, columns = right.shape
+    right, infinite = plain(right), infinity(right.dtype)
+    steps = _live_rows(right, infinite)
     width = _TILE.vectors * _TILE.vector_bytes // right.itemsize
-    panels = _aligned((-(-columns // width), depth, width), right.dtype)
+    panels = _aligned((-(-right.shape[1] // width), len(steps), width), right.dtype)
     live = np.zeros(len(panels), np.bool_)
-    _pack_right(plain(right), panels, live, infinity(right.dtype))
-    return Packed(panels, live)
+    _pack_right(right, steps, panels, live, infinite)
+    return Packed(steps, panels, live)
 
 
 def relax(target: Array, left: Array, right: Packed) -> None:
     """Lower `target`, which must be contiguous, by the product. A depth of up to 256 suits the caches."""
-    depth = right.panels.shape[1]
-    strips = _aligned((-(-len(left) // _ROWS), depth, _ROWS), target.dtype)
-    edge = np.zeros((_ROWS, right.panels.shape[2]), target.dtype)
-    _relax(target, plain(left), strips, right.panels, right.live, edge, infinity(target.dtype))
+    left = plain(left)
+    rows = _live_rows(left, infinity(left.dtype))
+    if len(rows) and len(right.steps):
+        strips = _aligned((-(-len(rows) // _ROWS), len(right.steps), _ROWS), target.dtype)
+        edge = np.zeros((_ROWS, right.panels.shape[2]), target.dtype)
+        _relax(target, left, rows, right.steps, strips, right.panels, right.live, edge, np.arange(_ROWS))
 
 
 def product(left: Array, right: Packed, columns: int) -> Array:
@@ -91,13 +97,25 @@ def _aligned(shape: tuple[int, int, int], dtype: np.dtype[Any]) -> Array:
 
 
 @kernel
-def _pack_right(right: Array, panels: Array, live: Array, infinite: Any) -> None:
+def _live_rows(tile: Array, infinite: Any) -> Array:
+    live, count = np.empty(len(tile), np.int64), 0
+    for row in range(len(tile)):
+        for column in range(tile.shape[1]):
+            if tile[row, column] < infinite:
+                live[count] = row
+                count += 1
+                break
+    return live[:count]
+
+
+@kernel
+def _pack_right(right: Array, steps: Array, panels: Array, live: Array, infinite: Any) -> None:
     width = panels.shape[2]
     for panel in range(len(panels)):
         count = min(width, right.shape[1] - panel * width)
         any_finite = False
-        for k in range(len(right)):
-            source, packed = right[k, panel * width :], panels[panel, k]
+        for step in range(len(steps)):
+            source, packed = right[steps[step], panel * width :], panels[panel, step]
             for column in range(count):
                 packed[column] = source[column]
                 any_finite |= source[column] < infinite
@@ -106,73 +124,76 @@ def _pack_right(right: Array, panels: Array, live: Array, infinite: Any) -> None
         live[panel] = any_finite
 
 
-@helper
-def _pack_left(left: Array, top: int, strip: Array, infinite: Any) -> bool:
-    any_finite = False
-    for k in range(left.shape[1]):
-        for row in range(_ROWS):
-            value = left[top + row, k] if top + row < len(left) else infinite
-            any_finite |= value < infinite
-            strip[k, row] = value
-    return any_finite
-
-
 @kernel
-def _relax(target: Array, left: Array, strips: Array, panels: Array, live: Array, edge: Array, infinite: Any) -> None:
-    _, depth, width = panels.shape
-    block = max(1, _PANEL_BLOCK_BYTES // max(1, depth * width * panels.itemsize))
-    live_strips = np.empty(len(strips), np.bool_)
+def _relax(
+    target: Array,
+    left: Array,
+    rows: Array,
+    steps: Array,
+    strips: Array,
+    panels: Array,
+    live: Array,
+    edge: Array,
+    edge_rows: Array,
+) -> None:
+    """A block that overhangs the target is worked on in `edge`."""
+    for position in range(len(strips) * _ROWS):
+        source, strip = left[rows[min(position, len(rows) - 1)]], strips[position // _ROWS]
+        for step in range(len(steps)):
+            strip[step, position % _ROWS] = source[steps[step]]
+    width = panels.shape[2]
+    block = max(1, _PANEL_BLOCK_BYTES // (len(steps) * width * panels.itemsize))
     for first in range(0, len(panels), block):
-        for strip in range(len(strips)):
-            top = strip * _ROWS
-            if first == 0:
-                live_strips[strip] = _pack_left(left, top, strips[strip], infinite)
-            if not live_strips[strip]:
-                continue
-            rows = min(_ROWS, len(target) - top)
+        for top in range(0, len(rows), _ROWS):
+            height = min(_ROWS, len(rows) - top)
             for panel in range(first, min(first + block, len(panels))):
                 if not live[panel]:
                     continue
                 start = panel * width
                 columns = min(width, target.shape[1] - start)
-                if rows == _ROWS and columns == width:
-                    _relax_registers(target, top, start, strips, strip, panels, panel)
+                if height == _ROWS and columns == width:
+                    _relax_registers(target, rows, top, start, strips, top // _ROWS, panels, panel)
                     continue
-                for row in range(rows):
+                for row in range(height):
                     for column in range(columns):
-                        edge[row, column] = target[top + row, start + column]
-                _relax_registers(edge, 0, 0, strips, strip, panels, panel)
-                for row in range(rows):
+                        edge[row, column] = target[rows[top + row], start + column]
+                _relax_registers(edge, edge_rows, 0, 0, strips, top // _ROWS, panels, panel)
+                for row in range(height):
                     for column in range(columns):
-                        target[top + row, start + column] = edge[row, column]
+                        target[rows[top + row], start + column] = edge[row, column]
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _relax_registers(
-    typing: Any, target: Any, top: Any, start: Any, strips: Any, strip: Any, panels: Any, panel: Any
+    typing: Any, target: Any, rows: Any, top: Any, start: Any, strips: Any, strip: Any, panels: Any, panel: Any
 ) -> Any:
+    """Lowers target[rows[top:], start:], as far as the register tile reaches, by strips[strip] and panels[panel]."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def corner(position: int, *indices: Any) -> tuple[Any, Any]:
-            """The address of an array's element, and the array's second dimension."""
+        arrays = {n: context.make_array(signature.args[n])(context, builder, arguments[n]) for n in (0, 1, 4, 6)}
+        index = context.get_value_type(numba.intp)
+
+        def element(position: int, *indices: Any) -> Any:
             kind = signature.args[position]
-            array = context.make_array(kind)(context, builder, arguments[position])
-            padded = [*indices, *[context.get_constant(numba.intp, 0)] * (kind.ndim - len(indices))]
-            return cgutils.get_item_pointer(context, builder, kind, array, padded), builder.extract_value(
-                array.shape, 1
-            )
+            padded = [*indices, *[index(0)] * (kind.ndim - len(indices))]
+            return cgutils.get_item_pointer(context, builder, kind, arrays[position], padded)
 
-        block, stride = corner(0, arguments[1], arguments[2])
-        left, depth = corner(3, arguments[4])
-        right, _ = corner(5, arguments[6])
-        emit_register_loop(builder, _TILE, context.get_data_type(target.dtype), block, stride, left, right, depth)
+        numbers = [builder.load(element(1, builder.add(arguments[2], index(row)))) for row in range(_ROWS)]
+        block = [element(0, number, arguments[3]) for number in numbers]
+        left, right, depth = (
+            element(4, arguments[5]),
+            element(6, arguments[7]),
+            builder.extract_value(arrays[4].shape, 1),
+        )
+        emit_register_loop(builder, _TILE, context.get_data_type(target.dtype), block, left, right, depth)
 
-    return numba.void(target, numba.intp, numba.intp, strips, numba.intp, panels, numba.intp), generate
+    return numba.void(target, rows, numba.intp, numba.intp, strips, numba.intp, panels, numba.intp), generate
 
 
 def emit_register_loop(
-    builder: Any, tile: RegisterTile, element: Any, block: Any, stride: Any, left: Any, right: Any, depth: Any
+    builder: Any, tile: RegisterTile, element: Any, block: list[Any], left: Any, right: Any, depth: Any
 ) -> None:
-    """LLVM code that relaxes a register tile at `block` by `depth` steps of packed `left` and `right`."""
+    """LLVM code that lowers the rows at the addresses in `block` by `depth` steps of packed `left` and `right`."""
     is_float = not isinstance(element, ir.IntType)
     bits = (64 if isinstance(element, ir.DoubleType) else 32) if is_float else element.width
     lanes = tile.vector_bytes * 8 // bits
@@ -195,7 +216,7 @@ def emit_register_loop(
         return builder.shuffle_vector(single, vector(ir.Undefined), ir.VectorType(ir.IntType(32), lanes)(None))
 
     cells = [(row, part) for row in range(tile.rows) for part in range(tile.vectors)]
-    homes = {(row, part): address(block, index(row), stride, part * lanes) for row, part in cells}
+    homes = {(row, part): builder.gep(block[row], [index(part * lanes)]) for row, part in cells}
     registers = {cell: cgutils.alloca_once_value(builder, load(homes[cell])) for cell in cells}
     with cgutils.for_range(builder, depth) as loop:
         width = index(tile.vectors * lanes)

@@ -124,7 +124,7 @@ def multiply_slabs(
 
     @releases_gil
     def add_up(block: int, partials: Sequence[Entries]) -> list[tuple[int, Entries]]:
-        return [(block, kernels.add(list(partials)))]
+        return [(block, kernels.add(list(filter(len, partials))))]
 
     @releases_gil
     def hold(block: int, entries: Entries) -> Any:
@@ -140,7 +140,10 @@ def multiply_slabs(
 
     kept = []
     for number in rounds("product", len(waves)):
-        kept += slabs.map(outer_products(waves[number])).collate(width, _itself).reduce(add_up).local_records(hold)
+        wave = waves[number]
+        every_block = Pairs.from_items((block, Entries.join([])) for block in range(wave.start, wave.stop))
+        partials = every_block.add(slabs.map(outer_products(wave)))
+        kept += partials.collate(width, _itself).reduce(add_up).local_records(hold)
     return Pieces.of_stored(kept)
 
 
@@ -193,9 +196,9 @@ class _Kernels:
         return self._run(multiply_rows, left, right, room)
 
     def add(self, partials: list[Entries]) -> Entries:
-        if len(partials) == 1:
-            return partials[0]
         joined = Entries.join(partials)
+        if len(partials) < 2:
+            return joined
         bounds = np.cumsum([0, *map(len, partials)])
         return self._run(add_rows, (joined.rows, joined.columns, joined.values), bounds, len(joined))
 

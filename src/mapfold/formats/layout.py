@@ -157,10 +157,10 @@ class _TopRows:
             row = (_rows(comments[-1:], self.delimiter) or [self.rows[0]])[0]
             if _extent(row.cells) != self.width or self.width == 1 or self._is_named(self.rows[0]):
                 break
-            unmarked = [row.cells[0][1:].strip() or row.cells[0], *row.cells[1:]]
-            if self._is_named(row) or self._is_named(_Row(row.line, unmarked)) or self._heads_numbers(row):
+            unmarked = _Row(row.line, [row.cells[0][1:].strip() or row.cells[0], *row.cells[1:]])
+            if self._is_named(row) or self._is_named(unmarked) or self._heads_numbers(row):
                 if self.options.header is not False and not self._heads_numbers(self.rows[0]):
-                    self.rows.insert(0, row if self._is_named(row) else _Row(row.line, unmarked))
+                    self.rows.insert(0, row if self._is_named(row) and not self._is_named(unmarked) else unmarked)
                     comments.pop()
                 break
             if not _may_be_record(row.line) or self.numeric[0] or self._heads_numbers(self.rows[0]):
@@ -201,10 +201,13 @@ class _TopRows:
             return 0
         top = self.rows[: min(_MOST_TITLES, len(self.rows) - 1)]
         for index, row in enumerate(self.rows[: len(top) + 1]):
-            if self._is_named(row) and _extent(row.cells) >= self.width:
-                earlier = self.rows[:index]
-                if all(self._is_title(other) or not self._is_record(other, index) for other in earlier):
-                    return index
+            earlier = self.rows[:index]
+            if _extent(row.cells) < self.width:
+                continue
+            if self._is_named(row) and all(self._is_title(r) or not self._is_record(r, index) for r in earlier):
+                return index
+            if self._heads_numbers(row) and all(self._is_title(r) or self._is_caption(r, row) for r in earlier):
+                return index
         return next((index for index, row in enumerate(top) if not self._is_title(row)), len(top))
 
     def _is_title(self, row: _Row) -> bool:
@@ -213,6 +216,10 @@ class _TopRows:
         sparse = self.width > 1 and bool(row.cells[0]) and (filled == 1 or 2 * filled <= self.width)
         wordy = any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
         return any(map(_is_text, row.cells)) and (odd or (sparse and (wordy or not self._has_numbers(row))))
+
+    def _is_caption(self, row: _Row, header: _Row) -> bool:
+        """Such as `Exported,today,,`: it fills fewer cells than the header, and has no number where records do."""
+        return sum(map(bool, row.cells)) < sum(map(bool, header.cells)) and not self._has_numbers(row)
 
     def _is_record(self, row: _Row, header: int) -> bool:
         """Whether a row above a likely header fits the rows below it."""

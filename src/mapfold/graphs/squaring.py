@@ -17,7 +17,7 @@ from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.tasks import rounds
 from mapfold.runtime.threads import releases_gil
 
-_SMALLEST_BLOCK, _BLOCKS_PER_SIDE = 8, 4  # in tiles
+_SMALLEST_BLOCK, _BLOCKS_PER_SIDE = 2, 4  # in tiles
 #: Sums of one path in another order differ in their last bits. Such changes need no further round: if no distance
 #: falls by more than this many epsilons, none is further than that times log2(n) from the truth.
 _ROUNDING = {4: 2, 8: 16}
@@ -43,7 +43,7 @@ def squaring(matrix: TiledMatrix, negative: bool) -> None:
         old[:] = tile
         return changed
 
-    for _ in rounds("squaring", max(matrix.size - 2, 0).bit_length()):
+    for _ in rounds("squaring", (matrix.size - 1).bit_length()):
         changes = []
         for rows, columns in ((rows, columns) for rows in sides for columns in sides):
             left, right = _tiles(matrix, rows, everything), _tiles(matrix, everything, columns)

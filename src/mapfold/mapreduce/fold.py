@@ -121,12 +121,14 @@ class _Totals:
         """Takes records until they end, or until it is full, which it then says."""
         totals, combine, absent = self._totals, self._combine, object()
         for record in records:
+            if not isinstance(record, tuple | list) or len(record) != 2:
+                raise not_a_pair(record)
+            key, value = record
             try:
-                key, value = record
                 total = totals.get(key, absent)
-            except (TypeError, ValueError):
-                checked_key(record[0] if isinstance(record, tuple) and len(record) == 2 else None)
-                raise not_a_pair(record) from None
+            except TypeError:
+                checked_key(key)
+                raise
             if total is absent:
                 if not totals:
                     self._room = self._limit // (100 + object_bytes(record))

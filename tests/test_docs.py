@@ -1,0 +1,34 @@
+"""The manual's examples run as they stand."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from support import BIN, execute
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.S)
+
+
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+def test_examples_run(page):
+    for language, code in blocks(page):
+        lines = [shlex.split(line, comments=True) for line in code.splitlines()] if language == "sh" else []
+        commands = [[BIN / words[0], *words[1:]] for words in lines if words[:1] in (["mapfold"], ["mpiexec"])]
+        for command in commands if language == "sh" else [[sys.executable, "-c", code]]:
+            done = execute(*command)
+            assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = [heading.lower().replace(" ", "-") for heading in re.findall(r"^#+ (.*)", text, re.M)]
+        assert not anchor or anchor in headings
