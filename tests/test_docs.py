@@ -16,7 +16,7 @@ def blocks(page):
     return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.S)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page):
     for language, code in blocks(page):
         lines = [shlex.split(line, comments=True) for line in code.splitlines()] if language == "sh" else []

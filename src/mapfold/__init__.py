@@ -3,6 +3,7 @@
 Names load on first use, so that importing the package costs neither NumPy, Numba nor MPI.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,12 @@ if TYPE_CHECKING:
     from mapfold.graphs.distances import distances as distances
     from mapfold.mapreduce.pairs import Groups as Groups
     from mapfold.mapreduce.pairs import Pairs as Pairs
+    from mapfold.mapreduce.read import list_files as list_files
+    from mapfold.mapreduce.read import read_chunks as read_chunks
+    from mapfold.mapreduce.read import read_files as read_files
     from mapfold.mapreduce.read import read_lines as read_lines
+    from mapfold.runtime.counters import count as count
+    from mapfold.runtime.counters import counters as counters
     from mapfold.runtime.errors import InputError as InputError
     from mapfold.runtime.errors import JobError as JobError
     from mapfold.runtime.ranks import world as world
@@ -30,6 +36,8 @@ if TYPE_CHECKING:
     from mapfold.similarity.similar import similar as similar
     from mapfold.synthetic.graph import generate_graph as generate_graph
     from mapfold.synthetic.table import generate_table as generate_table
+    from mapfold.text.backlinks import backlinks as backlinks
+    from mapfold.text.wordcount import wordcount as wordcount
     from mapfold.trees.fit import fit_tree as fit_tree
     from mapfold.trees.model import Model as Model
     from mapfold.trees.model import load_model as load_model
@@ -46,6 +54,13 @@ _HOMES = {
     "Groups": "mapreduce.pairs",
     "Pairs": "mapreduce.pairs",
     "read_lines": "mapreduce.read",
+    "read_chunks": "mapreduce.read",
+    "read_files": "mapreduce.read",
+    "list_files": "mapreduce.read",
+    "count": "runtime.counters",
+    "counters": "runtime.counters",
+    "wordcount": "text.wordcount",
+    "backlinks": "text.backlinks",
     "InputError": "runtime.errors",
     "JobError": "runtime.errors",
     "world": "runtime.ranks",
@@ -60,6 +75,10 @@ _HOMES = {
     "Model": "trees.model",
     "load_model": "trees.model",
 }
+
+
+if not {"PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}.isdisjoint(os.environ):
+    import_module("mapfold.runtime.exits").watch_exits()
 
 
 def __getattr__(name: str) -> Any:

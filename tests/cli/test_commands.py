@@ -78,9 +78,18 @@ def test_a_slow_job_shows_a_progress_bar(file, ranks):
     assert "━" in on_a_terminal("run", "job.py", "--ranks", ranks)
 
 
-def test_a_closed_pipe_ends_quietly():
-    done = execute("sh", "-c", f"{BIN / 'mapfold'} generate table --rows 500000 --columns 2 | head -n 1")
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_closed_pipe_ends_quietly_and_a_full_one_with_a_message(ranks):
+    generate = f"{BIN / 'mapfold'} generate table --rows 500000 --columns 2 --ranks {ranks}"
+    done = execute("sh", "-c", f"{generate} | head -n 1")
     assert (done.stdout, done.stderr) == ("x1,x2,y\n", "")
+    done = execute("sh", "-c", f"{generate} > /dev/full")
+    assert (done.returncode, done.stderr.count("\n"), "No space left" in done.stderr) == (2, 1, True)
+
+
+def test_the_file_of_names_does_not_replace_an_input(file):
+    file("e.nodes.txt", "a b\n")
+    assert "also reads" in mapfold("distances", "e.nodes.txt", "--directed", "-o", "e.npy", status=2).stderr
 
 
 def test_stats():

@@ -40,6 +40,9 @@ CLEAN = (["a", "b", "c"], [("a", "b", 1.5), ("b", "a", 2.0), ("b", "c", 1234.5)]
         "Roads of 2024\n\nsource,target,weight\na,b,1.5\nb,a,2\nb,c,1234.5\n",
         "Roads,,\nExported,today,\n,,\nstart,end,km\na,b,1.5\nb,a,2\nb,c,1234.5\n",
         "All our roads\nfrom to weight\na b 1.5\nb a 2\nb c 1234.5\n",
+        "Exported,by,Bob\nsource,target,weight\na,b,1.5\nb,a,2\nb,c,1234.5\n",
+        "toCity,from_city,km\nb,a,1.5\na,b,2\nc,b,1234.5\n",
+        ",source,target,km\n0,a,b,1.5\n1,b,a,2\n2,b,c,1234.5\n",
         "sep=;\nsource;target;weight\na;b;1.5\nb;a;2\nb;c;1234.5\n",
         "# a comment, with commas, too\n% another\na b 1.5\nb a 2\nb c 1234.5\n",
         "# weight,target,source\n1.5,b,a\n2,a,b\n1234.5,c,b\n",
@@ -103,7 +106,12 @@ def test_names_are_kept_as_written_and_ordered(run, file, text, options, nodes):
         ("e.txt", "a\nb\n", "one column|--header"),
         ("e.txt", "# Nodes: 3 Edges: 4\n1 2\n2 1\n", "declares 4 edges but holds 2: it is truncated"),
         ("e.txt", "% bip unweighted\n1 1\n", "bipartite"),
-        ("e.txt", "1 2 {'weight': 3}\n2 1 {'weight': 4}\n", "write_weighted_edgelist"),
+        ("e.txt", "1 2 {'weight': 3}\n2 1 {'weight': 4}\n", "save them as plain numbers"),
+        ("e.csv", "a,b,5 km\nb,a,7 km\n", "save them as plain numbers"),
+        ("e.csv", "id,u,v\n17,1,2\n23,2,1\n", "may number the edges"),
+        ("e.csv", "0,1,4\n1,0,2\n4,2,0\n", "looks like a matrix"),
+        ("e.csv", ",A,B\nA,0,1\nB,1,0\n", "looks like a matrix"),
+        ("e.csv", "from,to\na,b\nfrom,to\nb,a\n", "line 3 repeats the header"),
         ("e.txt", "a b\n".encode("utf-16"), "--encoding"),
         ("e.txt.gz", gzip.compress(b"1 2\n2 1\n" * 1000)[:-12], "truncated or damaged"),
         ("e.gr", "", "empty or truncated"),
@@ -174,7 +182,15 @@ def test_objects_in_memory_and_binary_files(run):
     network = nx.DiGraph()
     network.add_weighted_edges_from(CLEAN[1])
     categories = pd.DataFrame(columns).astype({"source": "category"})
-    for source in (columns, pa.table(columns), categories, pl.DataFrame(columns), network, "edges.parquet"):
+    for source in (
+        columns,
+        pa.table(columns),
+        categories,
+        pd.DataFrame(columns).set_index("source"),
+        pl.DataFrame(columns),
+        network,
+        "edges.parquet",
+    ):
         assert run(read, source) == CLEAN
 
     sparse = scipy.sparse.coo_array(([1.5, 0, 3], ([0, 1, 1], [1, 0, 2])), (3, 3))
@@ -249,9 +265,29 @@ def test_public_graphs_have_their_published_sizes(run, name, options, nodes, arc
     [
         ("facebook_combined.txt", {}, "--directed or --undirected"),
         ("soc-sign-bitcoinotc.csv.gz", {}, "--weight-column"),
-        ("cal.cedge", {"undirected": True, "weight_column": 4}, "counts the rows.*--source-column"),
+        ("cal.cedge", {"undirected": True, "weight_column": 4}, "may number the edges.*--source-column"),
     ],
 )
 def test_public_graphs_that_leave_something_open(name, options, message):
     with pytest.raises(mf.InputError, match=message):
         mf.read_graph(data(f"graphs/{name}"), **options)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ([(1, 2, 5), (2, 3, 6), (3, 4, 7)], "could be edges or a matrix"),
+        (nx.to_pandas_adjacency(nx.path_graph(3)), "looks like a matrix"),
+        (nx.DiGraph([(1, 2, {"length": 5})]), "'length' may be one"),
+        ({"from": [1], "to": [2], "time": pd.to_timedelta([5], "s"), "more": [1]}, "may hold weights"),
+    ],
+)
+def test_an_object_with_two_readings_is_refused(source, message):
+    with pytest.raises(mf.InputError, match=message):
+        read(source, directed=True)
+
+
+def test_a_frames_integer_labels_are_names_and_a_blocks_padding_is_no_edge():
+    frame = pd.DataFrame([[7, 8, 9, 0.5]])
+    assert read(frame, directed=True, source_column=1, target_column=2, weight_column=3)[1] == [(8, 9, 0.5)]
+    assert read(scipy.sparse.bsr_array(np.eye(2, k=1), blocksize=(2, 2)))[1] == [(0, 1, 1)]

@@ -12,7 +12,7 @@ import mapfold as mf
 
 NAMES = ["007", "NA", "a,b", 'say "hi"', "tab\there", "two\nlines", "é\\", "-x", "@name"]
 EDGES = {"source": NAMES, "target": NAMES[1:] + NAMES[:1], "weight": [0.1, 1e-9, 1e22, 3, 1 / 3, 2, 2, 2, 2]}
-AS_WRITTEN = {"dtype": {"source": str, "target": str}, "keep_default_na": False, "float_precision": "round_trip"}
+AS_WRITTEN = {"dtype": {"source": str, "target": str}, "keep_default_na": False}
 READERS = {
     "csv": lambda path: pd.read_csv(path, **AS_WRITTEN),
     "tsv": lambda path: pd.read_csv(path, sep="\t", **AS_WRITTEN),

@@ -120,6 +120,14 @@ def test_a_negative_cycle_is_refused_with_a_node_on_it(run, file, method, text, 
         run(lambda: mf.distances(path, method=method, directed=True))
 
 
+def test_a_long_negative_cycle_outlasts_the_early_search(method):
+    graph = np.full((60, 60), 1000.0)
+    graph[np.arange(10, 59), np.arange(11, 60)], graph[59, 10], graph[:10], graph[:, :10] = -1, 48.5, 0, 0
+    graph[:10, 10:] = 100
+    with pytest.raises(mf.InputError, match=r"through the node [1-5]\d,"):
+        mf.distances(graph, method=method, no_edge="inf")
+
+
 def test_a_matrix_that_cannot_fit_is_refused_with_what_it_needs(run):
     graph = scipy.sparse.eye_array(100_000, k=1) * 0.5
     with pytest.raises(mf.InputError, match=r"needs \d+.*G of memory per rank.* \d+ ranks.*float32"):

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from support import RANKS, data
 
 import mapfold as mf
-from mapfold.mapreduce.keys import hash_keys, key_column
+from mapfold.mapreduce.columns import objects
+from mapfold.mapreduce.keys import canonical, hash_keys
 
 SCALARS = (
     st.none()
@@ -56,8 +57,8 @@ def test_groups_and_folds_match_plain_python(run, keys, split_bytes, memory):
 
 @given(st.lists(KEYS, min_size=1, max_size=10))
 def test_a_keys_hash_does_not_depend_on_its_neighbours(keys):
-    together = hash_keys(key_column(keys)).tolist()
-    assert together == [hash_keys(key_column([key]))[0] for key in keys]
+    together = hash_keys(canonical(objects(keys))).tolist()
+    assert together == [hash_keys(canonical(objects([key])))[0] for key in keys]
     assert all(together[keys.index(key)] == value for key, value in zip(keys, together, strict=True))
 
 
@@ -165,6 +166,8 @@ def test_float_sums_are_the_same_on_any_ranks_threads_and_budget():
         (np.array([[1.0, 2], [3, 4], [5, 6]]), "sum", [9, 12]),
         ([np.array([1, 5]), np.array([3, 2])], "max", [3, 5]),
         (np.array([1, np.nan, 0]), "min", np.nan),
+        ([(1, 0.5), (3, 1), (5, 2)], "sum", (9, 3.5)),
+        ([np.array([2**62, 1])] * 4, "sum", [2**64, 4]),
         ([None, "x", 3], "count", 3),
     ],
 )
@@ -205,3 +208,34 @@ def test_no_pairs(run):
 
     assert run(main) == ([], 0)
     assert Path("out.csv").read_text() == "key,value\n"
+
+
+def test_a_fold_may_work_in_place(run):
+    def main():
+        shared = [1]
+        totals = mf.Pairs.from_items([(key % 2, shared) for key in range(6)]).fold(operator.iadd)
+        return totals.collect(), totals.collect(), shared
+
+    assert run(main, split_bytes=200) == ([(0, [1] * 3), (1, [1] * 3)], [(0, [1] * 3), (1, [1] * 3)], [1])
+
+
+def test_text_is_not_summed(run):
+    with pytest.raises(mf.InputError, match="cannot add '1' and '2'"):
+        run(lambda: mf.Pairs.from_items([("a", "1"), ("a", "2")]).fold(sum).collect())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: mf.Pairs.from_items([(mf.world().rank, 1)]), "from_items differs between ranks 0 and 1.*mf.local"),
+        (lambda: mf.Pairs.from_arrays(np.arange(9), np.random.default_rng().random(9)), "differs between ranks"),
+        (lambda: mf.distances(np.random.default_rng().random((9, 9))), "differs between ranks"),
+        (lambda: mf.read_table({"x": [str(mf.world().rank)]}), "differs between ranks"),
+        (lambda: mf.Pairs.from_tasks(1).fold(["sum", "min"][mf.world().rank]), "different calls.*sum.*min"),
+        (lambda: mf.Pairs.from_tasks(1).write(f"{mf.world().rank}.csv"), "different calls.*0.csv.*1.csv"),
+        (lambda: mf.read_lines(f"{mf.world().rank}.txt"), "different calls.*0.txt.*1.txt"),
+    ],
+)
+def test_ranks_that_disagree_are_told(call, message):
+    with pytest.raises((mf.InputError, mf.JobError), match=message):
+        RANKS[2](call)

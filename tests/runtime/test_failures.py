@@ -86,6 +86,17 @@ def test_busy_ranks_do_not_delay_the_end(fault, status, message):
     assert_no_survivors()
 
 
+@pytest.mark.parametrize(
+    ("fault", "status", "message"), [("1 / 0", 1, "ZeroDivisionError"), ("sys.exit(3)", 3, "status 3")]
+)
+@pytest.mark.parametrize("before", ["", "mf.world()"], ids=["before any call", "after a call"])
+def test_a_plain_script_under_mpiexec_fails_as_one(file, before, fault, status, message):
+    lines = ["import os, sys, time, mapfold as mf", before, f"if os.environ['PMI_RANK'] == '1': {fault}"]
+    file("job.py", "\n".join([*lines, "mf.world()", f"time.sleep({10 * TIMEOUT})"]))
+    done = execute(*LAUNCHES["mpiexec python"], "job.py")
+    assert (done.returncode, done.stderr.count(message)) == (status, 1)
+
+
 @pytest.mark.parametrize("launch", ["--ranks", "mpiexec python"])
 def test_a_rank_that_leaves_early_is_named(launch):
     body = """
@@ -153,5 +164,5 @@ def test_a_collective_inside_a_mapper_is_refused(run):
         pairs = mf.Pairs.from_items([(1, 1)])
         pairs.map(lambda *_: pairs.collect()).collect()
 
-    with pytest.raises(mf.InputError, match="collect is collective"):
+    with pytest.raises(mf.InputError, match=r"collect.* is collective"):
         run(main)

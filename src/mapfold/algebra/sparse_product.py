@@ -33,7 +33,7 @@ from mapfold.runtime.threads import releases_gil, thread_count
 T = TypeVar("T")
 
 _LEFT, _RIGHT = 0, 1
-_SLAB_ENTRIES, _MOST_SLABS = 1 << 16, 256
+_SLAB_ENTRIES, _SLAB_WIDTH, _MOST_SLABS = 1 << 13, 4, 256
 _STEP_BYTES = 16
 
 
@@ -154,7 +154,8 @@ def _itself(number: int) -> int:
 
 def _slab_count(*matrices: Matrix) -> int:
     """More slabs keep more ranks busy, but less is then combined before the shuffle."""
-    return min(max(sum(sum(matrix.survey(len)) for matrix in matrices) // _SLAB_ENTRIES, 1), _MOST_SLABS)
+    entries = sum(sum(matrix.survey(len)) for matrix in matrices)
+    return max(min(entries // _SLAB_ENTRIES, matrices[0].shape[1] // _SLAB_WIDTH, _MOST_SLABS), 1)
 
 
 def _by_slab(matrix: Matrix, side: int, count: int) -> Pairs:

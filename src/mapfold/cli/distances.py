@@ -20,4 +20,6 @@ def distances(
 
     Example: mapfold distances roads.gr -o distances.npy
     """
-    produce(lambda **rest: mf.distances(graph, method=method, dtype=dtype, **rest), graph, options, matrix=True)
+    produce(
+        lambda **rest: mf.distances(graph, method=method, dtype=dtype, **rest), graph, options, matrix=True, names=True
+    )

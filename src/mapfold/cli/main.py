@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mapfold import __version__
-from mapfold.cli import distances, generate, matmul, run, similar, tree
+from mapfold.cli import backlinks, distances, generate, matmul, run, similar, tree, wordcount
 from mapfold.runtime import terminal
 from mapfold.runtime.errors import InputError, describe
 from mapfold.runtime.ranks import launch, world
@@ -17,6 +17,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, context_settings={
 app.command()(distances.distances)
 app.command()(similar.similar)
 app.add_typer(tree.app, name="tree")
+app.command()(wordcount.wordcount)
+app.command()(backlinks.backlinks)
 app.command()(matmul.matmul)
 app.add_typer(generate.app, name="generate")
 app.command(context_settings={"ignore_unknown_options": True})(run.run)
@@ -41,14 +43,16 @@ def main() -> None:
         ranks = world()
     except InputError as refusal:
         terminal.last_words(describe(refusal).message)
-        sys.exit(2)
+        raise SystemExit(2) from None
     try:
         _dispatch()
     except BaseException as error:
         if isinstance(error, SystemExit) and (launch() is None or error.code in (None, 0)):
             raise
-        if isinstance(error, BrokenPipeError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        try:
+            sys.stdout.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         ranks.abort(describe(error))
 
 

@@ -39,11 +39,8 @@ OUTPUT = _group(
     ("output", str, "--output -o", "PATH", "One file, its format by its ending. Default: a preview, or CSV to a pipe."),
     ("verbatim", bool, "--verbatim", None, "Leave text that a spreadsheet would run as a formula unchanged."),
 )
-FILE = _group(
-    "Reading",
-    ("format", str, "--format", "NAME", "The format, where the file's name does not give it."),
-    ("encoding", str, "--encoding", "NAME", "Such as latin-1 or utf-16. Default: UTF-8."),
-)
+TEXT = _group("Reading", ("encoding", str, "--encoding", "NAME", "Such as latin-1 or utf-16. Default: UTF-8."))
+FILE = TEXT + _group("Reading", ("format", str, "--format", "NAME", "The format, where the name does not give it."))
 TABLE = FILE + _group(
     "Reading",
     ("delimiter", str, "--delimiter", "MARK", "One character, or comma, semicolon, tab, bar or blanks."),

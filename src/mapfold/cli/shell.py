@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from mapfold.formats.atomic import check_writable, names_path, whole_file, writing
 from mapfold.runtime import launcher, terminal
 from mapfold.runtime.errors import Failure, InputError, JobError, mark_shared
 from mapfold.runtime.job import Job, plural
@@ -37,11 +38,17 @@ def command(options: dict[str, Any], inputs: Sequence[str] = (), outputs: Sequen
 
 
 def produce(
-    call: Callable[..., "Result"], inputs: Sequence[str], options: dict[str, Any], *, matrix: bool = False
+    call: Callable[..., "Result"],
+    inputs: Sequence[str],
+    options: dict[str, Any],
+    *,
+    matrix: bool = False,
+    names: bool = False,
 ) -> None:
-    """A command whose API call, given the remaining options, returns a table or a matrix."""
+    """A command whose API call takes the remaining options. A matrix may come with a file of `names`."""
     output, verbatim = options.pop("output"), bool(options.pop("verbatim"))
-    with command(options, [*inputs, *filter(None, [options.get("nodes")])], [output]):
+    beside = output and names and output.lower().endswith((".npy", ".mtx")) and names_path(output)
+    with command(options, [*inputs, *filter(None, [options.get("nodes")])], [output, beside or None]):
         from mapfold.formats.writers import MATRIX_ENDINGS, TABLE_ENDINGS, output_ending
 
         if output is not None:
@@ -50,12 +57,15 @@ def produce(
         if output is None and world().broadcast(terminal.is_terminal("stdout")):
             _preview(result)
         else:
-            result.write(sys.stdout.buffer if output is None else output, verbatim=verbatim)
+            with writing(output or "standard output"):
+                result.write(sys.stdout.buffer if output is None else output, verbatim=verbatim)
 
 
 def _run_on_ranks(ranks: int) -> None:
     with tempfile.TemporaryDirectory(prefix="mapfold-") as folder:
-        if status := launcher.run(ranks, ["-m", "mapfold", *sys.argv[1:]], folder):
+        with writing("standard output"):
+            status = launcher.run(ranks, ["-m", "mapfold", *sys.argv[1:]], folder)
+        if status:
             error = JobError()
             mark_shared(error, Failure(launcher.failure_message(folder, status), status))
             raise error
@@ -63,7 +73,6 @@ def _run_on_ranks(ranks: int) -> None:
 
 
 def _check_outputs(outputs: list[str], inputs: Sequence[str]) -> None:
-    from mapfold.formats.atomic import check_writable
     from mapfold.formats.files import expand
 
     taken = {os.path.realpath(path) for path in expand(list(inputs))}
@@ -93,8 +102,6 @@ def _preview(result: "Result") -> None:
 
 def _report(stats: dict[str, Any], path: str | None) -> None:
     if path is not None:
-        from mapfold.formats.atomic import whole_file
-
         with whole_file(os.path.expanduser(path)) as file:
             file.write(json.dumps(stats, indent=1).encode() + b"\n")
     facts = [
@@ -103,4 +110,12 @@ def _report(stats: dict[str, Any], path: str | None) -> None:
         stats["ranks"] > 1 and f"{format_size(stats['bytes_sent'])} sent",
         stats["bytes_spilled"] and f"{format_size(stats['bytes_spilled'])} spilled",
     ]
-    terminal.notice("\n".join([*stats["notes"], ", ".join(filter(None, facts))]))
+    terminal.notice(
+        "\n".join(
+            [
+                *stats["notes"],
+                *(f"{name}: {total:,}" for name, total in stats["counters"].items()),
+                ", ".join(filter(None, facts)),
+            ]
+        )
+    )

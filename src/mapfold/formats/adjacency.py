@@ -1,6 +1,7 @@
 """Adjacency lists (a node, then its neighbours, between blanks), and their kin in memory, NetworkX graphs."""
 
 from itertools import takewhile
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.text import Text, first_lines
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
+from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Splits
 
 
@@ -56,6 +58,15 @@ def from_networkx(source: Any, options: ReadOptions) -> Graph:
     weighted = not options.unweighted and any(weight is not None for _, _, weight in edges)
     if options.weight_column and edges and not weighted:
         raise InputError(f"no edge of the graph has the attribute {attribute!r}; correct weight_column")
+    if not weighted and not options.unweighted:
+        named = (
+            name for *_, known in source.edges(data=True) for name, value in known.items() if isinstance(value, Real)
+        )
+        if other := next(named, None):
+            raise InputError(
+                f"the graph's edges have no 'weight', but {other!r} may be one; give weight_column, or unweighted=True"
+            )
+    check_same((nodes, edges), "the graph")
     try:
         weights = np.array([1 if weight is None else weight for _, _, weight in edges], float) if weighted else None
     except (TypeError, ValueError) as error:

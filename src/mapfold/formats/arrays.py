@@ -14,6 +14,7 @@ from mapfold.formats.numbers import check_values
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
+from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
 from mapfold.runtime.tasks import tasks
 
@@ -48,7 +49,11 @@ def sparse_matrix(name: str, source: Any, *, infinity: bool) -> Matrix:
     if part.ndim != 2 or part.dtype.kind not in "biuf":
         raise InputError(f"{name} must be a two-dimensional matrix of real numbers, not {part.dtype} {part.shape}")
     top, shape = _stacked(name, source, part.shape)
-    stored = part if part.format in ("csr", "csc") else part.tocoo()
+    stored = part if part.format in ("csr", "csc") else part.tocoo(copy=part.format == "bsr")
+    if part.format == "bsr":
+        stored.eliminate_zeros()  # they only pad its blocks
+    if not isinstance(source, Local):
+        check_same((stored.col if stored.format == "coo" else stored.indices, stored.data), name)
 
     def load(span: slice) -> Entries:
         if stored.format == "coo":
@@ -80,6 +85,8 @@ def dense_matrix(name: str, source: Any, absent: float, *, infinity: bool) -> Ma
     part, as_splits = unwrap(source)
     array = as_numbers(part, name)
     top, shape = _stacked(name, source, array.shape)
+    if not isinstance(source, Local):
+        check_same(array, name)
 
     def check(_: int, span: slice) -> None:
         def place(cell: int) -> str:

@@ -1,5 +1,6 @@
 """Output files that appear whole, by rename, or not at all."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -34,13 +35,33 @@ def _temporary(path: str) -> Iterator[BinaryIO]:
     if os.path.exists(target) and not (os.path.isfile(target) and os.access(target, os.W_OK)):
         cause = "it is read-only" if os.path.isfile(target) else "it is a folder or a device"
         raise InputError(f"cannot write {path}: {cause}; choose another path")
-    folder, name = os.path.split(target)
-    temporary = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(4)}.partial")
+    temporary = hidden_beside(target)
+    with writing(path), leftovers.temporary(temporary), open(temporary, "xb") as file:
+        if os.path.exists(target):
+            shutil.copymode(target, temporary)
+        yield file
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Trouble with the file system becomes an InputError that names the output."""
     try:
-        with leftovers.temporary(temporary), open(temporary, "xb") as file:
-            if os.path.exists(target):
-                shutil.copymode(target, temporary)
-            yield file
+        yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        remedy = "create its folder first" if isinstance(error, FileNotFoundError) else "choose another path"
+        remedy = "make room, or choose another disk" if error.errno == errno.ENOSPC else "choose another path"
+        if not os.path.exists(os.path.dirname(os.path.realpath(path))):
+            remedy = "create its folder first"
         raise InputError(f"cannot write {path}: {error.strerror or error}; {remedy}") from None
+
+
+def hidden_beside(target: str, purpose: str = "partial") -> str:
+    """A new name on the same file system, so that a rename can follow."""
+    folder, name = os.path.split(target)
+    return os.path.join(folder, f".{name[:40]}.{secrets.token_hex(4)}.{purpose}")
+
+
+def names_path(path: str) -> str:
+    """Where the names of a matrix's nodes go."""
+    return f"{os.path.splitext(path)[0]}.nodes.txt"

@@ -18,6 +18,7 @@ import pyarrow.csv
 from mapfold.formats.read_options import BLANKS
 from mapfold.formats.text import BOM, Text
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import note
 
 _PADDING = " \t\r\n\xa0"
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -105,6 +106,8 @@ def _by_arrow(text: Text, dialect: Dialect) -> list[pa.Array] | None:
     if _filled(columns[0]).all():
         return columns
     filled = reduce(np.logical_or, map(_filled, columns))
+    if not filled.all():
+        note(f"{text.file.path}: rows whose cells are all empty were skipped")
     return [column.filter(filled) for column in columns]
 
 

@@ -42,7 +42,9 @@ def open_delimited(name: str, files: list[File], options: ReadOptions, expect: E
 
     names = first.names or positions(first.dialect.width)
     notes = [f"{name}: {_description(first, len(files))}"]
-    return Table(name, names, first.names is not None, first.numeric, select, first.comments, first.sample, notes)
+    return Table(
+        name, names, first.names is not None, first.numeric, select, first.comments, first.sample, notes, is_text=True
+    )
 
 
 def _first_layout(name: str, files: list[File], options: ReadOptions, expect: Expect) -> tuple[int, Layout]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.formats.edge_columns import USUAL_HEADERS, end_columns, weight_column, without_index
 from mapfold.formats.graph import Graph, finite_edges
 from mapfold.formats.layout import Expect
 from mapfold.formats.matrix import Entries, Matrix, check_side
@@ -24,10 +25,7 @@ from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 
-_USUAL_ENDS = (("source", "target"), ("from", "to"), ("src", "dst"))
-_ALSO_HEADERS = (("node1", "node2"), ("node_1", "node_2"), ("fromnodeid", "tonodeid"))
 _OPTIONS = ("directed", "source_column", "target_column", "weight_column", "unweighted", "nodes")
-_EVIDENT_COUNTER = 10
 
 
 @dataclass(frozen=True)
@@ -40,16 +38,18 @@ class _Declared:
 
 def read_edge_list(source: Any, options: ReadOptions, more_nodes: list[pa.Array]) -> Graph:
     """Collective."""
+    source = without_index(source)
     asked = names_among([options.source_column, options.target_column, options.weight_column])
-    table = open_table(source, options, Expect([asked, *_USUAL_ENDS, *_ALSO_HEADERS], edges=True), also=_OPTIONS)
+    table = open_table(source, options, Expect([asked, *USUAL_HEADERS], edges=True), also=_OPTIONS)
     declared = _declared(table)
-    ends = _end_columns(table, options)
-    weight = _weight_column(table, options, ends, declared)
+    ends = end_columns(table, options)
+    weight = weight_column(table, options, ends, declared.weighted)
     kind = _type_column(table, ends) if options.directed is None else None
     wanted = [*ends, *(column for column in (weight, kind) if column is not None)]
 
     def parse(rows: Rows) -> NamedEdges:
         sources, targets = (as_names(rows.column(end), rows.place, rows.labels[end]) for end in (0, 1))
+        _refuse_second_header(table, ends, rows, sources, targets)
         weights = None if weight is None else rows.floats(2)
         if weights is not None:
             check_values(weights, rows.place, f"the weight in {rows.labels[2]}", infinity=True)
@@ -66,6 +66,19 @@ def read_edge_list(source: Any, options: ReadOptions, more_nodes: list[pa.Array]
     notes = [*table.notes, f"{table.name}: {plural(count, 'edge')} {columns}{weights}"]
     arcs = Matrix(table.name, (len(names), len(names)), entries.then(finite_edges))
     return Graph(names, arcs, directed, weight is not None, notes=notes)
+
+
+def _refuse_second_header(
+    table: Table, ends: tuple[int, int], rows: Rows, sources: pa.Array, targets: pa.Array
+) -> None:
+    """As where two exports were joined."""
+    if table.is_text and table.has_header and sources.type == targets.type == pa.large_string():
+        repeats = pc.and_(pc.equal(sources, table.names[ends[0]]), pc.equal(targets, table.names[ends[1]]))
+        if repeats.true_count:
+            raise InputError(
+                f"{rows.place(pc.index(repeats, True).as_py())} repeats the header; remove it or, if it is an edge, "
+                "pass over the header with --skip-rows and --no-header"
+            )
 
 
 def _declared(table: Table) -> _Declared:
@@ -87,69 +100,6 @@ def _declared(table: Table) -> _Declared:
     return _Declared(edges=int(snap[1]) if snap else 0)
 
 
-def _end_columns(table: Table, options: ReadOptions) -> tuple[int, int]:
-    if len(table.names) < 2:
-        raise InputError(f"{table.name} has one column, but an edge needs two; check the file, or give --delimiter")
-    usual = [(table.named(source), table.named(target)) for source, target in _USUAL_ENDS]
-    source, target = next((pair for pair in usual if None not in pair), (None, None))
-    if options.source_column is not None:
-        source = table.find(options.source_column, "--source-column")
-    if options.target_column is not None:
-        target = table.find(options.target_column, "--target-column")
-    if source is None and target is None:
-        _refuse_row_numbers(table, options)
-    weight = (
-        table.named("weight") if options.weight_column is None else table.find(options.weight_column, "--weight-column")
-    )
-    others = (column for column in range(len(table.names)) if column not in (source, target, weight))
-    source, target = (next(others, None) if end is None else end for end in (source, target))
-    if source is None or target is None or len({source, target, weight}) < 3:
-        raise InputError(f"{table.name}: the source, the target and the weight must be different columns")
-    return source, target
-
-
-def _refuse_row_numbers(table: Table, options: ReadOptions) -> None:
-    """A first column that counts the rows is more likely an edge's id than its source."""
-    firsts = [row[0] for row in table.sample]
-    counts = firsts in ([str(n) for n in range(start, start + len(firsts))] for start in (0, 1))
-    if len(table.names) < 3 or not firsts or not counts:
-        return
-    third_is_weight = options.weight_column is not None and table.find(options.weight_column, "--weight-column") == 2
-    third_may_be_node = all(row[2].isdigit() for row in table.sample) == all(row[1].isdigit() for row in table.sample)
-    is_index = table.has_header and table.names[0].lower() in ("", "id", "index", "edge", "edge_id")
-    is_spare = len(table.names) > 3 or not table.numeric[2]
-    if not third_is_weight and (is_index or (is_spare and third_may_be_node and len(firsts) >= _EVIDENT_COUNTER)):
-        raise InputError(
-            f"{table.name}: {table.label(0)} counts the rows, so it may be an id and not a node; "
-            "name the edge with --source-column and --target-column, and give --weight-column or --unweighted"
-        )
-
-
-def _weight_column(table: Table, options: ReadOptions, ends: tuple[int, int], declared: _Declared) -> int | None:
-    if options.weight_column is not None:
-        return table.find(options.weight_column, "--weight-column")
-    if options.unweighted or declared.weighted is False:
-        return None
-    if declared.weighted:
-        return 2
-    if (named := table.named("weight")) is not None:
-        return named
-    leftover = [column for column, numeric in enumerate(table.numeric) if numeric and column not in ends]
-    if leftover == [2] and len(table.names) == 3:
-        return 2
-    if leftover:
-        raise InputError(
-            f"{table.name}: {' and '.join(map(table.label, leftover[:4]))} may hold weights; "
-            "name the one that does with --weight-column, or give --unweighted"
-        )
-    if any("'weight':" in cell for row in table.sample for cell in row[2:]):
-        raise InputError(
-            f"{table.name} keeps its weights in NetworkX's {{'weight': ...}} form; "
-            "save it with write_weighted_edgelist, or give --unweighted"
-        )
-    return None
-
-
 def _type_column(table: Table, ends: tuple[int, int]) -> int | None:
     """Gephi's, unless the file uses the name for something else."""
     column = table.named("type")
@@ -159,7 +109,7 @@ def _type_column(table: Table, ends: tuple[int, int]) -> int | None:
     first = next(splits.part(slice(0, 1)).mine(), None)
     cells = [] if first is None else first.column(0)[:1].to_pylist()
     is_gephi = any(str(cell).lower() in ("directed", "undirected") for cell in cells)
-    return column if world().allreduce(is_gephi, max) else None
+    return column if world().any(is_gephi) else None
 
 
 def _undirected_rows(rows: Rows) -> Array:
@@ -192,8 +142,8 @@ def _directed(
     """Whether the graph is directed, and its arcs."""
     own = (index for index, owner in enumerate(named.owners) if owner == world().rank)
     flags = {index: flag for index in own if (flag := named.load(index).both_ways) is not None}
-    if world().allreduce(bool(flags), max):
-        mixed = world().allreduce(not all(flag.all() for flag in flags.values()), max)
+    if world().any(bool(flags)):
+        mixed = world().any(not all(flag.all() for flag in flags.values()))
         return mixed, replace(entries, load=lambda index: entries.load(index).mirrored(flags[index]))
     directed = declared.directed if options.directed is None else options.directed
     if directed is None and not _has_pair_both_ways(entries):
@@ -214,7 +164,7 @@ def _has_pair_both_ways(entries: Splits[Entries]) -> bool:
 
     def any_both_ways(parts: list[Array]) -> bool:
         ordered = np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
-        return ranks.allreduce(bool(((ordered[1:] ^ ordered[:-1]) == 1).any()), max)
+        return ranks.any(bool(((ordered[1:] ^ ordered[:-1]) == 1).any()))
 
     if any_both_ways([codes(part) for part in islice(entries.mine(), 1)]):  # nearly always enough to say yes
         return True

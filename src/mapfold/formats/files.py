@@ -83,6 +83,7 @@ def find_files(source: Any, encoding: str | None = None) -> list[File]:
     """The files of a path, folder or glob, or of a list of those, as rank 0 sees them. Collective."""
     if not is_path(source):
         raise InputError(f"expected a path, a folder, a glob or a list of those, not {type(source).__name__}")
+    world().barrier(f"reading {label(source)}")
     return world().on_root(lambda: [File(path, os.path.getsize(path), encoding) for path in expand(source)])
 
 

@@ -10,18 +10,21 @@ from mapfold.formats.table import Rows, Table, column_label, positions
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
+from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
 
 
 def is_frame(source: Any) -> bool:
     part = unwrap(source)[0]
-    return isinstance(part, dict) or hasattr(part, "__arrow_c_stream__")
+    return isinstance(part, dict) or (hasattr(part, "__arrow_c_stream__") and type(part).__name__ != "Series")
 
 
 def open_frame(source: Any) -> Table:
     """Collective."""
     part, as_splits = unwrap(source)
     data = _as_arrow(part) if is_frame(part) else as_numbers(part, "the table")
+    if not isinstance(source, Local):
+        check_same(data, "the table")
     names = data.column_names if isinstance(data, pa.Table) else None
     width = data.shape[1]
     if isinstance(source, Local) and len(set(world().allgather((width, tuple(names or ()))))) > 1:

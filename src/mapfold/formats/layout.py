@@ -200,13 +200,12 @@ class _TopRows:
         if self.options.skip_rows is not None:
             return 0
         top = self.rows[: min(_MOST_TITLES, len(self.rows) - 1)]
-        for index, row in enumerate(self.rows[: len(top) + 1]):
-            earlier = self.rows[:index]
-            if _extent(row.cells) < self.width:
-                continue
-            if self._is_named(row) and all(self._is_title(r) or not self._is_record(r, index) for r in earlier):
+        full = [(index, row) for index, row in enumerate(self.rows[: len(top) + 1]) if _extent(row.cells) >= self.width]
+        for index, row in full:
+            if self._is_named(row) and all(self._is_title(r) or not self._is_record(r, index) for r in top[:index]):
                 return index
-            if self._heads_numbers(row) and all(self._is_title(r) or self._is_caption(r, row) for r in earlier):
+        for index, row in full:
+            if self._heads_numbers(row) and all(self._is_title(r) or self._is_caption(r, row) for r in top[:index]):
                 return index
         return next((index for index, row in enumerate(top) if not self._is_title(row)), len(top))
 
@@ -239,7 +238,7 @@ class _TopRows:
                 return False
         elif not wordy and self._has_numbers(row) and not self._numbers_columns(index):
             return False
-        if self.expect.names or (self.like is not None and not wordy):
+        if self.expect.names or (self.like is not None and self.like.names is None and not wordy):
             return False
         raise InputError(
             f"{self._place(row)} ({shown(row.line.text.strip())}) may be a header or a record; "
@@ -261,8 +260,8 @@ class _TopRows:
         return any(numeric and is_number(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
 
     def _recurs(self, row: _Row, below: int) -> bool:
-        names = {cell for cell in row.cells[:2] if cell}
-        return any(not names.isdisjoint(other.cells) for other in self.rows[below:])
+        names = set(row.cells[:2])
+        return "" not in names and any(not names.isdisjoint(other.cells) for other in self.rows[below:])
 
     def _numbers_columns(self, index: int) -> bool:
         """Whether the row counts 0, 1, 2 or 2019, 2020, 2021 as column names do, and the next rows do not."""

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.atomic import whole_file
+from mapfold.formats.atomic import names_path, whole_file
 from mapfold.formats.matrix import Entries
 from mapfold.formats.render import delimited_lines
 from mapfold.formats.result import PIECE_BYTES, Pieces, Result, answer, checked_root
@@ -163,10 +163,6 @@ def _short_stripes(stripe: Stripe, width: int) -> Iterator[Stripe]:
     for span in spans(stripe.rows.stop - stripe.rows.start, max(1, PIECE_BYTES // (8 * max(width, 1)))):
         rows = slice(stripe.rows.start + span.start, stripe.rows.start + span.stop)
         yield Stripe(rows, stripe.cells.take(slice(*np.searchsorted(stripe.cells.rows, [rows.start, rows.stop]))))
-
-
-def names_path(path: str) -> str:
-    return f"{os.path.splitext(path)[0]}.nodes.txt"
 
 
 def check_room(path: str, size: int) -> None:

@@ -31,6 +31,7 @@ def _spelling(mark: str, grouping: str) -> str:
 
 
 _SPELLINGS = {None: _PLAIN, DOUBTFUL: rf"{_SIGN}[0-9]+", ".": _spelling(".", ","), ",": _spelling(",", ".")}
+ANY_NUMBER = f"{_SPELLINGS['.']}|{_SPELLINGS[',']}"
 _WITH_POINT, _WITH_COMMA = re.compile(_SPELLINGS["."]), re.compile(_SPELLINGS[","])
 
 
@@ -63,7 +64,7 @@ def to_floats(column: pa.Array, place: Place, what: str, decimal: str | None = N
     if is_text(column.type):
         column = _parse(column.cast(pa.large_string()), place, what, decimal, remedy)
     elif not is_numeric(column.type):
-        raise InputError(f"{place(0)}: {what} holds {column.type} values, not numbers{remedy}")
+        raise InputError(f"{place(0)}: {what} holds {column.type} values, not numbers; convert it{remedy}")
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
@@ -76,11 +77,16 @@ def is_numeric(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
+def without_missing(cells: pa.Array) -> pa.Array:
+    """Text, with null for each way to write a missing value."""
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type)), None, cells)
+
+
 def _parse(cells: pa.Array, place: Place, what: str, decimal: str | None, remedy: str) -> pa.Array:
     if decimal in (None, "."):
         with suppress(pa.ArrowInvalid):
             return cells.cast(pa.float64())
-    cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type)), None, cells)
+    cells = without_missing(cells)
     if (row := _first_mismatch(cells, _SPELLINGS[decimal])) >= 0:
         cell = cells[row].as_py()
         if is_number(cell):

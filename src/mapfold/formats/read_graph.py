@@ -86,11 +86,18 @@ def _from_memory(source: Any, options: ReadOptions) -> Graph:
     if is_networkx(source):
         options.refuse_for("a NetworkX graph", allowed=(*_ALWAYS, "weight_column"))
         return from_networkx(source, options)
+    if isinstance(source, list | tuple):
+        raise InputError(
+            "a list could be edges or a matrix; give a dict of columns such as "
+            "{'source': [...], 'target': [...]} for edges, or a NumPy array for a matrix"
+        )
     options.refuse_for("a matrix in memory", allowed=(*_ALWAYS, "no_edge"))
     return _from_matrix("the graph", source, options)
 
 
 def _from_matrix(name: str, source: Any, options: ReadOptions, first: int = 0) -> Graph:
+    if isinstance(source, np.ndarray) and source.dtype == bool and options.no_edge is None:
+        options = replace(options, no_edge=0.0)
     no_edge = np.inf if options.no_edge is None else options.no_edge
     is_dense = not isinstance(source, Matrix) and not is_sparse(source)
     if is_dense:

@@ -47,6 +47,9 @@ def _open(source: Any, options: ReadOptions, name: str, absent: float, other_use
             source = load_array(files, format_name)
     else:
         options.refuse_for("a matrix in memory")
+        labels = [str(column).lower() for column in getattr(source, "columns", ())]
+        if odd := next((column for column in labels if column in ("id", "source", "from")), None):
+            raise InputError(f"{name} has a column {odd!r}, which is hardly a feature; drop it{other_uses}")
     if isinstance(source, Matrix):
         return source
     if is_sparse(source):

@@ -84,7 +84,8 @@ class Result:
 
         An open binary file gets CSV, on rank 0. `verbatim` leaves text that a spreadsheet would run as it is.
         """
-        with self._job.running("write"), ledger.phase("write"), ExitStack() as files:
+        call = f"write({os.fspath(path)})" if isinstance(path, str | os.PathLike) else "write"
+        with self._job.running(call), ledger.phase("write"), ExitStack() as files:
             if isinstance(path, str | os.PathLike):
                 name = os.path.expanduser(os.fspath(path))
                 ending = output_ending(name, self.endings)

@@ -53,6 +53,7 @@ class Table:
     comments: list[str] = field(default_factory=list)
     sample: list[list[str]] = field(default_factory=list)  # the first rows, if they are text
     notes: list[str] = field(default_factory=list)
+    is_text: bool = False  # whether its cells have no types of their own
 
     def __repr__(self) -> str:
         return f"<Table {self.name}: {self.listing()}>"
@@ -71,7 +72,7 @@ class Table:
         return found[0] if found else None
 
     def find(self, column: ColumnName, option: str) -> int:
-        if isinstance(column, str) and (index := self.named(column)) is not None:
+        if (index := self.named(str(column))) is not None:
             return index
         position = str(column).strip()
         if position.isascii() and position.isdigit() and 1 <= int(position) <= len(self.names):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from mapfold.formats.files import File
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.memory import require
 from mapfold.runtime.settings import format_size
 
 BOM = b"\xef\xbb\xbf"
@@ -131,19 +132,36 @@ def too_long(file: File) -> InputError:
     )
 
 
+def check_plain_text(text: Text) -> None:
+    """UTF-16 without a byte-order mark is valid UTF-8, but full of zero bytes."""
+    if (position := text.data.find(0)) >= 0:
+        text.decoded()
+        raise InputError(
+            f"{text.place(count_lines(text.data[:position]))}: a zero byte shows that this is not plain text; "
+            "if it is UTF-16 give --encoding, and otherwise check the path and the format"
+        )
+
+
+def whole_text(file: File) -> str:
+    blocks, size = [], 0
+    for block in file.blocks(1 << 20):
+        blocks.append(block)
+        size += len(block)
+        require(f"the whole text of {file.path}", each=3 * max(size, file.size), remedy="read_lines or read_chunks")
+    text = Text(file, 0, b"".join(blocks).removeprefix(BOM))
+    check_plain_text(text)
+    return text.decoded()
+
+
 def first_lines(file: File) -> Iterator[Line]:
     """A file's lines one by one, with their line ends, for settling its layout."""
     offset, number = 0, 0
     for data in _raw_lines(file):
         start = len(BOM) if offset == 0 and data.startswith(BOM) else 0
         piece = Text(file, offset + start, data[start:])
-        text = piece.decoded()
-        if "\0" in text:
-            raise InputError(
-                f"{piece.place(0)}: this is not plain text; for UTF-16 give --encoding, and for another format --format"
-            )
+        check_plain_text(piece)
         offset, number = offset + len(data), number + 1
-        yield Line(number, piece.offset, offset, text)
+        yield Line(number, piece.offset, offset, piece.decoded())
 
 
 def _raw_lines(file: File) -> Iterator[bytes]:

@@ -28,6 +28,8 @@ _METHODS = {
     "squaring": (squaring.squaring, squaring.tile_side, 1.5),
 }
 _PANELS = 4
+#: The early search for a negative cycle gets about a tenth of the job's time: one step an edge for this many of n^3.
+_CHECK_COST, _LEAST_CHECKS = 1000, 4
 
 
 def distances(graph: Any, *, method: str = "auto", dtype: Any = "float64", **options: Any) -> MatrixResult:
@@ -62,7 +64,8 @@ def _solve(graph: Graph, method: str, result_type: np.dtype[Any]) -> TiledMatrix
     certain = next(dtype for dtype in types if _cannot_be_cut_off(dtype, weights, weights.greatest * len(graph)))
     _require_memory(graph, method, certain)
     if weights.least < 0:
-        refuse_negative_cycle(graph)
+        edges = sum(graph.arcs.survey(len))
+        refuse_negative_cycle(graph, max(_LEAST_CHECKS, len(graph) ** 3 // (_CHECK_COST * edges)))
 
     def attempt(dtype: np.dtype[Any]) -> TiledMatrix | None:
         matrix = TiledMatrix(len(graph), tile_side(len(graph)), dtype)
@@ -74,7 +77,7 @@ def _solve(graph: Graph, method: str, result_type: np.dtype[Any]) -> TiledMatrix
     if matrix.cells.dtype != result_type:
         note(f"the weights are whole numbers, so the distances were found exactly in {8 * matrix.cells.itemsize} bits")
     if weights.least < 0:
-        _refuse_rounded_cycle(graph, matrix)
+        _refuse_missed_cycle(graph, matrix)
     return matrix
 
 
@@ -101,9 +104,10 @@ def _require_memory(graph: Graph, method: str, dtype: np.dtype[Any]) -> None:
     )
 
 
-def _refuse_rounded_cycle(graph: Graph, matrix: TiledMatrix) -> None:
-    """A cycle too slight for the first check, or negative only by rounding, still spoils the distances."""
+def _refuse_missed_cycle(graph: Graph, matrix: TiledMatrix) -> None:
+    """A cycle that the early search missed leaves a negative diagonal, though not only at its own nodes."""
     nodes, rows, columns = matrix.diagonal()
     spoiled = nodes[~(matrix.cells[rows, columns] >= 0)]
     if (node := world().allreduce(int(spoiled.min(initial=len(graph))), min)) < len(graph):
+        refuse_negative_cycle(graph, len(graph) + 1)
         raise InputError(f"{cycle_error(graph, node)}. The cycle's length is within rounding of zero")

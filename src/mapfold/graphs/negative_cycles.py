@@ -24,11 +24,11 @@ def cycle_error(graph: Graph, node: int) -> InputError:
     )
 
 
-def refuse_negative_cycle(graph: Graph) -> None:
-    """Collective."""
+def refuse_negative_cycle(graph: Graph, most_rounds: int) -> None:
+    """Collective. With no more rounds than nodes, a cycle may be missed."""
     lengths, parents = np.zeros(len(graph)), np.arange(len(graph))
     lowered = np.zeros(len(graph), bool)
-    for number in rounds("check", len(graph) + 1):
+    for number in rounds("check", min(most_rounds, len(graph) + 1)):
         offers, senders = world().allreduce(_best_offers(graph, lengths), _better)
         falls = offers < lengths - _TOLERANCE * (np.abs(lengths) + np.abs(lengths[senders]))
         if not falls.any():

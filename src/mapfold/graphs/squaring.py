@@ -48,7 +48,7 @@ def squaring(matrix: TiledMatrix, negative: bool) -> None:
         for rows, columns in ((rows, columns) for rows in sides for columns in sides):
             left, right = _tiles(matrix, rows, everything), _tiles(matrix, everything, columns)
             changes += multiply_tiles(left, right, matrix.tiles, MIN_PLUS, matrix.grid).local_records(replace)
-        if not world().allreduce(any(changes), max):
+        if not world().any(any(changes)):
             break
 
 

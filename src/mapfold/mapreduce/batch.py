@@ -73,7 +73,7 @@ class Batch:
 def not_a_pair(record: Any) -> InputError:
     return InputError(
         f"expected a (key, value) pair, but got {reprlib.repr(record)}; "
-        "a mapper or reducer returns a list of pairs, such as [(key, value)], or yields them"
+        "give a list of pairs, such as [(key, value)], or yield them"
     )
 
 
@@ -83,9 +83,8 @@ class Stream:
     def __init__(self, *, records: Iterable[Record] | None = None, batches: Iterable[Batch] = ()) -> None:
         self._records, self._batches = records, batches
 
-    @property
-    def is_columnar(self) -> bool:
-        return self._records is None
+    def count(self) -> int:
+        return sum(map(len, self._batches)) if self._records is None else sum(1 for _ in self._records)
 
     def records(self) -> Iterator[Record]:
         if self._records is None:

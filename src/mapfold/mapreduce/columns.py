@@ -18,6 +18,10 @@ _OBJECT_BYTES = 56
 _SAMPLE = 64
 
 
+class Streamed(Sequence[Any]):
+    """A sequence that stands for a list too large to hold."""
+
+
 def objects(items: Sequence[Any]) -> Array:
     return np.fromiter(items, object, len(items))
 
@@ -26,9 +30,15 @@ def is_objects(column: Column) -> bool:
     return isinstance(column, np.ndarray) and column.dtype == object
 
 
+def is_numbers(column: Column) -> bool:
+    return isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf"
+
+
 def from_objects(items: Sequence[Any]) -> Column:
     """The most compact column that gives the same objects back."""
     kinds = set(map(type, items))
+    if any(issubclass(kind, Streamed) for kind in kinds):  # what a reducer emits must not depend on the budget
+        return objects([list(item) if isinstance(item, Streamed) else item for item in items])
     kind = kinds.pop() if len(kinds) == 1 else object
     with suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
         if kind is int or kind is float:
@@ -44,6 +54,10 @@ def to_objects(column: Column) -> list[Any]:
     if column.type in (TEXT, BYTES):
         return column.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
     return column.to_pylist()  # type: ignore[no-any-return]
+
+
+def as_objects(column: Column) -> Array:
+    return column if is_objects(column) else objects(to_objects(column))
 
 
 def as_column(source: Any, what: str) -> Column:
@@ -85,7 +99,7 @@ def concatenate(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
     if len(set(map(kind_of, columns))) > 1:
-        return np.concatenate([column if is_objects(column) else objects(to_objects(column)) for column in columns])
+        return np.concatenate([as_objects(column) for column in columns])
     return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(columns)
 
 

@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.mapreduce.batch import Batch
+from mapfold.formats.parts import WritePart
+from mapfold.mapreduce.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.columns import Column, is_objects
+from mapfold.mapreduce.plan import Plan
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.store import Store, Stored
+from mapfold.runtime.tasks import tasks
 
 _REMEDY = "map them to one type first, or use collect()"
 _WIDE_INTEGER = pa.decimal128(38, 0)
@@ -19,6 +25,33 @@ def as_table(batch: Batch) -> pa.Table:
     return pa.Table.from_arrays([array for _, array in columns], [name for name, _ in columns])
 
 
+def tabulated(
+    plan: Plan[Stream], names: Sequence[str] | None, empty: pa.Schema | None = None
+) -> tuple[pa.Schema, dict[int, list[Stored[pa.Table]]]]:
+    """The common schema (or `empty`, if there are no pairs), and the tables of this rank's splits. Collective."""
+    store, schemas = Store(), set()
+
+    def tabulate(_: int, stream: Stream) -> list[Stored[pa.Table]]:
+        held = []
+        for batch in coalesced(stream.batches()):
+            table = as_table(batch.compacted())
+            schemas.add(table.schema)
+            held.append(store.put(table, table.nbytes))
+        return held
+
+    mine = plan.run(tabulate)
+    return common_schema(sorted(world().union(schemas), key=str) or ([empty] if empty else []), names), mine
+
+
+def save_parts(plan: Plan[Stream], names: Sequence[str] | None, write: WritePart) -> None:
+    """A part for each split that holds pairs or, if none does, one with the header alone. Collective."""
+    schema, mine = tabulated(plan, names)
+    owners = world().merge({index: world().rank for index, tables in mine.items() if tables}) or {0: 0}
+    indices = sorted(owners)
+    parts = Splits([owners[index] for index in indices], lambda number: mine.get(indices[number], []))
+    tasks("write", parts, lambda number, held: write(number, schema, (conformed(t.get(), schema) for t in held)))
+
+
 def common_schema(schemas: Sequence[pa.Schema], names: Sequence[str] | None) -> pa.Schema:
     """The schema that all the pieces fit, with the user's names for its columns."""
     if not schemas:
@@ -26,6 +59,8 @@ def common_schema(schemas: Sequence[pa.Schema], names: Sequence[str] | None) -> 
     if odd := next((schema for schema in schemas if schema.names != schemas[0].names), None):
         raise InputError(f"some pairs make the columns {schemas[0].names} and others {odd.names}; {_REMEDY}")
     names = list(names or schemas[0].names)
+    if len(set(names)) < len(names):
+        raise InputError(f"the pairs make the columns {names}, of which two have one name; rename them with columns=")
     if len(names) != len(schemas[0]):
         raise InputError(f"columns has {len(names)} name(s), but the pairs make the columns {schemas[0].names}")
     return pa.schema([(name, _common_type({s.types[i] for s in schemas}, name)) for i, name in enumerate(names)])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.mapreduce.batch import BATCH_BYTES, Batch
-from mapfold.mapreduce.columns import Column, column_bytes, compacted, concatenate, take, to_objects
+from mapfold.mapreduce.columns import Column, Streamed, column_bytes, compacted, concatenate, take, to_objects
 from mapfold.mapreduce.keys import group_starts, sort_key_at
 from mapfold.mapreduce.sorting import sort_batches
 from mapfold.runtime.arrays import Array
@@ -38,7 +38,7 @@ class Grouped:
         return self
 
 
-class Values(Sequence[Any]):
+class Values(Streamed):
     """The values of a group that is too large for a list. They are read from scratch each time they are used."""
 
     def __init__(self, chunks: list[Stored[Column]], lengths: list[int]) -> None:

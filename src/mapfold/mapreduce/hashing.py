@@ -5,32 +5,14 @@ The tables use open addressing. A lookup is a cache miss, so each loop asks for 
 
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.kernels import helper, kernel
+from mapfold.runtime.prefetch import prefetch
 
 _AHEAD = 16
 _MULTIPLIER, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(typing: Any, array: Any, row: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        view = context.make_array(array)(context, builder, arguments[0])
-        indices = [arguments[1], *[context.get_constant(numba.intp, 0)] * (array.ndim - 1)]
-        pointer = builder.bitcast(cgutils.get_item_pointer(context, builder, array, view, indices), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [pointer, *map(word, (1, 3, 1))]
-        )
-
-    return numba.void(array, numba.intp), generate
 
 
 @helper
@@ -63,7 +45,7 @@ def number_integers(keys: Array, slots: Array, seen: Array, count: int, numbers:
     """A slot is (key, number + 1). `slots` and `seen` have room for every key to be new. Returns the new count."""
     for row in range(len(keys)):
         if row + _AHEAD < len(keys):
-            _prefetch(slots, _home(keys[row + _AHEAD], slots))
+            prefetch(slots, _home(keys[row + _AHEAD], slots))
         key = keys[row]
         slot = _home(key, slots)
         while slots[slot, 0] != key and slots[slot, 1]:
@@ -83,7 +65,7 @@ def number_texts(
     """As `number_integers`, but a slot holds a hash; text number n is seen[ends[n]:ends[n + 1]]."""
     for row in range(len(hashes)):
         if row + _AHEAD < len(hashes):
-            _prefetch(slots, _home(hashes[row + _AHEAD], slots))
+            prefetch(slots, _home(hashes[row + _AHEAD], slots))
         start, length = offsets[row], offsets[row + 1] - offsets[row]
         slot = _home(hashes[row], slots)
         while slots[slot, 1]:
@@ -109,7 +91,7 @@ def number_texts(
 def rehash(old: Array, slots: Array) -> None:
     for row in range(len(old)):
         if row + _AHEAD < len(old):
-            _prefetch(slots, _home(old[row + _AHEAD, 0], slots))
+            prefetch(slots, _home(old[row + _AHEAD, 0], slots))
         if old[row, 1]:
             slot = _home(old[row, 0], slots)
             while slots[slot, 1]:

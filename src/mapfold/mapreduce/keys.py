@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.mapreduce.columns import BYTES, TEXT, Column, from_objects, is_objects, objects, text_buffers, to_objects
+from mapfold.mapreduce.columns import BYTES, TEXT, Column, from_objects, is_objects, text_buffers, to_objects
 from mapfold.mapreduce.hashing import hash_texts
+from mapfold.mapreduce.text_order import text_order
 from mapfold.runtime.arrays import Array, run_starts, stable_order
 from mapfold.runtime.errors import InputError
 
@@ -82,10 +83,7 @@ def sort_key_at(keys: Column) -> Callable[[int], tuple[Any, ...]]:
 def key_order(keys: Column) -> Array:
     """The stable order of canonical keys."""
     if isinstance(keys, pa.Array):
-        encoded = keys.dictionary_encode()
-        ranks = np.empty(len(encoded.dictionary), np.int64)
-        ranks[_text_order(encoded.dictionary)] = np.arange(len(ranks))
-        return stable_order(ranks[encoded.indices.to_numpy()])
+        return text_order(*text_buffers(keys))
     if keys.dtype == np.float64:
         bits = keys.view(np.int64)
         return stable_order(np.where(bits < 0, bits ^ (_INT64 - 1), bits))
@@ -99,10 +97,6 @@ def key_order(keys: Column) -> Array:
         distinct.sort(key=sort_key)
     rank_of = {key: rank for rank, key in enumerate(distinct)}
     return stable_order(np.fromiter(map(rank_of.__getitem__, items), np.int64, len(items)))
-
-
-def _text_order(distinct: pa.Array) -> Array:
-    return np.asarray(pc.sort_indices(distinct).to_numpy())
 
 
 def group_starts(keys: Column) -> Array:
@@ -169,7 +163,3 @@ def _as_float(key: Any) -> float:
     with suppress(OverflowError):
         return float(key) + 0.0
     return 0.0
-
-
-def key_column(items: list[Any]) -> Column:
-    return canonical(objects(items))

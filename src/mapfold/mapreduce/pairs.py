@@ -6,63 +6,50 @@ step runs the plan, as one task a split, and keeps its outcome within the budget
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.atomic import check_writable
-from mapfold.formats.result import Pieces, Result, answer, checked_root
+from mapfold.formats.parts import folder_of_parts
+from mapfold.formats.result import Pieces, Result, answer
 from mapfold.formats.writers import TABLE_ENDINGS, output_ending
 from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
-from mapfold.mapreduce.export import as_table, common_schema, conformed
-from mapfold.mapreduce.fold import BUILT_IN, Combine, fold_built_in, fold_in_any_order, fold_in_order
+from mapfold.mapreduce.export import as_table, common_schema, conformed, save_parts, tabulated
+from mapfold.mapreduce.fold import fold_built_in, fold_in_any_order, fold_in_order
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, grouped
+from mapfold.mapreduce.join import KEEPS, LEFT, RIGHT, joiner
+from mapfold.mapreduce.object_folds import BUILT_IN, Combine
+from mapfold.mapreduce.plan import Plan, gathered, kept, shuffled
 from mapfold.mapreduce.ranges import even_ranges, in_key_order
-from mapfold.mapreduce.shuffle import Partitioner, Shuffle, by_key
-from mapfold.mapreduce.steps import Mapper, batch_of, each_batch, each_record
-from mapfold.runtime import ledger
-from mapfold.runtime.errors import InputError, check_choice
-from mapfold.runtime.job import Job, collective, note, together
+from mapfold.mapreduce.shuffle import by_key
+from mapfold.mapreduce.steps import Mapper, batch_of, each_batch, each_record, like, visit_each
+from mapfold.mapreduce.table_source import Columns, table_splits
+from mapfold.mapreduce.value_order import Rank, largest, with_sorted_values
+from mapfold.runtime.errors import InputError, check_choice, check_whole
+from mapfold.runtime.job import Job, collective, together
 from mapfold.runtime.ranks import world
+from mapfold.runtime.sameness import check_same
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Local, Splits, row_spans, spans, unwrap
-from mapfold.runtime.store import Store, Stored
-from mapfold.runtime.tasks import tasks
-from mapfold.runtime.threads import runs_on_threads, thread_count
+from mapfold.runtime.threads import releases_gil, runs_on_threads
 
 T = TypeVar("T")
-U = TypeVar("U")
 PartitionBy = Callable[[Any], int] | None
+Reducer = Callable[[Any, Sequence[Any]], Iterable[Record] | None]
+Names = Sequence[str] | None
+Path = str | os.PathLike[str]
 
 _MOST_ITEM_SPLITS = 256
-
-
-@dataclass(frozen=True)
-class _Plan(Generic[T]):
-    splits: Splits[T]
-    phase: str = "map"
-    threaded: bool = True
-    #: Whether all the pairs of a key are in one split, with canonical keys.
-    aggregated: bool = False
-
-    def then(self, step: Callable[[T], U], *functions: Any, phase: str | None = None) -> "_Plan[U]":
-        threaded = self.threaded and all(map(runs_on_threads, functions))
-        return _Plan(self.splits.then(step), phase or self.phase, threaded)
-
-    def run(self, work: Callable[[int, T], U], *functions: Any) -> dict[int, U]:
-        threaded = self.threaded and all(runs_on_threads(function) for function in functions if function)
-        if not threaded and thread_count() > 1:
-            note("plain Python functions run on one thread a rank; --ranks would use the other cores")
-        return tasks(self.phase, self.splits, work, threaded=threaded)
 
 
 class Pairs:
     """Key-value pairs, spread over the ranks. Steps return new objects and leave this one as it is."""
 
-    def __init__(self, splits: Splits[Stream] | _Plan[Stream]) -> None:
-        self._plan = splits if isinstance(splits, _Plan) else _Plan(splits)
+    def __init__(self, splits: Splits[Stream] | Plan[Stream]) -> None:
+        self._plan = splits if isinstance(splits, Plan) else Plan(splits)
 
     def __repr__(self) -> str:
         return f"<Pairs in {len(self._plan.splits):,} splits>"
@@ -74,7 +61,8 @@ class Pairs:
             part, as_splits = unwrap(items)
             if isinstance(part, set | frozenset):
                 raise InputError("a set has another order in each process; give from_items a sorted list")
-            records = list(part.items() if isinstance(part, Mapping) else part)
+            records = list(part.items() if hasattr(part, "items") else part)
+            check_same(None if isinstance(items, Local) else records, "the input of from_items")
             step = -(-len(records) // _MOST_ITEM_SPLITS)
             cut = (
                 row_spans(len(records), 64 * len(records)) if settings().split_bytes else spans(len(records), step or 1)
@@ -89,13 +77,41 @@ class Pairs:
                 raise InputError("wrap both the keys and the values in mf.local, or neither")
             (own_keys, as_splits), (own_values, _) = unwrap(keys), unwrap(values)
             batch = batch_of(own_keys, own_values, "from_arrays")
+            check_same(None if isinstance(keys, Local) else (batch.keys, batch.values), "the input of from_arrays")
             return Pairs(
                 as_splits(row_spans(len(batch), batch.nbytes)).then(lambda span: Stream(batches=[batch[span]]))
             )
 
+    @staticmethod
+    def from_tasks(count: int) -> "Pairs":
+        """(number, count) for each number below `count`, each a task of its own."""
+        check_whole("count", count, 0)
+        return Pairs(Splits.of(range(count)).then(lambda number: Stream(records=[(number, count)])))
+
+    @staticmethod
+    def from_table(
+        table: Any, key: Columns = None, value: Columns = None, *, text: Columns = None, **reading: Any
+    ) -> "Pairs":
+        """A pair for each row of a table in a file or in memory. Collective.
+
+        `key` is a column, or a list of them for a tuple; by default, the row's number from 0. `value` is a column, or
+        a list of them for a dict; by default, all the others. Columns in `text` are not read as numbers. Other
+        keywords are the reader's options.
+        """
+        with collective("from_table"):
+            return Pairs(table_splits(table, key, value, text, reading))
+
     def map(self, mapper: Mapper) -> "Pairs":
         """mapper(key, value) returns or yields any number of pairs."""
         return Pairs(self._plan.then(lambda s: Stream(records=each_record(mapper, s.records(), "mapping")), mapper))
+
+    def map_values(self, function: Callable[[Any], Any]) -> "Pairs":
+        """Each value becomes function(value)."""
+        return self.map(like(function, lambda key, value: [(key, function(value))]))
+
+    def filter(self, wanted: Callable[[Any, Any], Any]) -> "Pairs":
+        """The pairs for which wanted(key, value) is true."""
+        return self.map(like(wanted, lambda *pair: [pair] if wanted(*pair) else None))
 
     def map_batches(self, kernel: Callable[[Any, Any], Any]) -> "Pairs":
         """kernel(keys, values) returns (keys, values). Numbers come as NumPy arrays, and text as Arrow arrays."""
@@ -110,17 +126,17 @@ class Pairs:
         """These pairs, and then the others'."""
         plans = [self._plan, *(other._plan for other in others)]
         splits = Splits.chain([plan.splits for plan in plans])
-        return Pairs(_Plan(splits, self._plan.phase, all(plan.threaded for plan in plans)))
+        return Pairs(Plan(splits, self._plan.phase, all(plan.threaded for plan in plans)))
 
     def aggregate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Pairs":
         """Bring all the pairs of a key into one partition: partition_by(key) modulo `partitions`. Collective."""
-        with collective("aggregate"):
+        with collective(f"aggregate(partitions={partitions})"):
             partitioner = by_key(len(self._plan.splits), partitions, partition_by)
-            return Pairs(_Plan(self._shuffled(partitioner, partition_by), "reduce", aggregated=True))
+            return Pairs(Plan(shuffled(self._plan, partitioner, partition_by), "reduce", checked=True))
 
     def convert(self) -> "Groups":
         """Group by key within each split or, after `aggregate`, each partition."""
-        checked = self._plan.aggregated
+        checked = self._plan.checked
         return Groups(self._plan.then(lambda s: grouped(s.batches() if checked else map(Batch.checked, s.batches()))))
 
     def collate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Groups":
@@ -140,7 +156,8 @@ class Pairs:
         `how` is "sum", "min", "max", "count", or an associative function of two values. With `any_order` you promise
         that the function gives exactly the same in any order, so that a rank may combine across its splits.
         """
-        with collective("fold"):
+        how = "sum" if how is sum else how  # which would be called as sum(values, start)
+        with collective(f"fold({how if isinstance(how, str) else 'a function'}, partitions={partitions})"):
             partitioner = by_key(len(self._plan.splits), partitions, partition_by)
             function = how if callable(how) else None
 
@@ -149,68 +166,127 @@ class Pairs:
 
             if function is None:
                 check_choice("fold", how, BUILT_IN)
-                return Pairs(_Plan(fold_built_in(visit, str(how), partitioner), "reduce"))
+                return Pairs(Plan(fold_built_in(visit, str(how), partitioner), "reduce"))
             totals = (fold_in_any_order if any_order else fold_in_order)(visit, function, partitioner)
-            return Pairs(_Plan(totals, "reduce", runs_on_threads(function)))
+            return Pairs(Plan(totals, "reduce", runs_on_threads(function)))
 
-    def keep(self) -> "Pairs":
-        """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
-        with collective("keep"):
-            return Pairs(replace(self._plan, splits=self._kept()[0], phase="map", threaded=True))
+    def compress(self, reducer: Reducer) -> "Pairs":
+        """A combiner: `reduce` within each split, so that less is left to shuffle."""
+        return self.convert().reduce(reducer)
+
+    def join(self, other: "Pairs", how: str = "inner", partitions: int | None = None) -> "Pairs":
+        """(key, (own value, other's value)) for every two pairs with equal keys. Collective.
+
+        With `how` "left", "right" or "outer", that side's unmatched pairs are kept, with None for the other value.
+        """
+        with collective("join"):
+            check_choice("how", how, KEEPS)
+            rights, lefts = (
+                side.map_values(releases_gil(lambda value, tag=tag: (tag, value)))
+                for side, tag in ((other, RIGHT), (self, LEFT))
+            )
+            return rights.add(lefts).collate(partitions).reduce(releases_gil(joiner(how)))
+
+    def distinct(self, partitions: int | None = None) -> "Pairs":
+        """Each (key, value) once. The values must be of the kinds that keys may be. Collective."""
+        with collective("distinct"):
+            once = self.map(releases_gil(lambda *pair: [(pair, 0)])).fold("count", partitions)
+            return once.map(releases_gil(lambda pair, _: [pair]))
 
     def sort(self) -> "Pairs":
         """In the order of the keys, across all partitions; equal keys stay in their order. Collective."""
         with collective("sort"):
-            kept, lengths = self._kept()
-            ranges = Pairs(_Plan(kept, "sort"))._shuffled(even_ranges(kept, lengths))
-            return Pairs(_Plan(ranges.then(in_key_order), "sort", aggregated=True))
+            splits, lengths = kept(self._plan)
+            ranges = shuffled(Plan(splits, "sort"), even_ranges(splits, lengths))
+            return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True))
 
-    def collect(self, root: int | None = None) -> list[Record] | None:
-        """A list of the pairs, sorted by key, on every rank or on the root alone. Collective."""
-        with collective("collect"):
-            batch = answer(self._gathered(root), root)
+    def top(self, count: int, by: Rank = None) -> "Pairs":
+        """The pairs with the largest values, or the largest by(value): those first, and ties by key. Collective.
+
+        Results are sorted by key as a rule, so pass sort=False to see this order.
+        """
+        with collective("top"):
+            check_whole("count", count, 1)
+            best = largest(self._plan, count, by)
+            return Pairs(Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else [])))
+
+    def keep(self) -> "Pairs":
+        """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
+        with collective("keep"):
+            return Pairs(Plan(kept(self._plan)[0], checked=self._plan.checked))
+
+    def gather(self, ranks: int = 1) -> "Pairs":
+        """The same splits, kept on the first `ranks` ranks, where the next steps will run. Collective."""
+        with collective("gather"):
+            check_whole("ranks", ranks, 1)
+            used, splits = min(ranks, world().size), len(self._plan.splits)
+            return Pairs(Plan(kept(self._plan, lambda index: index * used // splits)[0], checked=self._plan.checked))
+
+    def broadcast(self) -> dict[Any, Any]:
+        """A dict of the pairs on every rank, for mappers to look things up in. Keys must not repeat. Collective."""
+        with collective("broadcast"):
+            pairs = self.collect() or []
+            if len(table := dict(pairs)) < len(pairs):
+                key = next(first for (first, _), (second, _) in pairwise(pairs) if first == second)
+                raise InputError(f"broadcast found the key {key!r} more than once; fold or collate the pairs first")
+            return table
+
+    def scan(self, visitor: Callable[[Any, Any], Any]) -> None:
+        """Call visitor(key, value) for each pair, on the rank where it is. Collective."""
+        with collective("scan"):
+            self._plan.run(lambda _, stream: visit_each(visitor, stream.records()), visitor)
+
+    def count(self) -> int:
+        """The number of pairs. Collective."""
+        with collective("count"):
+            return sum(world().allgather(sum(self._plan.run(lambda _, stream: stream.count()).values())))
+
+    def collect(self, root: int | None = None, *, sort: bool = True) -> list[Record] | None:
+        """A list of the pairs, on every rank or on the root alone. Collective.
+
+        It is sorted by key or, without `sort`, in the order that the pairs have. So are the results below.
+        """
+        with collective(f"collect(root={root})"):
+            batch = answer(gathered(self._plan, root, sort), root)
             return None if root not in (None, world().rank) else list(batch.records()) if batch else []
 
-    def to_arrow(self, root: int | None = None, *, columns: Sequence[str] | None = None) -> pa.Table | None:
-        """A table of the pairs, sorted by key, on every rank or on the root alone. Collective."""
+    def to_arrow(self, root: int | None = None, *, columns: Names = None, sort: bool = True) -> pa.Table | None:
+        """A table of the pairs, on every rank or on the root alone. Collective."""
         with collective("to_arrow"):
-            tables = [as_table(batch)] if (batch := self._gathered(root)) else []
+            tables = [as_table(batch)] if (batch := gathered(self._plan, root, sort)) else []
             schema = common_schema([table.schema for table in tables], columns)
             return answer(conformed(tables[0], schema) if tables else schema.empty_table(), root)
 
-    def to_pandas(self, root: int | None = None, *, columns: Sequence[str] | None = None) -> Any:
-        table = self.to_arrow(root, columns=columns)
+    def to_pandas(self, root: int | None = None, *, columns: Names = None, sort: bool = True) -> Any:
+        table = self.to_arrow(root, columns=columns, sort=sort)
         return None if table is None else table.to_pandas()
 
-    def write(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        columns: Sequence[str] | None = None,
-        sort: bool = True,
-        verbatim: bool = False,
-    ) -> None:
-        """Stream to one file, by key or, without `sort`, in the order that the pairs have. Collective."""
+    def write(self, path: Path, *, columns: Names = None, sort: bool = True, verbatim: bool = False) -> None:
+        """Stream to one file, whose ending gives the format and which appears whole or not at all. Collective."""
         with (job := Job()).running("write"):
             name = os.path.expanduser(os.fspath(path))
             output_ending(name, TABLE_ENDINGS)
             world().on_root(lambda: check_writable(name))
-            result = (self.sort() if sort else self).as_result(job, columns)
-        result.write(path, verbatim=verbatim)
+            (self.sort() if sort else self).as_result(job, columns).write(path, verbatim=verbatim)
 
-    def as_result(self, job: Job, columns: Sequence[str] | None) -> Result:
+    def write_parts(
+        self,
+        folder: Path,
+        format: str = "parquet",
+        *,
+        columns: Names = None,
+        sort: bool = False,
+        verbatim: bool = False,
+    ) -> None:
+        """A folder with a file for each split, which replaces an earlier one whole. All ranks write. Collective."""
+        name = os.path.expanduser(os.fspath(folder))
+        with collective(f"write_parts({name})"), folder_of_parts(name, format, verbatim=verbatim) as write:
+            save_parts((self.sort() if sort else self)._plan, columns, write)
+
+    def as_result(self, job: Job, columns: Names, empty: pa.Schema | None = None) -> Result:
         """For jobs: the pairs as a table, in the order that they have. Collective."""
-        store, schemas = Store(), set()
-
-        def tabulate(index: int, stream: Stream) -> Iterator[tuple[tuple[int, int], Stored[pa.Table]]]:
-            for number, batch in enumerate(coalesced(stream.batches())):
-                table = as_table(batch.compacted())
-                schemas.add(table.schema)
-                yield (index, number), store.put(table, table.nbytes)
-
-        mine = self._plan.run(lambda index, stream: list(tabulate(index, stream)))
-        schema = common_schema(sorted(world().union(schemas), key=str), columns)
-        pieces = Pieces.of_stored(piece for pieces in mine.values() for piece in pieces)
+        schema, mine = tabulated(self._plan, columns, empty)
+        pieces = Pieces.of_stored(((i, n), table) for i, tables in mine.items() for n, table in enumerate(tables))
         return Result(job, schema, pieces.then(lambda table: conformed(table, schema)))
 
     def local_records(self, work: Callable[[Any, Any], T]) -> list[T]:
@@ -219,45 +295,26 @@ class Pairs:
             answers = self._plan.run(lambda _, stream: [work(*record) for record in stream.records()], work)
             return [each for split in answers.values() for each in split]
 
-    def _shuffled(self, partitioner: Partitioner, partition_by: PartitionBy = None) -> Splits[Stream]:
-        shuffle = Shuffle(partitioner)
-        self._plan.run(shuffle.add_split, partition_by)
-        return shuffle.finish()
-
-    def _kept(self) -> tuple[Splits[Stream], list[int]]:
-        """The splits, which stay where they were computed, and their lengths."""
-        store = Store()
-
-        def hold(_: int, stream: Stream) -> list[tuple[int, Stored[Batch]]]:
-            return [(len(batch), store.put(batch.compacted(), batch.nbytes)) for batch in coalesced(stream.batches())]
-
-        mine = self._plan.run(hold)
-        reports = world().allgather({index: sum(rows for rows, _ in held) for index, held in mine.items()})
-        places = sorted((index, rank, rows) for rank, report in enumerate(reports) for index, rows in report.items())
-        owners = [rank for _, rank, _ in places]
-        splits = Splits(owners, lambda index: Stream(batches=(batch.get() for _, batch in mine[index])))
-        return splits, [rows for _, _, rows in places]
-
-    def _gathered(self, root: int | None) -> Batch | None:
-        """All the pairs, sorted, on the root; None elsewhere, or if there are none."""
-        target = checked_root(root)
-        mine = self._plan.run(lambda _, stream: [batch.checked() for batch in coalesced(stream.batches())])
-        with ledger.phase("gather"):
-            splits = {index: part for parts in world().gather(mine, target) for index, part in parts.items()}
-            batches = [batch for index in sorted(splits) for batch in splits[index]]
-            return Batch.join(batches).sorted() if batches else None
-
 
 class Groups:
     """Keys, each with its values. Within a partition, keys come in order and values in input order."""
 
-    def __init__(self, plan: _Plan[Iterator[Grouped | LargeGroup]]) -> None:
+    def __init__(self, plan: Plan[Iterator[Grouped | LargeGroup]]) -> None:
         self._plan = plan
 
     def __repr__(self) -> str:
         return f"<Groups in {len(self._plan.splits):,} partitions>"
 
-    def reduce(self, reducer: Callable[[Any, Sequence[Any]], Iterable[Record] | None]) -> Pairs:
+    def sort_values(self, by: Rank = None, *, reverse: bool = False) -> "Groups":
+        """Each group's values in their own order, or that of by(value). Equal ones stay in input order."""
+        return Groups(self._plan.then(lambda parts: (with_sorted_values(part, by, reverse) for part in parts), by))
+
+    def scan(self, visitor: Callable[[Any, Sequence[Any]], Any]) -> None:
+        """Call visitor(key, values) for each group, on the rank where it is. Collective."""
+        with collective("scan"):
+            self._plan.run(lambda _, parts: visit_each(visitor, (g for part in parts for g in part.records())), visitor)
+
+    def reduce(self, reducer: Reducer) -> Pairs:
         """reducer(key, values) returns or yields any number of pairs.
 
         `values` is a list or, for a group too large for one, a read-only sequence that streams from scratch.

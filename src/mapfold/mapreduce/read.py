@@ -1,31 +1,63 @@
-"""Pairs from files."""
+"""Pairs from files. A source is a file, a folder, a glob or a list of those, and every call here is collective.
 
+Offsets count bytes of the decompressed text as UTF-8.
+"""
+
+import re
 from itertools import chain, repeat
 from typing import Any
 
 import pyarrow.compute as pc
 
-from mapfold.formats.files import find_files
+from mapfold.formats.files import File, find_files
 from mapfold.formats.read_options import read_options
 from mapfold.formats.splitting import Body, split_text
-from mapfold.formats.text import Text
+from mapfold.formats.text import LINE_END, Text, whole_text
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.columns import to_objects
 from mapfold.mapreduce.pairs import Pairs
+from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective
-from mapfold.runtime.splits import spans
+from mapfold.runtime.splits import Splits, spans
 
 _LINES_AT_ONCE = 1 << 12
 
 
 def read_lines(source: Any, *, encoding: str | None = None) -> Pairs:
-    """Pairs of ((path, byte offset), line), without line ends, from a file, folder, glob or list of those. Collective.
-
-    The offset counts bytes of the decompressed text as UTF-8.
-    """
+    """Pairs of ((path, byte offset), line), without the line end."""
     with collective("read_lines"):
-        files = find_files(source, read_options({"encoding": encoding}).encoding)
-        return Pairs(split_text([Body(file) for file in files]).then(_lines))
+        return Pairs(split_text([Body(file) for file in text_files(source, encoding)]).then(_lines))
+
+
+def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None = None) -> Pairs:
+    """Pairs of ((path, byte offset), text): large pieces of whole lines, or of records that end in `ending`."""
+    with collective("read_chunks"):
+        if ending is not None and (not ending or any(ending.endswith(ending[:n]) for n in range(1, len(ending)))):
+            # In "a\n\n\nb", where "\n\n" lies depends on where the search starts. A whole run of them does not.
+            if not ending or len(set(ending)) > 1:
+                raise InputError(f"the ending {ending!r} is empty or can overlap itself, so records have no fixed ends")
+            ends = re.compile(b"(?:%s){%d,}" % (re.escape(ending[0].encode()), len(ending)))
+        else:
+            ends = LINE_END if ending is None else re.compile(re.escape(ending.encode()))
+        texts = split_text([Body(file, ends=ends) for file in text_files(source, encoding)])
+        return Pairs(texts.then(lambda t: Stream(records=[((t.file.path, t.offset), t.decoded())] if t.data else [])))
+
+
+def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
+    """Pairs of (path, the file's whole text), a task for each file."""
+    with collective("read_files"):
+        files = Splits.of(text_files(source, encoding))
+        return Pairs(files.then(lambda file: Stream(records=[(file.path, whole_text(file))])))
+
+
+def list_files(source: Any) -> Pairs:
+    """Pairs of (path, size in bytes), a task for each file, for a mapper that opens the files itself."""
+    with collective("list_files"):
+        return Pairs(Splits.of(find_files(source)).then(lambda file: Stream(records=[(file.path, file.size)])))
+
+
+def text_files(source: Any, encoding: str | None) -> list[File]:
+    return find_files(source, read_options({"encoding": encoding}).encoding)
 
 
 def _lines(text: Text) -> Stream:

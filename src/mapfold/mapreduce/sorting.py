@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mapfold.mapreduce.batch import Batch
+from mapfold.mapreduce.columns import as_objects, kind_of
 from mapfold.mapreduce.keys import sort_key_at
 from mapfold.runtime.memory import working_bytes
 from mapfold.runtime.splits import spans
@@ -31,11 +32,14 @@ def sort_batches(batches: Iterable[Batch]) -> tuple[Iterator[Batch], float]:
     pending: list[Batch] = []
     store = Store()
     rows = total = held = 0
+    key_kinds, value_kinds = set(), set()
     for batch in batches:
         if pending and held + batch.nbytes > limit:
             runs.append(_stored([_drained(pending)], store))
             held = 0
         pending.append(batch)
+        key_kinds.add(kind_of(batch.keys))
+        value_kinds.add(kind_of(batch.values))
         rows, total, held = rows + len(batch), total + batch.nbytes, held + batch.nbytes
     if not runs:
         return iter([_drained(pending)] if pending else []), total / max(rows, 1)
@@ -43,7 +47,9 @@ def sort_batches(batches: Iterable[Batch]) -> tuple[Iterator[Batch], float]:
     while len(runs) > _MOST_RUNS:
         store = Store()
         runs = [_stored(_merged(runs[span]), store) for span in spans(len(runs), _MOST_RUNS)]
-    return _merged(runs), total / rows
+    # In memory, columns of several kinds would have been joined as objects.
+    keys, values = (as_objects if len(kinds) > 1 else lambda column: column for kinds in (key_kinds, value_kinds))
+    return (Batch(keys(batch.keys), values(batch.values)) for batch in _merged(runs)), total / rows
 
 
 def _drained(pending: list[Batch]) -> Batch:

@@ -1,6 +1,7 @@
 """The local steps, each from one split's stream to another. They call the user's function and blame the record."""
 
 import reprlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from mapfold.mapreduce.batch import Batch, Record, not_a_pair
 from mapfold.mapreduce.columns import Column, as_column
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.threads import releases_gil, runs_on_threads
 
 Mapper = Callable[[Any, Any], Iterable[Record] | None]
 
@@ -26,11 +28,26 @@ def each_record(function: Mapper, records: Iterable[Record], verb: str) -> Itera
             raise not_a_pair(record)
         try:
             emitted = function(*record)
-            if emitted is not None:
-                yield from emitted
+            if emitted is None:
+                continue
+            if not hasattr(emitted, "__iter__"):
+                raise not_a_pair(emitted)
+            yield from emitted
         except Exception as error:
             blame(error, verb, *record)
             raise
+
+
+def visit_each(visitor: Callable[[Any, Any], Any], records: Iterable[Record]) -> None:
+    def visit(key: Any, value: Any) -> None:
+        visitor(key, value)
+
+    deque(each_record(visit, records, "visiting"), maxlen=0)
+
+
+def like(function: Any, wrapper: Mapper) -> Mapper:
+    """The wrapper, allowed on threads if the user's function is."""
+    return releases_gil(wrapper) if runs_on_threads(function) else wrapper
 
 
 def each_batch(function: Callable[..., Any], inputs: Iterable[tuple[Column, ...]], step: str) -> Iterator[Batch]:

@@ -1,7 +1,7 @@
 """The frame around every public call: its options, its statistics, and one error for all ranks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict
@@ -26,7 +26,7 @@ class Job:
         self.method: str | None = None
         self.notes: list[str] = []
         self.stats: dict[str, Any] = {}
-        self._spent: ledger.Reading = defaultdict(float)
+        self._spent: ledger.Reading = defaultdict(int)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -68,8 +68,18 @@ class Job:
             "seconds": round(max(total(reading, "seconds") for reading in readings), 6),
             **{measure: int(sum(total(reading, measure) for reading in readings)) for measure in _MEASURES},
             "phases": {name: by_rank(name) for name in names},
+            "counters": counted(readings),
             "notes": list(dict.fromkeys(line for lines in notes for line in lines)),
         }
+
+
+def counted(readings: Sequence[ledger.Reading]) -> dict[str, int]:
+    """The totals of users' counters."""
+    totals: dict[str, int] = defaultdict(int)
+    for (_, measure), amount in (entry for reading in readings for entry in reading.items()):
+        if measure.startswith(ledger.COUNTER):
+            totals[measure.removeprefix(ledger.COUNTER)] += int(amount)
+    return dict(sorted(totals.items()))
 
 
 @contextmanager

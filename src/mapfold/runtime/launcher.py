@@ -5,7 +5,9 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,15 +43,18 @@ def start(ranks: int, arguments: Sequence[str], folder: str, **streams: Any) -> 
 
 
 def run(ranks: int, arguments: Sequence[str], folder: str) -> int:
-    return wait(start(ranks, arguments, folder))
+    """Standard output passes through this process, so that a closed pipe or a full disk is met here."""
+    process = start(ranks, arguments, folder, stdout=subprocess.PIPE, bufsize=0)
+    with _stopped_on_error(process):
+        while data := process.stdout.read(1 << 20):  # type: ignore[union-attr]
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
+        return process.wait()
 
 
 def wait(process: "subprocess.Popen[bytes]") -> int:
-    try:
+    with _stopped_on_error(process):
         return process.wait()
-    except BaseException:
-        _stop(process)
-        raise
 
 
 def failure_message(folder: str, status: int) -> str:
@@ -59,14 +64,20 @@ def failure_message(folder: str, status: int) -> str:
         return f"mapfold: error: a rank died without a word (status {status}); was it killed, or out of memory?"
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
+@contextmanager
+def _stopped_on_error(process: "subprocess.Popen[bytes]") -> Iterator[None]:
     """End the ranks, giving them a moment to tidy up. The caller prints the message."""
-    process.send_signal(signal.SIGTERM)
     try:
-        process.wait(_STOP_SECONDS)
-    except (subprocess.TimeoutExpired, KeyboardInterrupt):
-        process.kill()  # the launcher's helpers then kill the ranks
-        process.wait()
+        yield
+    except BaseException:
+        process.send_signal(signal.SIGTERM)
+        threading.Thread(target=process.stdout.read, daemon=True).start()  # type: ignore[union-attr]
+        try:
+            process.wait(_STOP_SECONDS)
+        except (subprocess.TimeoutExpired, KeyboardInterrupt):
+            process.kill()  # the launcher's helpers then kill the ranks
+            process.wait()
+        raise
 
 
 def _mpiexec() -> list[str]:

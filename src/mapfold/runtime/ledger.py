@@ -9,8 +9,11 @@ from contextlib import contextmanager
 #: Amounts by (phase, measure).
 Reading = dict[tuple[str, str], float]
 
+#: Opens the name of a measure that a user counts.
+COUNTER = "counter "
+
 _lock = threading.Lock()
-_totals: Reading = defaultdict(float)
+_totals: Reading = defaultdict(int)
 _phases = ["other"]
 _since = time.perf_counter()
 

@@ -1,6 +1,7 @@
-"""Files that must not outlive an aborted run, which ends without unwinding the stack."""
+"""Files and folders that must not outlive an aborted run, which ends without unwinding the stack."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -14,16 +15,17 @@ def temporary(path: str) -> Iterator[None]:
     try:
         yield
     finally:
-        _remove(path)
+        remove(path)
         _paths.discard(path)
 
 
 def remove_all() -> None:
     for path in [*_paths, *_mpi_segments()]:
-        _remove(path)
+        remove(path)
 
 
-def _remove(path: str) -> None:
+def remove(path: str) -> None:
+    shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         os.unlink(path)
 

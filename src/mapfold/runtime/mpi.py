@@ -13,7 +13,6 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -48,7 +47,6 @@ class MpiWorld(World):
         self._steward = Steward(MPI.COMM_WORLD.Dup())
         self._step = 0  # counts roll calls, so it is the same on every rank
         self._failed_at: Position | None = None
-        sys.excepthook = self._abort_uncaught
         raise_on_sigterm()
         atexit.register(self._leave)
         host = socket.gethostname()
@@ -75,6 +73,12 @@ class MpiWorld(World):
         self.barrier(f"broadcast from rank {root}")
         received = self._spread(frames, root)
         return value if self.rank == root else wire.decode(received)  # type: ignore[return-value]
+
+    def any(self, flag: bool) -> bool:
+        self.barrier("a vote")
+        votes = np.array([flag], np.int64)
+        self._wait([self._comm.Iallreduce(MPI.IN_PLACE, votes, MPI.MAX)])
+        return bool(votes[0])
 
     def tickets(self, count: int) -> Iterator[int]:
         return self._steward.tickets(self._step, count)
@@ -172,9 +176,6 @@ class MpiWorld(World):
                 waited = time.perf_counter() - start
                 if waited > _SPIN_SECONDS:
                     time.sleep(0 if moving_data else min(waited / 20, _LONGEST_NAP))
-
-    def _abort_uncaught(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        self.abort(describe(error))
 
     def _leave(self) -> None:
         """A rank that ends early meets the others at their next collective, which then fails."""

@@ -23,8 +23,8 @@ R = TypeVar("R")
 def run(main: Callable[..., R], *args: Any, ranks: int = 1, **common: Any) -> R:
     """Run main(*args) on `ranks` ranks of this machine, and return rank 0's value.
 
-    Under a launcher, its ranks are used. Other keywords are common options. A failure on any rank is raised here:
-    bad input as InputError, and anything else as JobError with the rank's traceback.
+    Under a launcher, its ranks are used. Other keywords are common options. A failure on ranks started here is raised
+    as InputError for bad input, and otherwise as JobError with the rank's traceback.
     """
     with options(**common):
         if not launcher.must_launch(None if ranks == 1 else ranks):
@@ -54,9 +54,8 @@ def _launch(ranks: int, folder: str) -> int:
 
 
 def _relay(source: IO[bytes], sink: IO[str]) -> None:
-    with source:
-        for line in source:
-            sink.write(line.decode(errors="replace"))
+    for line in source:
+        sink.write(line.decode(errors="replace"))
 
 
 def _serve(folder: str) -> None:

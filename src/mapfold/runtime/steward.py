@@ -26,6 +26,7 @@ Position = tuple[int, int]
 _GRACE_SECONDS = 5.0
 _TIDY_SECONDS = 2.0
 _BUSY_NAP, _IDLE_NAP = 0.0005, 0.02
+_BATCH_SECONDS, _AHEAD_SECONDS = 0.05, 0.15
 _TO_STEWARD, _TICKET = 1, 2
 _LONGEST_MESSAGE = 20_000
 
@@ -49,14 +50,29 @@ class Steward:
         MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self.retire()), True)
 
     def tickets(self, step: int, count: int) -> Iterator[int]:
-        """Each rank starts with its own number, so that short jobs need no messages."""
-        size = self._comm.size
-        if self._rank == 0 and count > size:
+        """Each rank starts with its own number, so that short jobs need no messages.
+
+        An answer takes tens of milliseconds while rank 0 runs Python. So a rank whose tasks are short asks for several,
+        and asks ahead; one whose tasks are long does not, since another rank may fall idle sooner.
+        """
+        if self._rank == 0 and count > self._comm.size:
             self._open(step)
-        if self._rank < count:
-            yield self._rank
-        while count > size and (ticket := self._next_ticket(step, count)) < count:
-            yield ticket
+        held, asked = range(self._rank, min(self._rank + 1, count)), False
+        while held:
+            start = time.perf_counter()
+            yield from held
+            pace = (time.perf_counter() - start) / len(held)
+            if count <= self._comm.size:
+                return
+            if self._rank == 0:
+                held = self._draw(step, count, 1)
+                continue
+            request = ("_on_request", step, count, max(1, int(_BATCH_SECONDS / (pace + 1e-6))), self._rank)
+            if not asked:
+                self._post(0, *request)
+            held = self._answer(step)
+            if asked := bool(held) and pace < _AHEAD_SECONDS:
+                self._post(0, *request)
 
     def report(self, position: Position, failure: Failure) -> None:
         self._post(0, "_on_failure", position, _shortened(failure))
@@ -85,25 +101,27 @@ class Steward:
         self._retired.set()
         self._thread.join()
 
-    def _next_ticket(self, step: int, count: int) -> int:
-        if self._rank == 0:
-            return self._draw(step)
-        answer = self._comm.irecv(source=0, tag=_TICKET)
-        self._post(0, "_on_request", step, count, self._rank)
-        while not (result := answer.test())[0]:
+    def _answer(self, step: int) -> range:
+        """Answers to requests from before a failure may still be on their way."""
+        while True:
+            if message := self._comm.improbe(0, _TICKET):
+                answered, tickets = message.recv()
+                if answered == step:
+                    return range(*tickets)
             time.sleep(_BUSY_NAP / 4)
-        return int(result[1])  # type: ignore[arg-type]
 
     def _open(self, step: int) -> None:
         with self._lock:
             if step not in self._drawn:
-                self._drawn[step] = self._comm.size
+                self._drawn = Counter({step: self._comm.size})  # every rank has left the earlier steps
                 self._dealing[step] = self._comm.size - 1
 
-    def _draw(self, step: int) -> int:
+    def _draw(self, step: int, count: int, wanted: int) -> range:
+        """Fewer towards the end, so that the ranks finish together."""
         with self._lock:
-            self._drawn[step] += 1
-            return self._drawn[step] - 1
+            first = self._drawn[step]
+            self._drawn[step] += max(1, min(wanted, (count - first) // (4 * self._comm.size)))
+            return range(first, min(self._drawn[step], count))
 
     def _post(self, rank: int, *message: Any) -> None:
         self._sending.put(self._comm.isend(message, rank, _TO_STEWARD))
@@ -133,12 +151,14 @@ class Steward:
         if self._ending and (self._tidied == self._comm.size - 1 or time.monotonic() > self._ending[1]):
             self._end(self._ending[0])
 
-    def _on_request(self, step: int, count: int, rank: int) -> None:
+    def _on_request(self, step: int, count: int, wanted: int, rank: int) -> None:
+        if step < self._settled_step:
+            return
         self._open(step)
-        ticket = self._draw(step)
-        self._sending.put(self._comm.isend(ticket, rank, _TICKET))
+        tickets = self._draw(step, count, wanted)
+        self._sending.put(self._comm.isend((step, (tickets.start, tickets.stop)), rank, _TICKET))
         with self._lock:
-            if ticket >= count and step in self._dealing:
+            if not tickets and step in self._dealing:
                 self._dealing[step] -= 1
                 if not self._dealing[step]:
                     del self._dealing[step]

@@ -111,7 +111,7 @@ def deliver(parcels: Iterable[tuple[int, L, Stored[T]]]) -> list[tuple[L, Stored
     store = Store()
     # A cap per pair of ranks also bounds what one rank receives when all send to it.
     cap = min(_WAVE_BYTES, budget() // 16) // ranks.size
-    while ranks.allreduce(bool(queues), max):
+    while ranks.any(bool(queues)):
         outgoing = {rank: _take(queue, cap) for rank, queue in queues.items()}
         queues = {rank: queue for rank, queue in queues.items() if queue}
         for wave in ranks.exchange(outgoing).values():

@@ -58,6 +58,9 @@ class World:
             step *= 2
         return self.broadcast(value)
 
+    def any(self, flag: bool) -> bool:
+        return flag
+
     def union(self, items: set[T]) -> set[T]:
         return self.allreduce(items, lambda left, right: left | right)
 

@@ -12,12 +12,13 @@ from mapfold.formats.table import Rows, Table
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
+from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, unwrap
 from mapfold.runtime.store import Store
 from mapfold.runtime.tasks import tasks
 
 _LARGEST_TARGET = 1e140  # its square, times the rows, must not overflow
-_TEXT_REMEDY = ", or leave a column of text out with --ignore"
+_TEXT_REMEDY = ", or leave the column out with --ignore"
 _TARGET_REMEDY = " (trees predict numbers only)"
 
 
@@ -70,6 +71,7 @@ def target_array(source: Any) -> Array:
         raise InputError(f"the targets must be numbers: {error}") from None
     if targets.ndim == 0 or targets.size != len(targets):
         raise InputError(f"the targets must be one number a row, not an array of shape {targets.shape}")
+    check_same(None if isinstance(source, Local) else targets, "the array of targets")
     targets = np.concatenate(world().allgather(targets.ravel())) if isinstance(source, Local) else targets.ravel()
     _check_targets(targets, lambda row: f"the targets, row {row:,} (from 0)", "the target")
     return targets

@@ -1,0 +1,46 @@
+"""Under a launcher, makes a program's uncaught exception or sys.exit(1) on one rank end the others too."""
+
+import signal
+import sys
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, NoReturn
+
+from mapfold.runtime.errors import Failure, InputError, describe
+from mapfold.runtime.ranks import launch, world
+
+_JOIN_SECONDS = 10
+
+
+def watch_exits() -> None:
+    if launch() is not None:
+        sys.excepthook, sys.exit = _uncaught, _exit
+
+
+def _end_all(failure: Failure) -> None:
+    """The others may be waiting for this rank to start MPI. If they never start it, the alarm ends the wait."""
+    if world.cache_info().currsize:
+        world().abort(failure)
+    print(failure.message, file=sys.stderr, flush=True)
+    signal.alarm(_JOIN_SECONDS)
+    with suppress(InputError):
+        world().abort(Failure("", failure.status))
+
+
+def _uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    _end_all(describe(error))
+
+
+class _Exit(SystemExit):
+    """Exit handlers are not told the status, but the interpreter reads it from here once nothing has caught it."""
+
+    @property
+    def code(self) -> Any:  # type: ignore[override]
+        code = self.args[0]
+        if code not in (None, 0) and sys._getframe().f_back is None:
+            _end_all(describe(SystemExit(code)))
+        return code
+
+
+def _exit(code: Any = None, /) -> NoReturn:
+    raise _Exit(code)
