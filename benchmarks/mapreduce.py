@@ -83,7 +83,7 @@ def wordcount():
 
     def with_polars(path):
         lines = pl.scan_csv(path, has_header=False, separator="\x01", quote_char=None, schema={"word": pl.String})
-        words = lines.select(pl.col("word").str.replace_many(["\t", "\v", "\f"], " ").str.split(" ").explode())
+        words = lines.select(pl.col("word").str.replace_many(["\t", "\v", "\f"], [" "] * 3).str.split(" ").explode())
         counts = words.filter(pl.col("word") != "").group_by("word").len()
         return counts.sort(["len", "word"], descending=[True, False]).collect(engine="streaming").to_arrow()
 

@@ -5,7 +5,7 @@ points into the current row at an entry of that column. Terms are added in the o
 """
 
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import helper, kernel
+from mapfold.runtime.kernels import helper, kernel, lean_kernel
 
 
 @helper
@@ -29,7 +29,7 @@ def _add_term(
     return count + 1
 
 
-@kernel
+@lean_kernel
 def multiply_rows(
     left: tuple[Array, Array, Array, Array],
     right: tuple[Array, Array],

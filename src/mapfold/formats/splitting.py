@@ -30,6 +30,7 @@ class Body:
     start: int = 0
     quoted: str | None = None  # the delimiter, if cells may be quoted
     ends: re.Pattern[bytes] = LINE_END
+    reach: int = 1  # how many of a record's last bytes it takes to see that it ends
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,13 @@ def _record_start(stream: IO[bytes], body: Body, position: int, limit: int) -> i
     """The first start of a record at or after `position`, or `limit` if there is none before it."""
     if position <= body.start or position >= limit:
         return position
-    for offset in range(position - 1, limit, BLOCK_BYTES):
+    for offset in range(max(position - body.reach, 0), limit, BLOCK_BYTES):
         if offset - position > LONGEST_LINE:
             raise too_long(body.file)
         stream.seek(offset)
-        found = body.ends.search(stream.read(BLOCK_BYTES + 1))  # a byte more, to tell CRLF from CR
-        if found and found.start() < BLOCK_BYTES:
+        block = stream.read(BLOCK_BYTES + body.reach)
+        # An ending that touches the block's end may go on, as a CR into a CRLF, so the next block decides.
+        if (found := body.ends.search(block)) and found.end() < len(block):
             return min(offset + found.end(), limit)
     return limit
 
@@ -168,13 +170,13 @@ def _stream(part: int, body: Body, size: int) -> Iterator[Text]:
 
 
 def _last_record_end(data: bytearray, body: Body) -> int:
-    """0 if there is none. A final CR does not count, because its LF may follow."""
-    stop = len(data) - data.endswith(b"\r")
+    """0 if there is none. One at the very end does not count, because it may go on."""
     if body.quoted and b'"' in data:
         from mapfold.formats.quotes import scan_quotes
 
-        return scan_quotes(bytes(data[:stop]), body.quoted, False)[2]
-    for start in (max(stop - 1024, 0), 0):
-        if end := max((found.end() for found in body.ends.finditer(data, start, stop)), default=0):
+        return scan_quotes(bytes(data.removesuffix(b"\r")), body.quoted, False)[2]
+    for start in (max(len(data) - 1024, 0), 0):
+        ends = (found.end() for found in body.ends.finditer(data, start))
+        if end := max((end for end in ends if end < len(data)), default=0):
             return end
     return 0

@@ -10,19 +10,35 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
-from mapfold.mapreduce.columns import Column, column_bytes, compacted, concatenate, from_objects, take, to_objects
-from mapfold.mapreduce.keys import canonical, key_order
-from mapfold.runtime.arrays import Array
+import numpy as np
+import pyarrow as pa
+
+from mapfold.mapreduce.columns import (
+    Column,
+    column_bytes,
+    compacted,
+    concatenate,
+    from_objects,
+    is_numbers,
+    kind_of,
+    take,
+    to_objects,
+)
+from mapfold.mapreduce.hashing import move_by_range, order_by_range
+from mapfold.mapreduce.keys import canonical, hash_keys, key_order
+from mapfold.mapreduce.unzip import simple_kind, unzip
+from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.errors import InputError
 
 Record = tuple[Any, Any]
 
 BATCH_BYTES = 1 << 22
 #: Python objects are made in small lots, which stay in the cache and are gone before the collector looks at them.
-_RECORDS_AT_ONCE = 1 << 13
+_RECORDS_AT_ONCE = 1 << 12
+_WORTH_A_KERNEL = 1 << 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     keys: Column
     values: Column
@@ -49,6 +65,18 @@ class Batch:
 
     def sorted(self) -> "Batch":
         return self.take(key_order(self.keys))
+
+    def by_hash(self, ranges: int) -> "tuple[Batch, list[int]]":
+        """Stably sorted into ranges of the canonical keys' hashes, and the bounds of the ranges."""
+        bounds = np.zeros(ranges + 1, np.int64)
+        if is_numbers(self.values) and self.values.itemsize == 8 and kind_of(self.keys) == (np.dtype(np.int64), ()):
+            # Arrow's allocator keeps freed memory for a while, which saves a page fault for every 4 KB.
+            keys, values = np.frombuffer(pa.allocate_buffer(16 * len(self)), np.int64).reshape(2, -1)
+            move_by_range(read_only(self.keys), read_only(self.values).view(np.int64), bounds, keys, values)
+            return Batch(keys, values.view(self.values.dtype)), bounds.tolist()
+        order = np.empty(len(self), np.int64)
+        order_by_range(hash_keys(self.keys), bounds, order)
+        return self.take(order), bounds.tolist()
 
     def records(self) -> Iterator[Record]:
         lots = (self[start : start + _RECORDS_AT_ONCE] for start in range(0, len(self), _RECORDS_AT_ONCE))
@@ -99,8 +127,16 @@ class Stream:
 def _batched(records: Iterator[Record]) -> Iterator[Batch]:
     """Batches start small and grow, since one value may be a number or a whole tile."""
     count = 1
-    while lot := list(islice(records, count)):
+    misfits: list[Record] = []
+    while lot := [*misfits, *islice(records, count)]:
         yield (batch := Batch.of_records(lot))
+        key_kind, value_kind, misfits = simple_kind(batch.keys), simple_kind(batch.values), []
+        # A full lot of simple pairs promises many more, which a kernel takes until one does not fit.
+        while len(lot) >= _WORTH_A_KERNEL and key_kind is not None and value_kind is not None and not misfits:
+            keys, values, misfits = unzip(records, key_kind, value_kind)
+            if not len(keys):
+                break
+            yield Batch(keys, values)
         count = max(1, min(count * 32, _RECORDS_AT_ONCE, len(batch) * BATCH_BYTES // (batch.nbytes + 1)))
 
 

@@ -1,6 +1,6 @@
 """A column of keys or values: a NumPy array of numbers (a value may be a row of it), an Arrow array, or objects."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeAlias
@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from mapfold.runtime.arrays import Array
+from mapfold.mapreduce.hashing import SPARE_BYTES, measure_texts, take_texts
+from mapfold.runtime.arrays import Array, plain
 from mapfold.runtime.errors import InputError
 
 Column: TypeAlias = Any  # Array | pa.Array; PyArrow has no types of its own
@@ -16,6 +17,7 @@ Column: TypeAlias = Any  # Array | pa.Array; PyArrow has no types of its own
 TEXT, BYTES = pa.large_string(), pa.large_binary()
 _OBJECT_BYTES = 56
 _SAMPLE = 64
+_WORTH_A_KERNEL = 1000
 
 
 class Streamed(Sequence[Any]):
@@ -90,9 +92,9 @@ def _from_arrow(array: pa.Array) -> Column:
     return array.to_numpy(zero_copy_only=False) if is_number and not array.null_count else array
 
 
-def kind_of(column: Column) -> str:
+def kind_of(column: Column) -> Hashable:
     """Columns of one kind join without becoming objects."""
-    return f"{column.dtype}{column.shape[1:] or ''}" if isinstance(column, np.ndarray) else f"arrow {column.type}"
+    return (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else column.type
 
 
 def concatenate(columns: Sequence[Column]) -> Column:
@@ -104,7 +106,15 @@ def concatenate(columns: Sequence[Column]) -> Column:
 
 
 def take(column: Column, positions: Array) -> Column:
-    return column.take(positions, axis=0) if isinstance(column, np.ndarray) else column.take(positions)
+    if isinstance(column, np.ndarray):
+        return column.take(positions, axis=0)
+    if column.type not in (TEXT, BYTES) or column.null_count or len(positions) < _WORTH_A_KERNEL:
+        return column.take(positions)
+    (offsets, data), ends = text_buffers(column), np.zeros(len(positions) + 1, np.int64)
+    measure_texts(offsets, positions := plain(positions, np.int64), ends)
+    taken = np.empty(ends[-1] + SPARE_BYTES, np.uint8)
+    take_texts(offsets, data, positions, ends, taken)
+    return text_column(column.type, ends, taken)
 
 
 def compacted(column: Column) -> Column:
@@ -149,3 +159,7 @@ def text_buffers(column: pa.Array) -> tuple[Array, Array]:
     for array in arrays:
         array.flags.writeable = False
     return arrays
+
+
+def text_column(kind: pa.DataType, offsets: Array, data: Array) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)], 0)

@@ -10,7 +10,7 @@ from copy import copy
 from itertools import count
 from typing import Any
 
-from mapfold.mapreduce.batch import Record, Stream, not_a_pair
+from mapfold.mapreduce.batch import Record, Stream, coalesced, not_a_pair
 from mapfold.mapreduce.columns import object_bytes
 from mapfold.mapreduce.grouping import grouped
 from mapfold.mapreduce.keys import checked_key
@@ -37,7 +37,7 @@ def fold_built_in(visit: Visit, fold: str, partitioner: Partitioner) -> Splits[S
     leftovers = Shuffle(partitioner)
 
     def combine(index: int, stream: Stream) -> None:
-        others = (batch for batch in stream.batches() if not totals.add(index, batch))
+        others = (batch for batch in coalesced(stream.batches()) if not totals.add(index, batch))
         leftovers.add_split(index, Stream(records=_split_totals(Stream(batches=others).records(), BUILT_IN[fold])))
 
     visit(combine)

@@ -1,6 +1,7 @@
-"""Kernels that hash keys, and hash tables that number distinct keys in the order of first sight.
+"""Kernels that hash keys, sort them into ranges of hashes, and number the distinct ones in the order of first sight.
 
-The tables use open addressing. A lookup is a cache miss, so each loop asks for the slot of a later key in advance.
+Tables use open addressing and are meant to fit the cache. Texts are handled 16 bytes at a time, since a loop over the
+bytes of a short word ends at a branch that the processor cannot predict.
 """
 
 from typing import Any
@@ -8,92 +9,175 @@ from typing import Any
 import numpy as np
 
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import helper, kernel
-from mapfold.runtime.prefetch import prefetch
+from mapfold.runtime.intrinsics import load_bytes, store_bytes
+from mapfold.runtime.kernels import helper, lean_kernel
 
-_AHEAD = 16
-_MULTIPLIER, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
+#: How far past a text's end a kernel may write.
+SPARE_BYTES = 16
+
+_MIX, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
+_ONE, _HALF = np.uint64(1), np.uint64(32)
 
 
 @helper
 def _mix(bits: Any) -> Any:
-    bits *= _MULTIPLIER
-    return (bits ^ (bits >> np.uint64(32))) * _STIR
+    """The top half picks a partition or a bucket."""
+    bits = np.uint64(bits) * _MIX
+    return (bits ^ (bits >> _HALF)) * _STIR
 
 
 @helper
-def _home(key: Any, slots: Array) -> Any:
-    return np.int64(_mix(np.uint64(key)) >> np.uint64(24)) & (len(slots) - 1)
+def _range_of(hashed: Any, ranges: int) -> Any:
+    return (hashed >> _HALF) * np.uint64(ranges) >> _HALF
 
 
-@kernel
+@helper
+def _home(key: Any, mask: Any) -> Any:
+    """From other bits than the range is, since the keys of a table often share that."""
+    return _mix(key) >> np.uint64(20) & mask
+
+
+@helper
+def _sixteen(data: Array, start: int, count: int) -> tuple[Any, Any]:
+    """Up to 16 bytes as two numbers, padded with zeros."""
+    if start + 16 <= len(data):
+        return load_bytes(data, start, count), load_bytes(data, start + 8, count - 8)
+    low = high = np.uint64(0)
+    for position in range(min(count, 16)):
+        byte = np.uint64(data[start + position]) << np.uint64(position % 8 * 8)
+        low, high = (low | byte, high) if position < 8 else (low, high | byte)
+    return low, high
+
+
+@helper
+def _copy(data: Array, start: int, length: int, target: Array, at: int) -> None:
+    done = 0
+    while done < length:
+        low, high = _sixteen(data, start + done, length - done)
+        store_bytes(target, at + done, low)
+        store_bytes(target, at + done + 8, high)
+        done += 16
+
+
+@lean_kernel
+def hash_integers(keys: Array, hashes: Array) -> None:
+    for row in range(len(keys)):
+        hashes[row] = _mix(keys[row])
+
+
+@lean_kernel
 def hash_texts(offsets: Array, data: Array, hashes: Array) -> None:
     for row in range(len(hashes)):
         start, stop = offsets[row], offsets[row + 1]
-        state = np.uint64(stop - start)
-        for first in range(start, stop, 8):
-            word = np.uint64(0)
-            for position in range(first, min(first + 8, stop)):
-                word = word << np.uint64(8) | np.uint64(data[position])
-            state = _mix(state ^ word)
+        state = np.uint64(stop - start) * _STIR
+        while start < stop:
+            low, high = _sixteen(data, start, stop - start)
+            state = _mix(state ^ low) + high
             state ^= state >> np.uint64(29)
-        hashes[row] = state
+            start += 16
+        hashes[row] = _mix(state)
 
 
-@kernel
-def number_integers(keys: Array, slots: Array, seen: Array, count: int, numbers: Array) -> int:
-    """A slot is (key, number + 1). `slots` and `seen` have room for every key to be new. Returns the new count."""
+@lean_kernel
+def measure_texts(offsets: Array, positions: Array, ends: Array) -> None:
+    for row in range(len(positions)):
+        ends[row + 1] = ends[row] + offsets[positions[row] + 1] - offsets[positions[row]]
+
+
+@lean_kernel
+def take_texts(offsets: Array, data: Array, positions: Array, ends: Array, taken: Array) -> None:
+    for row in range(len(positions)):
+        _copy(data, offsets[positions[row]], ends[row + 1] - ends[row], taken, ends[row])
+
+
+@lean_kernel
+def order_by_range(hashes: Array, bounds: Array, order: Array) -> None:
+    """A counting sort. Range r gets order[bounds[r]:bounds[r + 1]]."""
+    for row in range(len(hashes)):
+        bounds[_range_of(hashes[row], len(bounds) - 1)] += 1
+    for number in range(1, len(bounds)):
+        bounds[number] += bounds[number - 1]
+    for row in range(len(hashes) - 1, -1, -1):
+        number = _range_of(hashes[row], len(bounds) - 1)
+        bounds[number] -= 1
+        order[np.uint64(bounds[number])] = row
+
+
+@lean_kernel
+def move_by_range(keys: Array, values: Array, bounds: Array, moved_keys: Array, moved_values: Array) -> None:
+    """The same sort for integer keys with 8-byte values, which moves the pairs themselves."""
     for row in range(len(keys)):
-        if row + _AHEAD < len(keys):
-            prefetch(slots, _home(keys[row + _AHEAD], slots))
+        bounds[_range_of(_mix(keys[row]), len(bounds) - 1)] += 1
+    for number in range(1, len(bounds)):
+        bounds[number] += bounds[number - 1]
+    for row in range(len(keys) - 1, -1, -1):
+        key, value = keys[np.uint64(row)], values[np.uint64(row)]
+        number = _range_of(_mix(key), len(bounds) - 1)
+        bounds[number] -= 1
+        moved_keys[np.uint64(bounds[number])], moved_values[np.uint64(bounds[number])] = key, value
+
+
+@lean_kernel
+def number_integers(keys: Array, slots: Array, seen: Array, count: int, numbers: Array) -> tuple[int, int]:
+    """A slot holds a key's number plus one. Stops when `seen` is full; returns the rows done and the new count."""
+    mask = np.uint64(len(slots) - 1)
+    for row in range(len(keys)):
         key = keys[row]
-        slot = _home(key, slots)
-        while slots[slot, 0] != key and slots[slot, 1]:
-            slot = (slot + 1) & (len(slots) - 1)
-        if not slots[slot, 1]:
+        slot = _home(key, mask)
+        while slots[slot] and seen[slots[slot] - _ONE] != key:
+            slot = (slot + _ONE) & mask
+        if not slots[slot]:
+            if count == len(seen):
+                return row, count
             seen[count] = key
             count += 1
-            slots[slot, 0], slots[slot, 1] = key, count
-        numbers[row] = slots[slot, 1] - 1
-    return count
+            slots[slot] = count
+        numbers[row] = slots[slot] - _ONE
+    return len(keys), count
 
 
-@kernel
+@lean_kernel
 def number_texts(
-    hashes: Array, offsets: Array, data: Array, slots: Array, ends: Array, seen: Array, count: int, numbers: Array
-) -> int:
-    """As `number_integers`, but a slot holds a hash; text number n is seen[ends[n]:ends[n + 1]]."""
+    hashes: Array,
+    texts: tuple[Array, Array],
+    slots: Array,
+    seen: Array,
+    kept: tuple[Array, Array],
+    count: int,
+    numbers: Array,
+) -> tuple[int, int]:
+    """As `number_integers`, with hashes in `seen`. `texts` and `kept`, which has room, are offsets and bytes."""
+    (offsets, data), (ends, spelled), mask = texts, kept, np.uint64(len(slots) - 1)
     for row in range(len(hashes)):
-        if row + _AHEAD < len(hashes):
-            prefetch(slots, _home(hashes[row + _AHEAD], slots))
         start, length = offsets[row], offsets[row + 1] - offsets[row]
-        slot = _home(hashes[row], slots)
-        while slots[slot, 1]:
-            number = slots[slot, 1] - 1
-            if slots[slot, 0] == hashes[row] and ends[number + 1] - ends[number] == length:
-                position = 0
-                while position < length and seen[ends[number] + position] == data[start + position]:
-                    position += 1
-                if position == length:
+        slot = _home(hashes[row], mask)
+        while slots[slot]:
+            number = slots[slot] - _ONE
+            if seen[number] == hashes[row] and ends[number + _ONE] - ends[number] == length:
+                done = 0
+                while done < length and _sixteen(data, start + done, length - done) == _sixteen(
+                    spelled, ends[number] + done, length - done
+                ):
+                    done += 16
+                if done >= length:
                     break
-            slot = (slot + 1) & (len(slots) - 1)
-        if not slots[slot, 1]:
-            for position in range(length):
-                seen[ends[count] + position] = data[start + position]
-            ends[count + 1] = ends[count] + length
+            slot = (slot + _ONE) & mask
+        if not slots[slot]:
+            if count == len(seen):
+                return row, count
+            _copy(data, start, length, spelled, ends[count])
+            seen[count], ends[count + 1] = hashes[row], ends[count] + length
             count += 1
-            slots[slot, 0], slots[slot, 1] = hashes[row], count
-        numbers[row] = slots[slot, 1] - 1
-    return count
+            slots[slot] = count
+        numbers[row] = slots[slot] - _ONE
+    return len(hashes), count
 
 
-@kernel
-def rehash(old: Array, slots: Array) -> None:
-    for row in range(len(old)):
-        if row + _AHEAD < len(old):
-            prefetch(slots, _home(old[row + _AHEAD, 0], slots))
-        if old[row, 1]:
-            slot = _home(old[row, 0], slots)
-            while slots[slot, 1]:
-                slot = (slot + 1) & (len(slots) - 1)
-            slots[slot, 0], slots[slot, 1] = old[row, 0], old[row, 1]
+@lean_kernel
+def index_seen(seen: Array, slots: Array) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for number in range(len(seen)):
+        slot = _home(seen[number], mask)
+        while slots[slot]:
+            slot = (slot + _ONE) & mask
+        slots[slot] = number + 1

@@ -14,13 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfold.mapreduce.columns import BYTES, TEXT, Column, from_objects, is_objects, text_buffers, to_objects
-from mapfold.mapreduce.hashing import hash_texts
+from mapfold.mapreduce.hashing import hash_integers, hash_texts
 from mapfold.mapreduce.text_order import text_order
-from mapfold.runtime.arrays import Array, run_starts, stable_order
+from mapfold.runtime.arrays import Array, read_only, run_starts, stable_order
 from mapfold.runtime.errors import InputError
 
 _SIMPLE = frozenset((int, str, bytes, bool, type(None)))
-_GOLDEN, _STIR = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _INT64 = 2**63
 _NAN = "NaN cannot be a key, as it is not equal to itself; filter those pairs out or use None"
 
@@ -112,18 +111,17 @@ def hash_keys(keys: Column) -> Array:
     if isinstance(keys, pa.Array):
         hashes = np.empty(len(keys), np.uint64)
         hash_texts(*text_buffers(keys), hashes)
-        return _stirred(hashes)
+        return hashes
     if keys.dtype == np.float64:
         whole = (keys == np.floor(keys)) & (keys >= -_INT64) & (keys < _INT64)
         keys = np.where(whole, np.where(whole, keys, 0).astype(np.int64), keys.view(np.int64))
-    return _stirred(keys.view(np.uint64)) if keys.dtype == np.int64 else _hash_objects(keys.tolist())
+    return _stirred(keys) if keys.dtype == np.int64 else _hash_objects(keys.tolist())
 
 
 def _stirred(bits: Array) -> Array:
-    mixed: Array = bits * _GOLDEN
-    mixed ^= mixed >> np.uint64(32)
-    mixed *= _STIR
-    return mixed
+    hashes = np.empty(len(bits), np.uint64)
+    hash_integers(read_only(bits).view(np.int64), hashes)
+    return hashes
 
 
 def _hash_objects(items: list[Any]) -> Array:

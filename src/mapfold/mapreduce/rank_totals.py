@@ -1,54 +1,30 @@
 """A rank's running totals for a built-in fold over numbers, and their merging after the shuffle."""
 
 import threading
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Iterable, Iterator
+from itertools import count, pairwise
 
 import numpy as np
 
 from mapfold.mapreduce.accumulators import Accumulator, Kind, accumulator, kind_for
-from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream, recut
-from mapfold.mapreduce.columns import Column, is_objects, kind_of
+from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream, coalesced, recut
+from mapfold.mapreduce.combiner import BUCKETS, Combiner, merged
 from mapfold.mapreduce.grouping import Grouped, grouped
-from mapfold.mapreduce.numbering import numbering_for
 from mapfold.mapreduce.shuffle import Partitioner, Shuffle
-from mapfold.runtime.arrays import grown
 from mapfold.runtime.memory import working_bytes
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits, spans
-
-_ROWS_AT_ONCE = 1 << 15
-
-
-class _Table:
-    """One thread's states, for one kind of key and one kind of value."""
-
-    def __init__(self, keys: Column, how: Accumulator) -> None:
-        self.numbering, self.how, self.states = numbering_for(keys), how, how.empty(0)
-        #: For each split, the first key number that it could have brought.
-        self.marks: dict[int, int] = {}
-
-    def absorb(self, batch: Batch, step: Callable[..., None]) -> None:
-        for span in spans(len(batch), _ROWS_AT_ONCE):
-            numbers = self.numbering.number(batch.keys[span])
-            self.states = grown(self.states, self.numbering.count, self.how.start)
-            step(self.states, numbers, batch.values[span])
-
-    @property
-    def nbytes(self) -> int:
-        return self.numbering.nbytes + self.states.nbytes
-
-    def batch(self) -> Batch:
-        return Batch(self.numbering.keys(), self.states[: self.numbering.count])
+from mapfold.runtime.threads import parallel
 
 
 class RankTotals:
-    """A rank's states for a built-in fold. A table that outgrows its share of the budget is sent on early."""
+    """A combiner that outgrows its share of the budget is sent on early. Otherwise a rank sends each key once."""
 
     def __init__(self, fold: str, partitioner: Partitioner) -> None:
         self._fold, self._partitioner = fold, partitioner
-        self._limit = 2 * working_bytes()
-        self._tables: dict[tuple[Kind, str, int], _Table] = {}
+        self._limit = 3 * working_bytes()
+        #: By kind of value, kind of key and thread; with the number of keys that it had as each split began.
+        self._combiners: dict[tuple[Kind, str, int], tuple[Combiner, dict[int, int]]] = {}
         self._shuffles: dict[Kind, Shuffle] = {}
         self._sent = count()
 
@@ -57,38 +33,53 @@ class RankTotals:
         if (kind := kind_for(self._fold, batch.values)) is None:
             return False
         batch = batch.checked()
-        name = (kind, kind_of(batch.keys), threading.get_ident())
-        if (table := self._tables.get(name)) is None:
-            table = self._tables[name] = _Table(batch.keys, accumulator(kind))
-        table.marks.setdefault(split, table.numbering.count)
-        table.absorb(batch, table.how.add)
-        if table.nbytes > self._limit:
-            self._send(kind, self._tables.pop(name))
+        if self._fold == "count":
+            batch = Batch(batch.keys, np.empty((len(batch), 0)))  # the values need not wait with the keys
+        name = (
+            kind,
+            str(batch.keys.dtype if isinstance(batch.keys, np.ndarray) else batch.keys.type),
+            threading.get_ident(),
+        )
+        if name not in self._combiners:
+            self._combiners[name] = Combiner(accumulator(kind), batch, self._limit), {}
+        combiner, marks = self._combiners[name]
+        marks.setdefault(split, len(combiner.table or ()))
+        combiner.add(batch)
+        if combiner.is_full:
+            self._send(kind, name[1], [self._combiners.pop(name)])
         return True
 
     def finish(self) -> list[Splits[Stream]]:
         """The totals, for each kind of value that any rank saw. Collective."""
-        firsts: dict[tuple[Kind, str], _Table] = {}
-        while self._tables:
-            (kind, keys, _), table = self._tables.popitem()
-            if keys == "object":
-                self._send(kind, table)
-            elif (first := firsts.setdefault((kind, keys), table)) is not table:
-                first.absorb(table.batch(), first.how.merge)
-        while firsts:
-            (kind, _), table = firsts.popitem()
-            self._send(kind, table)
-        kinds = sorted(world().union(set(self._shuffles)))
-        return [self._totals(kind) for kind in kinds]
+        for kind, keys in {name[:2] for name in self._combiners}:
+            self._send(kind, keys, [self._combiners.pop(n) for n in list(self._combiners) if n[:2] == (kind, keys)])
+        return [self._totals(kind) for kind in sorted(world().union(set(self._shuffles)))]
 
-    def _send(self, kind: Kind, table: _Table) -> None:
-        """Of equal keys such as 1 and 1.0 the first names the group, so objects are placed by their first split."""
-        shuffle = self._shuffles.setdefault(kind, Shuffle(self._partitioner))
-        batch = table.batch()
-        marks = table.marks if is_objects(batch.keys) else {0: 0}
-        for (split, start), stop in zip(marks.items(), [*list(marks.values())[1:], len(batch)], strict=True):
-            if start < stop:
-                shuffle.add((kind_of(batch.keys), split, next(self._sent)), batch[start:stop])
+    def _send(self, kind: Kind, keys: str, entries: list[tuple[Combiner, dict[int, int]]]) -> None:
+        shuffle, how = self._shuffles.setdefault(kind, Shuffle(self._partitioner)), accumulator(kind)
+        tables = [(combiner.table.batch(), marks) for combiner, marks in entries if combiner.table is not None]
+
+        def send(batches: Iterable[Batch], split: int = 0) -> None:
+            for batch in filter(len, batches):
+                shuffle.add((keys, split, next(self._sent)), batch)
+
+        if keys == "object":  # of equal keys such as 1 and 1.0, the first in the input names the group
+            for batch, marks in tables:
+                for split, ends in zip(marks, pairwise([*marks.values(), len(batch)]), strict=True):
+                    send([batch[slice(*ends)]], split)
+        elif len(tables) == len(entries):
+            send(merged(how, [batch for batch, _ in tables], []))
+        else:
+            for combiner, _ in entries:
+                combiner.use_buckets()
+            for numbers in spans(BUCKETS, BUCKETS // 8):
+                buckets = parallel(
+                    lambda n: merged(
+                        how, [states for combiner, _ in entries for states in combiner.take_bucket(n)], []
+                    ),
+                    range(numbers.start, numbers.stop),
+                )
+                send(coalesced(states for bucket in buckets for states in bucket))
 
     def _totals(self, kind: Kind) -> Splits[Stream]:
         how = accumulator(kind)

@@ -32,14 +32,8 @@ def read_lines(source: Any, *, encoding: str | None = None) -> Pairs:
 def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None = None) -> Pairs:
     """Pairs of ((path, byte offset), text): large pieces of whole lines, or of records that end in `ending`."""
     with collective("read_chunks"):
-        if ending is not None and (not ending or any(ending.endswith(ending[:n]) for n in range(1, len(ending)))):
-            # In "a\n\n\nb", where "\n\n" lies depends on where the search starts. A whole run of them does not.
-            if not ending or len(set(ending)) > 1:
-                raise InputError(f"the ending {ending!r} is empty or can overlap itself, so records have no fixed ends")
-            ends = re.compile(b"(?:%s){%d,}" % (re.escape(ending[0].encode()), len(ending)))
-        else:
-            ends = LINE_END if ending is None else re.compile(re.escape(ending.encode()))
-        texts = split_text([Body(file, ends=ends) for file in text_files(source, encoding)])
+        ends, reach = (LINE_END, 1) if ending is None else (_pattern(ending), len(ending.encode()))
+        texts = split_text([Body(file, ends=ends, reach=reach) for file in text_files(source, encoding)])
         return Pairs(texts.then(lambda t: Stream(records=[((t.file.path, t.offset), t.decoded())] if t.data else [])))
 
 
@@ -58,6 +52,15 @@ def list_files(source: Any) -> Pairs:
 
 def text_files(source: Any, encoding: str | None) -> list[File]:
     return find_files(source, read_options({"encoding": encoding}).encoding)
+
+
+def _pattern(ending: str) -> re.Pattern[bytes]:
+    """Where an ending lies must not depend on where the search starts. For two line breaks, the whole run ends it."""
+    if len(set(ending)) == 1 < len(ending):
+        return re.compile(b"(?:%s){%d,}" % (re.escape(ending[0].encode()), len(ending)))
+    if not ending or any(ending.endswith(ending[:length]) for length in range(1, len(ending))):
+        raise InputError(f"the ending {ending!r} is empty or can overlap itself; shorten it so that it cannot")
+    return re.compile(re.escape(ending.encode()))
 
 
 def _lines(text: Text) -> Stream:

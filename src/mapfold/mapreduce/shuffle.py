@@ -9,13 +9,13 @@ import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.columns import to_objects
-from mapfold.mapreduce.keys import hash_keys
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import positions_by_label
 from mapfold.runtime.errors import InputError, check_whole
@@ -42,9 +42,9 @@ class ByKey:
 
     def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         if self.function is None:
-            numbers = ((hash_keys(batch.keys) >> np.uint64(32)) * np.uint64(self.count)) >> np.uint64(32)
-        else:
-            numbers = np.array([self._number(self.function(key), key) for key in to_objects(batch.keys)], np.int64)
+            ordered, bounds = batch.by_hash(self.count)
+            return ((p, ordered[a:b].compacted()) for p, (a, b) in enumerate(pairwise(bounds)) if a < b)
+        numbers = np.array([self._number(self.function(key), key) for key in to_objects(batch.keys)], np.int64)
         return ((partition, batch.take(positions)) for partition, positions in positions_by_label(numbers))
 
     def _number(self, answer: Any, key: Any) -> int:

@@ -23,8 +23,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 _state = threading.local()
 
 
-def kernel(function: F) -> F:
-    dispatcher = numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+def lean_kernel(function: F) -> F:
+    """A kernel that makes no arrays. It counts no references either, which a helper in a hot loop would pay for."""
+    return kernel(function, _nrt=False)
+
+
+def kernel(function: F, **flags: bool) -> F:
+    dispatcher = numba.njit(cache=True, error_model="numpy", **{"nogil": True, **flags})(function)
     load_or_compile = dispatcher.compile
 
     def compile_in_turn(signature: Any) -> Any:

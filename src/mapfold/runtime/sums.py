@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.runtime.arrays import Array, read_only
-from mapfold.runtime.kernels import helper, kernel
+from mapfold.runtime.kernels import helper, lean_kernel
 
 #: An integer sum is (low, high). A float sum is (the top place, then four digits from there down).
 INTEGER_WORDS, FLOAT_WORDS = 2, 5
@@ -29,14 +29,14 @@ def _add_wide(sums: Array, group: int, low: Any, high: Any) -> None:
     sums[group, 0] = total
 
 
-@kernel
+@lean_kernel
 def add_integers(sums: Array, groups: Array, values: Array, signed: bool) -> None:
     """`values` are int64, which stand for uint64 unless `signed`."""
     for row in range(len(groups)):
         _add_wide(sums, groups[row], values[row], values[row] >> 63 if signed else 0)
 
 
-@kernel
+@lean_kernel
 def merge_integers(sums: Array, groups: Array, others: Array) -> None:
     for row in range(len(groups)):
         _add_wide(sums, groups[row], others[row, 0], others[row, 1])
@@ -62,7 +62,7 @@ def add_floats(sums: Array, groups: Array, values: Array) -> None:
     _add_floats(sums, groups, read_only(values, np.float64).view(np.int64))
 
 
-@kernel
+@lean_kernel
 def _add_floats(sums: Array, groups: Array, bits: Array) -> None:
     for row in range(len(groups)):
         group, exponent, fraction = groups[row], bits[row] >> 52 & 0x7FF, bits[row] & (1 << 52) - 1
@@ -85,7 +85,7 @@ def _add_floats(sums: Array, groups: Array, bits: Array) -> None:
             sums[group, first + 2] += sign * (whole << shift & _DIGIT)
 
 
-@kernel
+@lean_kernel
 def merge_floats(sums: Array, groups: Array, others: Array) -> None:
     for row in range(len(groups)):
         group = groups[row]
@@ -102,7 +102,7 @@ def float_totals(sums: Array) -> Array:
     return totals
 
 
-@kernel
+@lean_kernel
 def _round_floats(sums: Array, totals: Array) -> None:
     for group in range(len(sums)):
         if sums[group, 0] == _NOT_FINITE:

@@ -16,7 +16,7 @@ from mapfold.formats.result import Result
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.text import Text, check_plain_text
 from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.columns import BYTES, TEXT
+from mapfold.mapreduce.columns import BYTES, TEXT, text_column
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.read import text_files
 from mapfold.runtime.arrays import Array
@@ -53,7 +53,7 @@ def wordcount(
 def _count(text: Text) -> Stream:
     check_plain_text(text)
     offsets, data, counts = count_words(text.data)
-    words = pa.Array.from_buffers(TEXT, len(counts), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    words = text_column(TEXT, offsets, data)
     try:
         words.validate(full=True)  # the distinct words are far less to check than the text
     except pa.ArrowInvalid:

@@ -1,0 +1,37 @@
+"""Loads and stores of eight bytes at any address, for kernels.
+
+Numba's cache does not notice a change here. Give a changed intrinsic a new name.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+
+
+def _word_at(context: Any, builder: Any, kind: Any, arguments: Any) -> Any:
+    address = builder.gep(context.make_array(kind)(context, builder, arguments[0]).data, [arguments[1]])
+    return builder.bitcast(address, ir.IntType(64).as_pointer())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_bytes(typing: Any, data: Any, position: Any, count: Any) -> Any:
+    """The first `count` (from 0 to 8, or clipped to that) of the eight bytes at `position`, which must all exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word, wanted = builder.load(_word_at(context, builder, data, arguments), align=1), arguments[2]
+        number = word.type
+        wanted = builder.select(builder.icmp_signed("<", wanted, number(0)), number(0), wanted)
+        mask = builder.sub(builder.shl(number(1), builder.shl(builder.and_(wanted, number(7)), number(3))), number(1))
+        return builder.select(builder.icmp_signed(">", wanted, number(7)), word, builder.and_(word, mask))
+
+    return numba.uint64(data, numba.intp, numba.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store_bytes(typing: Any, data: Any, position: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _word_at(context, builder, data, arguments), align=1)
+
+    return numba.void(data, numba.intp, numba.uint64), generate
