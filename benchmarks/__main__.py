@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-SUITES = ("distances", "mapreduce", "startup")
+SUITES = ("distances", "mapreduce", "pagerank", "startup")
 
 # One core means one core for the peers' own thread pools too. They read these when they load.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "NUMBA_NUM_THREADS"):

@@ -19,8 +19,15 @@ def blocks(page):
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page):
     for language, code in blocks(page):
+        if saved := re.match(r"# (\w+\.py)\n", code):
+            Path(saved[1]).write_text(code)
+            continue
         lines = [shlex.split(line, comments=True) for line in code.splitlines()] if language == "sh" else []
-        commands = [[BIN / words[0], *words[1:]] for words in lines if words[:1] in (["mapfold"], ["mpiexec"])]
+        commands = [
+            [BIN / word if word in ("mapfold", "mpiexec") else word for word in words]
+            for words in lines
+            if words[:1] in (["mapfold"], ["mpiexec"])
+        ]
         for command in commands if language == "sh" else [[sys.executable, "-c", code]]:
             done = execute(*command)
             assert done.returncode == 0, done.stderr
@@ -29,6 +36,7 @@ def test_examples_run(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
-        headings = [heading.lower().replace(" ", "-") for heading in re.findall(r"^#+ (.*)", text, re.M)]
-        assert not anchor or anchor in headings
+        path = page.parent / target if target else page
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
+        assert path.exists()
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]

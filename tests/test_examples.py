@@ -1,7 +1,12 @@
 import json
 from pathlib import Path
 
+import networkx as nx
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
 from support import mapfold
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
@@ -43,3 +48,28 @@ def test_inverted_index(example):
     example("inverted_index.py", "text", "out.jsonl")
     a, b = "text/a.txt", "text/b.txt"
     assert json_lines("out.jsonl") == [["be", [a, b]], ["not", [a]], ["or", [a]], ["quick", [b]], ["to", [a]]]
+
+
+def test_pagerank_with_a_checkpoint(example, file):
+    links = {
+        "a/1": ["a/2", "b/1"],
+        "a/2": ["a/1"],
+        "b/1": ["b/2", "a/1", "c/1"],
+        "b/2": [],
+        "c/1": ["c/1"],
+        "c/2": ["a/1"],
+    }
+    file("links.txt", "".join(" ".join([page, *targets]) + "\n" for page, targets in links.items()))
+    for output in ("first.csv", "restored.csv"):
+        example("pagerank.py", "links.txt", output, "--checkpoint", "ck")
+    assert Path("first.csv").read_bytes() == Path("restored.csv").read_bytes()
+    expected = nx.pagerank(nx.DiGraph(links), tol=1e-12, max_iter=500)
+    assert dict(pd.read_csv("first.csv").values) == pytest.approx(expected, abs=1e-6)
+
+
+def test_kmeans(example):
+    points = make_blobs(600, 3, centers=4, random_state=0)[0]
+    np.save("points.npy", points)
+    example("kmeans.py", "points.npy", 4, "centres.csv")
+    expected = KMeans(4, init=points[:4], n_init=1, tol=0).fit(points).cluster_centers_
+    np.testing.assert_allclose(pd.read_csv("centres.csv", index_col=0), expected)

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from mapfold.formats.read_table import read_table as read_table
     from mapfold.formats.result import Result as Result
     from mapfold.formats.table import Table as Table
+    from mapfold.graphs.components import components as components
     from mapfold.graphs.distances import distances as distances
+    from mapfold.graphs.pagerank import pagerank as pagerank
     from mapfold.mapreduce.pairs import Groups as Groups
     from mapfold.mapreduce.pairs import Pairs as Pairs
     from mapfold.mapreduce.read import list_files as list_files
@@ -36,6 +38,11 @@ if TYPE_CHECKING:
     from mapfold.similarity.similar import similar as similar
     from mapfold.synthetic.graph import generate_graph as generate_graph
     from mapfold.synthetic.table import generate_table as generate_table
+    from mapfold.tables.launch import group_tables as group_tables
+    from mapfold.tables.launch import launch as launch
+    from mapfold.tables.saving import checkpoint as checkpoint
+    from mapfold.tables.saving import restore as restore
+    from mapfold.tables.table import SharedTable as SharedTable
     from mapfold.text.backlinks import backlinks as backlinks
     from mapfold.text.wordcount import wordcount as wordcount
     from mapfold.trees.fit import fit_tree as fit_tree
@@ -61,6 +68,13 @@ _HOMES = {
     "counters": "runtime.counters",
     "wordcount": "text.wordcount",
     "backlinks": "text.backlinks",
+    "SharedTable": "tables.table",
+    "launch": "tables.launch",
+    "group_tables": "tables.launch",
+    "checkpoint": "tables.saving",
+    "restore": "tables.saving",
+    "pagerank": "graphs.pagerank",
+    "components": "graphs.components",
     "InputError": "runtime.errors",
     "JobError": "runtime.errors",
     "world": "runtime.ranks",

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
+from mapfold.algebra.blocks import Blocks
 from mapfold.algebra.dense_product import TILE, multiply_tiles
 from mapfold.algebra.grid import Grid
 from mapfold.algebra.semirings import SEMIRINGS, Semiring
 from mapfold.algebra.sparse_product import meet, multiply_slabs, sort_entries
-from mapfold.formats.matrix import Entries, Matrix
+from mapfold.formats.matrix import Matrix
 from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
 from mapfold.formats.read_matrix import open_matrix
 from mapfold.formats.read_options import read_options, separate
@@ -22,8 +23,8 @@ from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.job import Job, note_method
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import resumable
 from mapfold.runtime.splits import Splits, spans
-from mapfold.runtime.store import Store
 from mapfold.runtime.tasks import rounds
 from mapfold.runtime.threads import releases_gil
 
@@ -48,12 +49,11 @@ def matmul(a: Any, b: Any, *, semiring: str = "plus-times", **options: Any) -> M
                 "a product needs as many of each"
             )
         require("the result's row and column numbers", each=8 * (left.shape[0] + right.shape[1]))
-        if left.dense is not None and right.dense is not None and left.dense.size and right.dense.size:
-            note_method("outer products of dense tiles")
-            stripes = _dense(left.dense, right.dense, ring)
-        else:
-            note_method("outer products of sparse tiles")
-            stripes = _sparse(left, right, ring)
+        dense = [m.dense for m in (left, right) if m.dense is not None and m.dense.size]
+        note_method(method := f"outer products of {'dense' if len(dense) == 2 else 'sparse'} tiles")
+        identity = {"--semiring": semiring, "the method": method}
+        with resumable("matmul", lambda: {"A": left.fingerprint(), "B": right.fingerprint(), **identity}):
+            stripes = _dense(dense[0], dense[1], ring) if len(dense) == 2 else _sparse(left, right, ring)
         rows = pa.array(np.arange(left.shape[0]) + left.first)
         columns = pa.array(np.arange(right.shape[1]) + right.first)
         form = MatrixForm(("row", "column", "value"), rows, columns, np.dtype(float), ring.zero)
@@ -61,17 +61,25 @@ def matmul(a: Any, b: Any, *, semiring: str = "plus-times", **options: Any) -> M
 
 
 def _sparse(left: Matrix, right: Matrix, semiring: Semiring) -> Pieces:
-    def finish(rows: slice, entries: Entries) -> tuple[Stripe, int]:
-        return Stripe(rows, sort_entries(entries)), entries.nbytes
+    shape = (left.shape[0], right.shape[1])
+    return _stripes(*multiply_slabs(meet(left, right, semiring), shape, semiring, sort_entries, "sparse"))
 
-    return multiply_slabs(meet(left, right, semiring), (left.shape[0], right.shape[1]), semiring, finish)
+
+def _stripes(rows: list[slice], blocks: Pieces) -> Pieces:
+    def fetch(span: slice) -> Splits[Stripe]:
+        splits = blocks.fetch(span)
+        return Splits(splits.owners, lambda index: Stripe(rows[span.start + index], splits.load(index)))
+
+    return Pieces(blocks.count, fetch)
 
 
 def _dense(left: Array, right: Array, semiring: Semiring) -> Pieces:
     require("a row of tiles of the product", each=2 * 8 * min(TILE, len(left)) * right.shape[1])
     inner, columns = spans(len(right), semiring.depth), spans(right.shape[1], TILE)
-    bands, store = spans(len(left), _ROWS_PER_ROUND), Store()
-    tile_count = len(spans(bands[0].stop, TILE)) * len(columns)
+    bands, kept = spans(len(left), _ROWS_PER_ROUND), Blocks("dense")
+    height = min(1 << max(PIECE_BYTES // (8 * right.shape[1]), 1).bit_length() - 1, TILE)  # it divides a tile
+    bands = [band for band in bands if not kept.restore(list(range(band.start, band.stop, height)))]
+    tile_count = len(spans(min(len(left), _ROWS_PER_ROUND), TILE)) * len(columns)
     grid = Grid.of(world().size if tile_count >= world().size else 1)
 
     @releases_gil
@@ -79,24 +87,19 @@ def _dense(left: Array, right: Array, semiring: Semiring) -> Pieces:
         return [(place[0], (place[1], tile))]
 
     @releases_gil
-    def cut(row: int, tiles: Any) -> list[Any]:
+    def cut(row: int, tiles: Any) -> None:
         block = np.hstack([tile for _, tile in sorted(tiles, key=lambda entry: entry[0])])
-        parts = spans(len(block), max(1, PIECE_BYTES // block[0].nbytes))
-        return [(row * TILE + part.start, block[part].copy()) for part in parts]
+        for part in spans(len(block), height):
+            kept.add(row * TILE + part.start, block[part].copy())
 
-    @releases_gil
-    def hold(top: int, block: Array) -> Any:
-        return top, store.put(Stripe(slice(top, top + len(block)), block), block.nbytes)
-
-    kept = []
     with threadpool_limits(1, "blas"):  # the threads are ours to share out, and BLAS's own would change the rounding
         for number in rounds("product", len(bands)):
             rows = {top // TILE: slice(top, top + TILE) for top in range(bands[number].start, bands[number].stop, TILE)}
             left_tiles = _tiles(left, rows, dict(enumerate(inner)))
             right_tiles = _tiles(right, dict(enumerate(inner)), dict(enumerate(columns)))
             product = multiply_tiles(left_tiles, right_tiles, len(inner), semiring, grid)
-            kept += product.map(by_row).collate().reduce(cut).local_records(hold)
-    return Pieces.of_stored(kept)
+            product.map(by_row).collate().scan(cut)
+    return _stripes(spans(len(left), height), Pieces.of_stored(kept.mine.items()))
 
 
 def _tiles(array: Array, rows: dict[int, slice], columns: dict[int, slice]) -> Pairs:

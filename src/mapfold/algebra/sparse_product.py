@@ -12,10 +12,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from mapfold.algebra.blocks import Blocks
 from mapfold.algebra.semirings import MIN_PLUS, Semiring
 from mapfold.algebra.sparse_kernels import add_rows, multiply_rows
 from mapfold.formats.matrix import Entries, Matrix
@@ -26,11 +27,8 @@ from mapfold.runtime.arrays import Array, plain, positions_by_label, run_starts,
 from mapfold.runtime.memory import budget, require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import spans
-from mapfold.runtime.store import Store
 from mapfold.runtime.tasks import rounds
 from mapfold.runtime.threads import releases_gil, thread_count
-
-T = TypeVar("T")
 
 _LEFT, _RIGHT = 0, 1
 _SLAB_ENTRIES, _SLAB_WIDTH, _MOST_SLABS = 1 << 13, 4, 256
@@ -109,42 +107,36 @@ def only_diagonal(slabs: Pairs) -> Pairs:
 
 
 def multiply_slabs(
-    slabs: Pairs, shape: tuple[int, int], semiring: Semiring, finish: Callable[[slice, Entries], tuple[T, int]]
-) -> Pieces:
-    """Phase 2. Collective.
+    slabs: Pairs, shape: tuple[int, int], semiring: Semiring, finish: Callable[[Entries], Entries], name: str | None
+) -> tuple[list[slice], Pieces]:
+    """Phase 2: the rows of each block, and what finish(entries) keeps of it. Collective.
 
-    finish(rows, entries) gets each block of the product, in row order only, and returns what to keep with its size.
+    `finish` gets the entries in row order only. Under `name`, a resumable job saves what it keeps.
     """
     require("the sums of a product", each=16 * shape[0] + 4 * shape[1] * thread_count())
     blocks, block_steps = _blocks(slabs, shape[0])
-    kernels, store = _Kernels(shape[1], semiring), Store()
+    kernels, kept = _Kernels(shape[1], semiring), Blocks(name)
     affordable = budget() // (8 * _STEP_BYTES * block_steps)
     width = world().size * world().allreduce(max(1, min(affordable, 4 * thread_count())), min)
-    waves = spans(len(blocks), width)
+    wanted = [block for block, rows in enumerate(blocks) if not kept.restore([rows.start])]
+    waves = [wanted[span] for span in spans(len(wanted), width)]
 
     @releases_gil
-    def add_up(block: int, partials: Sequence[Entries]) -> list[tuple[int, Entries]]:
-        return [(block, kernels.add(list(filter(len, partials))))]
+    def add_up(block: int, partials: Sequence[Entries]) -> None:
+        kept.add(blocks[block].start, finish(kernels.add(list(filter(len, partials)))))
 
-    @releases_gil
-    def hold(block: int, entries: Entries) -> Any:
-        return block, store.put(*finish(blocks[block], entries))
-
-    def outer_products(wave: slice) -> Any:
+    def outer_products(wave: list[int]) -> Any:
         @releases_gil
         def mapper(_: int, slab: Slab) -> Iterator[tuple[int, Entries]]:
-            partials = ((block, kernels.multiply(slab, blocks[block])) for block in range(wave.start, wave.stop))
+            partials = ((block, kernels.multiply(slab, blocks[block])) for block in wave)
             return ((block, partial) for block, partial in partials if len(partial))
 
         return mapper
 
-    kept = []
     for number in rounds("product", len(waves)):
-        wave = waves[number]
-        every_block = Pairs.from_items((block, Entries.join([])) for block in range(wave.start, wave.stop))
-        partials = every_block.add(slabs.map(outer_products(wave)))
-        kept += partials.collate(width, _itself).reduce(add_up).local_records(hold)
-    return Pieces.of_stored(kept)
+        every_block = Pairs.from_items((block, Entries.join([])) for block in waves[number])
+        every_block.add(slabs.map(outer_products(waves[number]))).collate(width, _itself).scan(add_up)
+    return blocks, Pieces.of_stored(kept.mine.items())
 
 
 @releases_gil

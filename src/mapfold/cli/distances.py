@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import typer
 
 import mapfold as mf
-from mapfold.cli.options import GRAPH, OUTPUT, shares
+from mapfold.cli.options import GRAPH, OUTPUT, GraphPath, shares
 from mapfold.cli.shell import produce
 
 
 @shares(OUTPUT, GRAPH)
 def distances(
-    graph: Annotated[list[str], typer.Argument(metavar="GRAPH", help="A file, a folder or a glob.")],
+    graph: GraphPath,
     method: Annotated[str, typer.Option(metavar="auto|floyd-warshall|squaring", help="How to find them.")] = "auto",
     dtype: Annotated[str, typer.Option(metavar="float64|float32", help="float32 is faster and smaller.")] = "float64",
     **options: Any,

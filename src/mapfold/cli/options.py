@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 Group = list[inspect.Parameter]
+GraphPath = Annotated[list[str], typer.Argument(metavar="GRAPH", help="A file, a folder or a glob.")]
 
 
 def _group(panel: str, *options: tuple[str, Any, str, str | None, str]) -> Group:
@@ -30,6 +31,8 @@ RUNNING = _group(
     ("threads", int, "--threads", "N", "Threads per rank. Default: this rank's share of the cores."),
     ("memory", str, "--memory", "SIZE", "Budget per rank, such as 4G. Default: its share of the machine."),
     ("scratch", str, "--scratch", "DIR", "Where to spill. Default: the temporary folder."),
+    ("checkpoint", str, "--checkpoint", "DIR", "Save progress there; the same command resumes from it."),
+    ("checkpoint_every", float, "--checkpoint-every", "SECONDS", "How often to save. Default: 60."),
     ("stats", str, "--stats", "FILE.json", "Save times, bytes and tasks, by phase and rank."),
     ("seed", int, "--seed", "N", "For random draws. Default: 0."),
     ("quiet", bool, "--quiet -q", None, "No progress bar and no summary."),

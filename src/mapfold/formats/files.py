@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import settings
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 BLOCK_BYTES = 1 << 16
@@ -23,6 +24,7 @@ class File:
     path: str
     size: int
     encoding: str | None = None
+    changed_ns: int = 0
 
     @property
     def compression(self) -> str | None:
@@ -84,7 +86,18 @@ def find_files(source: Any, encoding: str | None = None) -> list[File]:
     if not is_path(source):
         raise InputError(f"expected a path, a folder, a glob or a list of those, not {type(source).__name__}")
     world().barrier(f"reading {label(source)}")
-    return world().on_root(lambda: [File(path, os.path.getsize(path), encoding) for path in expand(source)])
+    found = world().on_root(lambda: [(path, os.stat(path)) for path in expand(source)])
+    files = [File(path, status.st_size, encoding, status.st_mtime_ns) for path, status in found]
+    if scope := settings().checkpoint:
+        scope.files |= stamps(files)
+    return files
+
+
+def stamps(files: list[File]) -> dict[str, str]:
+    """What tells a checkpoint that files are the ones it was made from."""
+    return {
+        f"the file {os.path.realpath(f.path)}": f"{f.size:,} bytes, changed at {f.changed_ns / 1e9:.6f}" for f in files
+    }
 
 
 def expand(source: Any) -> list[str]:

@@ -38,6 +38,10 @@ class Graph:
         direction = "directed" if self.directed else "undirected"
         return f"{len(self):,} nodes, {direction}, {'weighted' if self.weighted else 'unweighted'}"
 
+    def identity(self) -> dict[str, str]:
+        """For a checkpoint. Collective."""
+        return {"the kind of graph": self.description(), "the graph": self.arcs.fingerprint()}
+
     def as_undirected(self) -> "Graph":
         arcs = replace(self.arcs, entries=self.arcs.entries.then(Entries.mirrored), dense=None)
         return replace(self, arcs=arcs, directed=False)

@@ -27,7 +27,8 @@ class Expect:
 
     headers: Sequence[Sequence[str]] = ()  # a row that holds all the names of one of these is the header
     edges: bool = False  # cells name nodes, so they recur
-    names: bool = False  # one name a line, which may hold blanks
+    names: bool = False  # a list of names, whose first is a header only if it is a usual one
+    blanks: bool = True  # whether blanks may separate cells
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout
         lines = [comment for comment in comments if _may_be_record(comment)]  # as when every record is `#a,#b`
         comments = comments[: comments.index(lines[0])]
     text = "".join(line.text for line in lines)
-    delimiter = options.delimiter or choose_delimiter(text, file.path, blanks=not expect.names)
+    delimiter = options.delimiter or choose_delimiter(text, file.path, blanks=expect.blanks)
     rows = _rows(lines, delimiter)
     if not rows:
         return None

@@ -8,6 +8,8 @@ import numpy as np
 
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.records import checksum
+from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks, hold
 
@@ -63,6 +65,11 @@ class Matrix:
     entries: Splits[Entries]
     first: int = 0  # what the source calls its first row and column
     dense: Array | None = None  # the same, where the source is an array that every rank has
+
+    def fingerprint(self) -> str:
+        """Collective."""
+        sums = self.survey(lambda part: checksum(*map(np.ascontiguousarray, (part.rows, part.columns, part.values))))
+        return fingerprint((self.shape, sums))
 
     def survey(self, measure: Callable[[Entries], T]) -> list[T]:
         """A small fact about each split. Collective."""

@@ -1,14 +1,23 @@
 """A list of nodes: a file with one name a line, a table with a column of them, or a sequence."""
 
+import math
 import os
+from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from mapfold.formats.graph import Graph
 from mapfold.formats.layout import Expect
 from mapfold.formats.names import as_names
+from mapfold.formats.numbers import Place, check_values
 from mapfold.formats.read_options import ReadOptions
 from mapfold.formats.read_table import open_table
+from mapfold.formats.table import Rows, Table
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.tasks import all_tasks
 
@@ -18,15 +27,66 @@ _USUAL_NAMES = ("node", "id", "vertex", "name", "nodes")
 def read_names(source: Any, encoding: str | None) -> list[pa.Array]:
     """The names in pieces, on every rank. Collective."""
     if not isinstance(source, str | os.PathLike):
-        return [as_names(pa.array([str(name) for name in source], pa.large_string()), lambda _: "nodes", "an entry")]
-    expect = Expect([[name] for name in _USUAL_NAMES], names=True)
-    table = open_table(source, ReadOptions(encoding=encoding), expect)
+        return [_listed(source)]
+    table = open_table(
+        source, ReadOptions(encoding=encoding), Expect([[name] for name in _USUAL_NAMES], names=True, blanks=False)
+    )
+    column = _column_of_names(table, 1)
+    return all_tasks("read", table.select([column]), lambda _, rows: as_names(rows.column(0), rows.place, "the name"))
+
+
+def read_node_weights(source: Any, graph: Graph, encoding: str | None) -> Array:
+    """For each node, its share of the weights in a file, dict or list. A name alone weighs 1. Collective."""
+    if isinstance(source, str | os.PathLike):
+        parts = _weights_in_file(source, graph, encoding)
+    else:
+        given = list(source.items()) if hasattr(source, "items") else [(name, 1) for name in source]
+        weights = np.array([weight if isinstance(weight, Real) else np.nan for _, weight in given], float)
+        parts = [_weighted_nodes(_listed(name for name, _ in given), weights, lambda _: "personalize", graph)]
+    shares = np.zeros(len(graph))
+    for nodes, weights in parts:
+        np.add.at(shares, nodes, weights)
+    if not 0 < (total := math.fsum(shares[shares > 0])) < math.inf:
+        raise InputError("--personalize gives no node any weight; list at least one")
+    return shares / total
+
+
+def _weights_in_file(path: Any, graph: Graph, encoding: str | None) -> list[tuple[Array, Array]]:
+    """Blanks part a name from its weight, unless the graph's names hold blanks."""
+    spaced = graph.names.type == pa.large_string() and pc.any(pc.match_substring(graph.names, " ")).as_py()
+    expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=not spaced)
+    table = open_table(path, ReadOptions(encoding=encoding), expect)
+    column = _column_of_names(table, 2)
+    others = [other for other in range(len(table.names)) if other != column]
+    if len(others) > 1:
+        others = [table.find("weight", "--personalize")]
+
+    def parse(_: int, rows: Rows) -> tuple[Array, Array]:
+        weights = rows.floats(1) if others else np.ones(len(rows))
+        return _weighted_nodes(as_names(rows.column(0), rows.place, "the name"), weights, rows.place, graph)
+
+    return all_tasks("read", table.select([column, *others]), parse)
+
+
+def _weighted_nodes(names: pa.Array, weights: Array, place: Place, graph: Graph) -> tuple[Array, Array]:
+    check_values(weights, place, "the weight", infinity=False)
+    kind = names.type if names.type == graph.names.type else pa.large_string()
+    nodes = pc.index_in(names.cast(kind), graph.names.cast(kind)).fill_null(-1).to_numpy()
+    if len(odd := np.flatnonzero((nodes < 0) | (weights < 0))):
+        problem = f"is not a node of {graph.name}" if nodes[odd[0]] < 0 else "has a negative weight"
+        raise InputError(f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} {problem}; correct or remove it")
+    return nodes, weights
+
+
+def _listed(names: Iterable[Any]) -> pa.Array:
+    return as_names(pa.array([str(name) for name in names], pa.large_string()), lambda _: "the list", "an entry")
+
+
+def _column_of_names(table: Table, most_unnamed: int) -> int:
     column = next((column for name in _USUAL_NAMES if (column := table.named(name)) is not None), None)
-    if column is None and len(table.names) > 1:
+    if column is None and len(table.names) > most_unnamed:
         raise InputError(
             f"{table.name} has {table.listing()}; list one name a line, in quotes if it holds a comma, "
             "or head the column of names with 'node'"
         )
-    return all_tasks(
-        "read", table.select([column or 0]), lambda _, rows: as_names(rows.column(0), rows.place, "the name")
-    )
+    return column or 0

@@ -46,8 +46,10 @@ def read_graph(source: Any, **options: Any) -> Graph:
         return open_graph(source, read_options(reading))
 
 
-def open_graph(source: Any, options: ReadOptions) -> Graph:
-    """Collective."""
+def open_graph(source: Any, options: ReadOptions, *, connections_only: bool = False) -> Graph:
+    """Collective. With `connections_only`, the job has no use for direction or weights, so neither is asked for."""
+    if connections_only:
+        options = replace(options, directed=True, unweighted=options.weight_column is None)
     with ledger.phase("read"):
         graph = _from_files(source, options) if is_path(source) else _from_memory(source, options)
     if options.directed is False and graph.directed:

@@ -21,6 +21,7 @@ from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.job import Job, note, note_method
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import resumable
 
 #: Each method, its tile size, and the most memory that it takes as a multiple of the matrix.
 _METHODS = {
@@ -45,7 +46,8 @@ def distances(graph: Any, *, method: str = "auto", dtype: Any = "float64", **opt
         network = open_graph(graph, read_options(reading))
         method = "floyd-warshall" if method == "auto" else method
         note_method(method)
-        matrix = _solve(network, method, result_type)
+        with resumable("distances", lambda: {**network.identity(), "--method": method, "--dtype": result_type.name}):
+            matrix = _solve(network, method, result_type)
         form = MatrixForm(("source", "target", "distance"), network.names, network.names, result_type, np.inf, True)
         whole = matrix.cells if world().size == 1 and matrix.cells.dtype == result_type else None
         return MatrixResult(job, form, matrix.stripes(result_type), whole)

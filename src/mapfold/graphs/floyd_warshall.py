@@ -26,7 +26,7 @@ def tile_side(nodes: int) -> int:
 def floyd_warshall(matrix: TiledMatrix, negative: bool) -> None:
     """Collective."""
     grid = matrix.grid
-    for k in rounds("pivots", matrix.tiles):
+    for k in rounds("pivots", matrix.tiles, matrix.state()):
         in_row, in_column = k % grid.rows == matrix.grid_row, k % grid.columns == matrix.grid_column
         pivot = _closed(matrix.at(k, k)) if in_row and in_column else None
         if pivot is not None:

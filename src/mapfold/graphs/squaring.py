@@ -43,7 +43,7 @@ def squaring(matrix: TiledMatrix, negative: bool) -> None:
         old[:] = tile
         return changed
 
-    for _ in rounds("squaring", (matrix.size - 1).bit_length()):
+    for _ in rounds("squaring", (matrix.size - 1).bit_length(), matrix.state()):
         changes = []
         for rows, columns in ((rows, columns) for rows in sides for columns in sides):
             left, right = _tiles(matrix, rows, everything), _tiles(matrix, everything, columns)

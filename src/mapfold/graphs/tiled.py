@@ -1,6 +1,6 @@
 """A matrix of distances, dealt in tiles to a grid of ranks. A rank keeps all its tiles in one array."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from mapfold.formats.result import PIECE_BYTES, Pieces
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import State
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.store import Store, Stored, deliver
 from mapfold.runtime.tasks import tasks
@@ -55,6 +56,22 @@ class TiledMatrix:
             else:
                 self._fill_from_array(graph.arcs.dense, graph.no_edge)
             self.cells[self.diagonal()[1:]] = 0
+
+    def state(self) -> State:
+        """For checkpoints: tile by tile, so that another grid can take it up."""
+        own = [
+            (row, column)
+            for row in range(self.grid_row, self.tiles, self.grid.rows)
+            for column in range(self.grid_column, self.tiles, self.grid.columns)
+        ]
+
+        def load(saved: Mapping[str, Any]) -> None:
+            for row, column in own:
+                self.at(row, column)[:] = saved[f"{row},{column}"]
+
+        return State(
+            self.cells.dtype.name, lambda: ((f"{row},{column}", self.at(row, column)) for row, column in own), load
+        )
 
     def stripes(self, dtype: np.dtype[Any]) -> Pieces:
         """Whole rows of the given floating type, put together a few at a time."""

@@ -91,18 +91,18 @@ class Batch:
     @staticmethod
     def of_records(records: Sequence[Record]) -> "Batch":
         if set(map(type, records)) != {tuple} or set(map(len, records)) != {2}:
-            for record in records:
-                if not isinstance(record, tuple | list) or len(record) != 2:
-                    raise not_a_pair(record)
+            records = list(map(checked_pair, records))
         keys, values = [key for key, _ in records], [value for _, value in records]
         return Batch(from_objects(keys), from_objects(values))
 
 
-def not_a_pair(record: Any) -> InputError:
-    return InputError(
-        f"expected a (key, value) pair, but got {reprlib.repr(record)}; "
-        "give a list of pairs, such as [(key, value)], or yield them"
-    )
+def checked_pair(record: Any) -> Record:
+    if not isinstance(record, tuple | list) or len(record) != 2:
+        raise InputError(
+            f"expected a (key, value) pair, but got {reprlib.repr(record)}; "
+            "give a list of pairs, such as [(key, value)], or yield them"
+        )
+    return record[0], record[1]
 
 
 class Stream:

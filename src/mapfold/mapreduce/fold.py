@@ -10,7 +10,7 @@ from copy import copy
 from itertools import count
 from typing import Any
 
-from mapfold.mapreduce.batch import Record, Stream, coalesced, not_a_pair
+from mapfold.mapreduce.batch import Record, Stream, checked_pair, coalesced
 from mapfold.mapreduce.columns import object_bytes
 from mapfold.mapreduce.grouping import grouped
 from mapfold.mapreduce.keys import checked_key
@@ -93,9 +93,7 @@ class _Totals:
         """Takes records until they end, or until it is full, which it then says."""
         totals, combine, absent = self._totals, self._combine, object()
         for record in records:
-            if not isinstance(record, tuple | list) or len(record) != 2:
-                raise not_a_pair(record)
-            key, value = record
+            key, value = record if type(record) is tuple and len(record) == 2 else checked_pair(record)
             try:
                 total = totals.get(key, absent)
             except TypeError:

@@ -49,10 +49,10 @@ class Pairs:
     """Key-value pairs, spread over the ranks. Steps return new objects and leave this one as it is."""
 
     def __init__(self, splits: Splits[Stream] | Plan[Stream]) -> None:
-        self._plan = splits if isinstance(splits, Plan) else Plan(splits)
+        self.plan = splits if isinstance(splits, Plan) else Plan(splits)
 
     def __repr__(self) -> str:
-        return f"<Pairs in {len(self._plan.splits):,} splits>"
+        return f"<Pairs in {len(self.plan.splits):,} splits>"
 
     @staticmethod
     def from_items(items: Iterable[Record] | Mapping[Any, Any] | Local) -> "Pairs":
@@ -103,7 +103,7 @@ class Pairs:
 
     def map(self, mapper: Mapper) -> "Pairs":
         """mapper(key, value) returns or yields any number of pairs."""
-        return Pairs(self._plan.then(lambda s: Stream(records=each_record(mapper, s.records(), "mapping")), mapper))
+        return Pairs(self.plan.then(lambda s: Stream(records=each_record(mapper, s.records(), "mapping")), mapper))
 
     def map_values(self, function: Callable[[Any], Any]) -> "Pairs":
         """Each value becomes function(value)."""
@@ -120,24 +120,24 @@ class Pairs:
             inputs = ((batch.keys, batch.values) for batch in coalesced(stream.batches()))
             return Stream(batches=each_batch(kernel, inputs, "map_batches"))
 
-        return Pairs(self._plan.then(step, kernel))
+        return Pairs(self.plan.then(step, kernel))
 
     def add(self, *others: "Pairs") -> "Pairs":
         """These pairs, and then the others'."""
-        plans = [self._plan, *(other._plan for other in others)]
+        plans = [self.plan, *(other.plan for other in others)]
         splits = Splits.chain([plan.splits for plan in plans])
-        return Pairs(Plan(splits, self._plan.phase, all(plan.threaded for plan in plans)))
+        return Pairs(Plan(splits, self.plan.phase, all(plan.threaded for plan in plans)))
 
     def aggregate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Pairs":
         """Bring all the pairs of a key into one partition: partition_by(key) modulo `partitions`. Collective."""
         with collective(f"aggregate(partitions={partitions})"):
-            partitioner = by_key(len(self._plan.splits), partitions, partition_by)
-            return Pairs(Plan(shuffled(self._plan, partitioner, partition_by), "reduce", checked=True))
+            partitioner = by_key(len(self.plan.splits), partitions, partition_by)
+            return Pairs(Plan(shuffled(self.plan, partitioner, partition_by), "reduce", checked=True))
 
     def convert(self) -> "Groups":
         """Group by key within each split or, after `aggregate`, each partition."""
-        checked = self._plan.checked
-        return Groups(self._plan.then(lambda s: grouped(s.batches() if checked else map(Batch.checked, s.batches()))))
+        checked = self.plan.checked
+        return Groups(self.plan.then(lambda s: grouped(s.batches() if checked else map(Batch.checked, s.batches()))))
 
     def collate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Groups":
         """`aggregate`, then `convert`: one group for each key. Collective."""
@@ -158,11 +158,11 @@ class Pairs:
         """
         how = "sum" if how is sum else how  # which would be called as sum(values, start)
         with collective(f"fold({how if isinstance(how, str) else 'a function'}, partitions={partitions})"):
-            partitioner = by_key(len(self._plan.splits), partitions, partition_by)
+            partitioner = by_key(len(self.plan.splits), partitions, partition_by)
             function = how if callable(how) else None
 
             def visit(work: Callable[[int, Stream], None]) -> None:
-                self._plan.run(work, function, partition_by)
+                self.plan.run(work, function, partition_by)
 
             if function is None:
                 check_choice("fold", how, BUILT_IN)
@@ -196,7 +196,7 @@ class Pairs:
     def sort(self) -> "Pairs":
         """In the order of the keys, across all partitions; equal keys stay in their order. Collective."""
         with collective("sort"):
-            splits, lengths = kept(self._plan)
+            splits, lengths = kept(self.plan)
             ranges = shuffled(Plan(splits, "sort"), even_ranges(splits, lengths))
             return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True))
 
@@ -207,20 +207,20 @@ class Pairs:
         """
         with collective("top"):
             check_whole("count", count, 1)
-            best = largest(self._plan, count, by)
+            best = largest(self.plan, count, by)
             return Pairs(Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else [])))
 
     def keep(self) -> "Pairs":
         """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
         with collective("keep"):
-            return Pairs(Plan(kept(self._plan)[0], checked=self._plan.checked))
+            return Pairs(Plan(kept(self.plan)[0], checked=self.plan.checked))
 
     def gather(self, ranks: int = 1) -> "Pairs":
         """The same splits, kept on the first `ranks` ranks, where the next steps will run. Collective."""
         with collective("gather"):
             check_whole("ranks", ranks, 1)
-            used, splits = min(ranks, world().size), len(self._plan.splits)
-            return Pairs(Plan(kept(self._plan, lambda index: index * used // splits)[0], checked=self._plan.checked))
+            used, splits = min(ranks, world().size), len(self.plan.splits)
+            return Pairs(Plan(kept(self.plan, lambda index: index * used // splits)[0], checked=self.plan.checked))
 
     def broadcast(self) -> dict[Any, Any]:
         """A dict of the pairs on every rank, for mappers to look things up in. Keys must not repeat. Collective."""
@@ -234,12 +234,12 @@ class Pairs:
     def scan(self, visitor: Callable[[Any, Any], Any]) -> None:
         """Call visitor(key, value) for each pair, on the rank where it is. Collective."""
         with collective("scan"):
-            self._plan.run(lambda _, stream: visit_each(visitor, stream.records()), visitor)
+            self.plan.run(lambda _, stream: visit_each(visitor, stream.records()), visitor)
 
     def count(self) -> int:
         """The number of pairs. Collective."""
         with collective("count"):
-            return sum(world().allgather(sum(self._plan.run(lambda _, stream: stream.count()).values())))
+            return sum(world().allgather(sum(self.plan.run(lambda _, stream: stream.count()).values())))
 
     def collect(self, root: int | None = None, *, sort: bool = True) -> list[Record] | None:
         """A list of the pairs, on every rank or on the root alone. Collective.
@@ -247,13 +247,13 @@ class Pairs:
         It is sorted by key or, without `sort`, in the order that the pairs have. So are the results below.
         """
         with collective(f"collect(root={root})"):
-            batch = answer(gathered(self._plan, root, sort), root)
+            batch = answer(gathered(self.plan, root, sort), root)
             return None if root not in (None, world().rank) else list(batch.records()) if batch else []
 
     def to_arrow(self, root: int | None = None, *, columns: Names = None, sort: bool = True) -> pa.Table | None:
         """A table of the pairs, on every rank or on the root alone. Collective."""
         with collective("to_arrow"):
-            tables = [as_table(batch)] if (batch := gathered(self._plan, root, sort)) else []
+            tables = [as_table(batch)] if (batch := gathered(self.plan, root, sort)) else []
             schema = common_schema([table.schema for table in tables], columns)
             return answer(conformed(tables[0], schema) if tables else schema.empty_table(), root)
 
@@ -281,18 +281,18 @@ class Pairs:
         """A folder with a file for each split, which replaces an earlier one whole. All ranks write. Collective."""
         name = os.path.expanduser(os.fspath(folder))
         with collective(f"write_parts({name})"), folder_of_parts(name, format, verbatim=verbatim) as write:
-            save_parts((self.sort() if sort else self)._plan, columns, write)
+            save_parts((self.sort() if sort else self).plan, columns, write)
 
     def as_result(self, job: Job, columns: Names, empty: pa.Schema | None = None) -> Result:
         """For jobs: the pairs as a table, in the order that they have. Collective."""
-        schema, mine = tabulated(self._plan, columns, empty)
+        schema, mine = tabulated(self.plan, columns, empty)
         pieces = Pieces.of_stored(((i, n), table) for i, tables in mine.items() for n, table in enumerate(tables))
         return Result(job, schema, pieces.then(lambda table: conformed(table, schema)))
 
     def local_records(self, work: Callable[[Any, Any], T]) -> list[T]:
         """For jobs: work(key, value) for each pair, where it lies. Returns this rank's answers. Collective."""
         with together():
-            answers = self._plan.run(lambda _, stream: [work(*record) for record in stream.records()], work)
+            answers = self.plan.run(lambda _, stream: [work(*record) for record in stream.records()], work)
             return [each for split in answers.values() for each in split]
 
 
@@ -300,19 +300,19 @@ class Groups:
     """Keys, each with its values. Within a partition, keys come in order and values in input order."""
 
     def __init__(self, plan: Plan[Iterator[Grouped | LargeGroup]]) -> None:
-        self._plan = plan
+        self.plan = plan
 
     def __repr__(self) -> str:
-        return f"<Groups in {len(self._plan.splits):,} partitions>"
+        return f"<Groups in {len(self.plan.splits):,} partitions>"
 
     def sort_values(self, by: Rank = None, *, reverse: bool = False) -> "Groups":
         """Each group's values in their own order, or that of by(value). Equal ones stay in input order."""
-        return Groups(self._plan.then(lambda parts: (with_sorted_values(part, by, reverse) for part in parts), by))
+        return Groups(self.plan.then(lambda parts: (with_sorted_values(part, by, reverse) for part in parts), by))
 
     def scan(self, visitor: Callable[[Any, Sequence[Any]], Any]) -> None:
         """Call visitor(key, values) for each group, on the rank where it is. Collective."""
         with collective("scan"):
-            self._plan.run(lambda _, parts: visit_each(visitor, (g for part in parts for g in part.records())), visitor)
+            self.plan.run(lambda _, parts: visit_each(visitor, (g for part in parts for g in part.records())), visitor)
 
     def reduce(self, reducer: Reducer) -> Pairs:
         """reducer(key, values) returns or yields any number of pairs.
@@ -324,7 +324,7 @@ class Groups:
             groups = (group for part in parts for group in part.records())
             return Stream(records=each_record(reducer, groups, "reducing"))
 
-        return Pairs(self._plan.then(step, reducer))
+        return Pairs(self.plan.then(step, reducer))
 
     def reduce_batches(self, kernel: Callable[[Any, Any, Any], Any]) -> Pairs:
         """kernel(keys, offsets, values) returns (keys, values). Key i has values[offsets[i]:offsets[i + 1]]."""
@@ -334,7 +334,7 @@ class Groups:
             inputs = ((whole.keys, whole.offsets.astype(np.int64), whole.values) for whole in wholes)
             return Stream(batches=each_batch(kernel, inputs, "reduce_batches"))
 
-        return Pairs(self._plan.then(step, kernel))
+        return Pairs(self.plan.then(step, kernel))
 
     def collect(self, root: int | None = None) -> list[Record] | None:
         """A list of (key, values), sorted by key. Collective."""

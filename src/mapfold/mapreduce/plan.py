@@ -10,6 +10,7 @@ from mapfold.mapreduce.shuffle import Partitioner, Shuffle
 from mapfold.runtime import ledger
 from mapfold.runtime.job import note
 from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import Keeping, current_checkpoint
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.store import Store, Stored, deliver
 from mapfold.runtime.tasks import tasks
@@ -31,10 +32,10 @@ class Plan(Generic[T]):
         """`functions` are the user's ones that the step calls."""
         return Plan(self.splits.then(step), self.phase, self._allows_threads(functions))
 
-    def run(self, work: Callable[[int, T], U], *functions: Any) -> dict[int, U]:
+    def run(self, work: Callable[[int, T], U], *functions: Any, keeping: Keeping[U] | None = None) -> dict[int, U]:
         if not (threaded := self._allows_threads(functions)) and thread_count() > 1:
             note("plain Python functions run on one thread a rank; --ranks would use the other cores")
-        return tasks(self.phase, self.splits, work, threaded=threaded)
+        return tasks(self.phase, self.splits, work, threaded=threaded, keeping=keeping)
 
     def _allows_threads(self, functions: tuple[Any, ...]) -> bool:
         return self.threaded and all(runs_on_threads(function) for function in functions if function is not None)
@@ -46,15 +47,26 @@ def shuffled(plan: Plan[Stream], partitioner: Partitioner, *functions: Any) -> S
     return shuffle.finish()
 
 
-def kept(plan: Plan[Stream], home: Callable[[int], int] | None = None) -> tuple[Splits[Stream], list[int]]:
-    """The splits and their lengths. Each stays where it was computed, or moves to the rank home(index)."""
+def kept(
+    plan: Plan[Stream], home: Callable[[int], int] | None = None, name: str | None = None
+) -> tuple[Splits[Stream], list[int]]:
+    """The splits and their lengths. Each stays where it was computed, or moves to the rank home(index).
+
+    Under `name`, a resumable job saves them.
+    """
     store = Store()
 
     def hold(_: int, stream: Stream) -> tuple[int, list[Stored[Batch]]]:
         held = [(len(batch), store.put(batch.compacted(), batch.nbytes)) for batch in coalesced(stream.batches())]
         return sum(rows for rows, _ in held), [batch for _, batch in held]
 
-    results = plan.run(hold)
+    def save(held: tuple[int, list[Stored[Batch]]]) -> list[tuple[Any, Any]]:
+        return [(batch.keys, batch.values) for batch in map(Stored.get, held[1])]
+
+    def load(saved: list[tuple[Any, Any]]) -> tuple[int, list[Stored[Batch]]]:
+        return hold(0, Stream(batches=[Batch(*columns) for columns in saved]))
+
+    results = plan.run(hold, keeping=Keeping(name, save, load) if name else None)
     places = world().merge({index: (world().rank, rows) for index, (rows, _) in results.items()})
     owners = [home(index) if home else places[index][0] for index in range(len(places))]
     mine = {index: results.pop(index)[1] for index in list(results)}
@@ -76,3 +88,8 @@ def gathered(plan: Plan[Stream], root: int | None, sort: bool) -> Batch | None:
         if not (batches := [batch for index in sorted(splits) for batch in splits[index]]):
             return None
         return Batch.join(batches).sorted() if sort else Batch.join(batches).compacted()
+
+
+def saved_if_resumable(splits: Splits[Stream], name: str) -> Splits[Stream]:
+    """For jobs: the same splits, each saved as it is made if there is a checkpoint. Collective."""
+    return kept(Plan(splits), name=name)[0] if current_checkpoint() else splits

@@ -20,6 +20,7 @@ _SAMPLES_PER_PARTITION = 32
 @dataclass(frozen=True)
 class ByRange:
     bounds: list[Any]  # the sort key that opens each partition but the first
+    owners: None = None
 
     @property
     def count(self) -> int:

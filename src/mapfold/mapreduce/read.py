@@ -3,13 +3,14 @@
 Offsets count bytes of the decompressed text as UTF-8.
 """
 
+import os
 import re
 from itertools import chain, repeat
 from typing import Any
 
 import pyarrow.compute as pc
 
-from mapfold.formats.files import File, find_files
+from mapfold.formats.files import File, find_files, stamps
 from mapfold.formats.read_options import read_options
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.text import LINE_END, Text, whole_text
@@ -18,6 +19,7 @@ from mapfold.mapreduce.columns import to_objects
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective
+from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.splits import Splits, spans
 
 _LINES_AT_ONCE = 1 << 12
@@ -52,6 +54,12 @@ def list_files(source: Any) -> Pairs:
 
 def text_files(source: Any, encoding: str | None) -> list[File]:
     return find_files(source, read_options({"encoding": encoding}).encoding)
+
+
+def text_identity(files: list[File]) -> dict[str, Any]:
+    """For a checkpoint."""
+    order = fingerprint([os.path.realpath(file.path) for file in files])
+    return {**stamps(files), "the order of the files": order, "--encoding": files[0].encoding or "utf-8"}
 
 
 def _pattern(ending: str) -> re.Pattern[bytes]:

@@ -1,11 +1,10 @@
-"""Moves pairs to the partitions of their keys. Partition p belongs to rank p modulo the number of ranks.
+"""Moves pairs to the partitions of their keys. As a rule, partition p belongs to rank p modulo the number of ranks.
 
 Each piece carries its place in the input, so a partition reads in input order whichever ranks produced it.
 """
 
 import math
 import operator
-import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,10 +14,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import to_objects
+from mapfold.mapreduce.columns import Column, from_objects, to_objects
+from mapfold.mapreduce.keys import canonical, hash_keys
 from mapfold.runtime import ledger
-from mapfold.runtime.arrays import positions_by_label
-from mapfold.runtime.errors import InputError, check_whole
+from mapfold.runtime.arrays import Array, positions_by_label
+from mapfold.runtime.errors import check_whole
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.store import Store, Stored, deliver
@@ -31,6 +31,10 @@ class Partitioner(Protocol):
     @property
     def count(self) -> int: ...
 
+    @property
+    def owners(self) -> list[int] | None:
+        """The rank of each partition, if not the usual one."""
+
     def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         """The pairs of each partition, in their order. Keys are canonical."""
 
@@ -38,21 +42,27 @@ class Partitioner(Protocol):
 @dataclass(frozen=True)
 class ByKey:
     count: int
-    function: Callable[[Any], int] | None = None
+    function: Callable[[Any], Any] | None = None
+    owners: list[int] | None = None
 
     def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         if self.function is None:
             ordered, bounds = batch.by_hash(self.count)
             return ((p, ordered[a:b].compacted()) for p, (a, b) in enumerate(pairwise(bounds)) if a < b)
-        numbers = np.array([self._number(self.function(key), key) for key in to_objects(batch.keys)], np.int64)
-        return ((partition, batch.take(positions)) for partition, positions in positions_by_label(numbers))
+        return ((partition, batch.take(at)) for partition, at in positions_by_label(self.numbers(batch.keys)))
 
-    def _number(self, answer: Any, key: Any) -> int:
-        if not hasattr(answer, "__index__"):
-            raise InputError(
-                f"partition_by must return an integer, but gave {reprlib.repr(answer)} for the key {key!r}"
-            )
-        return operator.index(answer) % self.count
+    def numbers(self, keys: Column) -> Array:
+        """The function's answer is an integer, or another key to hash, such as a page's site."""
+        if self.function is None:
+            return self._hashed(keys)
+        answers = list(map(self.function, to_objects(keys)))
+        numbers = np.array([a % self.count if isinstance(a, int | np.integer) else -1 for a in answers], np.int64)
+        if len(others := np.flatnonzero(numbers < 0)):
+            numbers[others] = self._hashed(canonical(from_objects([answers[at] for at in others])))
+        return numbers
+
+    def _hashed(self, keys: Column) -> Array:
+        return ((hash_keys(keys) >> np.uint64(32)) * np.uint64(self.count) >> np.uint64(32)).astype(np.int64)
 
 
 def by_key(splits: int, partitions: int | None, partition_by: Callable[[Any], int] | None) -> ByKey:
@@ -89,12 +99,12 @@ class Shuffle:
 
     def finish(self) -> Splits[Stream]:
         """The partitions. Collective."""
-        size, pieces = world().size, self._pieces
+        pieces = self._pieces
+        owners = self._partitioner.owners or [p % world().size for p in range(self._partitioner.count)]
         parcels = (pieces.pop() for _ in range(len(pieces)))  # so that a piece is freed once it is sent
         with ledger.phase("collate"):
-            arrived = deliver((partition % size, (partition, place), piece) for partition, place, piece in parcels)
+            arrived = deliver((owners[partition], (partition, place), piece) for partition, place, piece in parcels)
         mine: dict[int, list[Stored[Batch]]] = defaultdict(list)
         for (partition, _), piece in sorted(arrived, key=operator.itemgetter(0)):
             mine[partition].append(piece)
-        owners = [partition % size for partition in range(self._partitioner.count)]
         return Splits(owners, lambda partition: Stream(batches=coalesced(p.get() for p in mine.get(partition, ()))))

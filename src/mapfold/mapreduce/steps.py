@@ -3,17 +3,19 @@
 import reprlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch, Record, not_a_pair
+from mapfold.mapreduce.batch import Batch, Record, checked_pair
 from mapfold.mapreduce.columns import Column, as_column
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.threads import releases_gil, runs_on_threads
 
 Mapper = Callable[[Any, Any], Iterable[Record] | None]
 
+_USUAL = (GeneratorType, list)
 _SHOWN = reprlib.Repr()
 _SHOWN.maxstring = _SHOWN.maxother = 200
 
@@ -24,15 +26,12 @@ def blame(error: Exception, verb: str, key: Any, value: Any) -> None:
 
 def each_record(function: Mapper, records: Iterable[Record], verb: str) -> Iterator[Record]:
     for record in records:
-        if not isinstance(record, tuple | list) or len(record) != 2:
-            raise not_a_pair(record)
+        if type(record) is not tuple or len(record) != 2:  # the usual case, tested quickly
+            record = checked_pair(record)
         try:
-            emitted = function(*record)
-            if emitted is None:
-                continue
-            if not hasattr(emitted, "__iter__"):
-                raise not_a_pair(emitted)
-            yield from emitted
+            emitted: Any = function(*record)
+            if emitted is not None:
+                yield from emitted if type(emitted) in _USUAL or hasattr(emitted, "__iter__") else [emitted]
         except Exception as error:
             blame(error, verb, *record)
             raise

@@ -26,10 +26,12 @@ def run_starts(*columns: Array) -> Array:
 
 def stable_order(keys: Array) -> Array:
     """A stable argsort of integers. NumPy's vectorised sort is several times faster than its stable one."""
-    if len(keys) < 2:
+    if (keys[1:] >= keys[:-1]).all():
         return np.arange(len(keys))
     low, bits = int(keys.min()), (len(keys) - 1).bit_length()
-    excess = max(0, (int(keys.max()) - low).bit_length() + bits - 64)
+    if (spread := (int(keys.max()) - low).bit_length()) <= 8:  # NumPy sorts bytes by counting
+        return np.argsort((keys - keys.dtype.type(low)).astype(np.uint8), kind="stable")
+    excess = max(0, spread + bits - 64)
     packed = (keys.astype(np.int64) - np.int64(low)).view(np.uint64)
     packed >>= np.uint64(excess)
     packed <<= np.uint64(bits)

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict
 from typing import Any
 
 from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import options, settings
+from mapfold.runtime.settings import in_force, options, settings
 from mapfold.runtime.threads import in_task, thread_count
 
 _MEASURES = ("bytes_sent", "bytes_spilled", "tasks_run", "tasks_restored")
@@ -31,7 +30,7 @@ class Job:
     @contextmanager
     def together(self) -> Iterator[None]:
         """The job's options, for work that its statistics leave out."""
-        with options(**asdict(self._settings)), together():
+        with in_force(self._settings), together():
             yield
 
     @contextmanager
@@ -40,7 +39,7 @@ class Job:
         token = _enclosing.set((*_enclosing.get(), self))
         before = ledger.reading()
         try:
-            with options(**asdict(self._settings)), collective(call):
+            with in_force(self._settings), collective(call):
                 yield self
                 world().barrier(f"the end of {call}")
                 for key, amount in ledger.reading().items():

@@ -20,7 +20,7 @@ def temporary(path: str) -> Iterator[None]:
 
 
 def remove_all() -> None:
-    for path in [*_paths, *_mpi_segments()]:
+    for path in list(_paths):
         remove(path)
 
 
@@ -30,8 +30,8 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def _mpi_segments() -> set[str]:
-    """MPICH unlinks its shared memory only in MPI_Finalize."""
+def unlink_mpi_segments() -> None:
+    """MPICH unlinks its shared memory only in MPI_Finalize, which a killed run never reaches. Mappings stay valid."""
     with suppress(OSError), open("/proc/self/maps") as maps:
-        return {line.split()[5] for line in maps if " /dev/shm/mpich_" in line}
-    return set()
+        for path in {line.split()[5] for line in maps if " /dev/shm/mpich_" in line}:
+            remove(path)

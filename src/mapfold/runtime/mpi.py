@@ -18,7 +18,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from mpi4py import MPI
 
-from mapfold.runtime import ledger, wire
+from mapfold.runtime import ledger, leftovers, wire
 from mapfold.runtime.errors import Failure, JobError, describe, mark_shared, shared_failure
 from mapfold.runtime.resources import allowed_cores
 from mapfold.runtime.signals import raise_on_sigterm
@@ -51,6 +51,7 @@ class MpiWorld(World):
         atexit.register(self._leave)
         host = socket.gethostname()
         self.neighbours = [cores for name, cores in self.allgather((host, allowed_cores())) if name == host]
+        leftovers.unlink_mpi_segments()  # every rank has mapped them by now
 
     @property
     def comm(self) -> Any:

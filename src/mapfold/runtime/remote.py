@@ -6,7 +6,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -15,7 +14,7 @@ import cloudpickle
 from mapfold.runtime import launcher
 from mapfold.runtime.errors import InputError, JobError
 from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import options, settings
+from mapfold.runtime.settings import in_force, options, settings
 
 R = TypeVar("R")
 
@@ -29,7 +28,7 @@ def run(main: Callable[..., R], *args: Any, ranks: int = 1, **common: Any) -> R:
     with options(**common):
         if not launcher.must_launch(None if ranks == 1 else ranks):
             return world().broadcast(main(*args))
-        call = cloudpickle.dumps((main, args, asdict(settings())))
+        call = cloudpickle.dumps((main, args, settings()))
     with tempfile.TemporaryDirectory(prefix="mapfold-") as folder:
         Path(folder, "call").write_bytes(cloudpickle.dumps((sys.path, call)))
         status = _launch(ranks, folder)
@@ -63,7 +62,7 @@ def _serve(folder: str) -> None:
     sys.path[:], call = cloudpickle.loads(Path(folder, "call").read_bytes())
     main, args, common = cloudpickle.loads(call)
     try:
-        with options(**common):
+        with in_force(common):
             value = main(*args)
     except SystemExit as stop:
         raise JobError(f"rank {ranks.rank} called sys.exit({stop.code!r}) before returning") from None

@@ -5,12 +5,23 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from mapfold.runtime.errors import InputError, check_whole
 
 _UNITS = "BKMGT"
+
+
+@dataclass(eq=False)
+class CheckpointScope:
+    """The folder for checkpoints, with what has happened since it was named."""
+
+    path: str
+    jobs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the identities seen, by kind of job
+    files: dict[str, str] = field(default_factory=dict)  # the size and time of each file that was read
+    options: dict[str, Any] = field(default_factory=dict)  # those that the program gave to `restore`
+    program: Any = None  # the Checkpoint of its own tables
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,8 @@ class Settings:
     memory: int | None = None
     scratch: str | None = None
     split_bytes: int | None = None
+    checkpoint: CheckpointScope | None = None
+    checkpoint_every: float | None = None
     seed: int = 0
     quiet: bool = False
 
@@ -36,9 +49,16 @@ def options(**changes: Any) -> Iterator[None]:
     """Set common options for the calls inside the block. None leaves an option as it is.
 
     threads: per rank. memory: the budget per rank, in bytes or as "4G". scratch: where to spill.
+    checkpoint: a folder in which to save progress. checkpoint_every: how often, in seconds.
     split_bytes: the size of a piece of input. seed: for random draws. quiet: no progress bars or notices.
     """
-    token = _current.set(_changed(settings(), changes))
+    with in_force(_changed(settings(), changes)):
+        yield
+
+
+@contextmanager
+def in_force(chosen: Settings) -> Iterator[None]:
+    token = _current.set(chosen)
     try:
         yield
     finally:
@@ -60,6 +80,10 @@ def _changed(base: Settings, changes: dict[str, Any]) -> Settings:
         given["scratch"] = os.fspath(given["scratch"])
         if not os.path.isdir(given["scratch"]) or not os.access(given["scratch"], os.W_OK):
             raise InputError(f"--scratch {given['scratch']} is not a folder that can be written; create it first")
+    if "checkpoint" in given:
+        given["checkpoint"] = CheckpointScope(os.path.abspath(os.path.expanduser(given["checkpoint"])))
+    if not isinstance(every := given.get("checkpoint_every", 0), int | float) or not every >= 0:
+        raise InputError(f"--checkpoint-every takes a number of seconds, not {every!r}")
     return replace(base, **given)
 
 

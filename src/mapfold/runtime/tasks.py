@@ -1,28 +1,40 @@
-"""The two loops that every driver goes through. They supply the progress bar, the timing and the task count."""
+"""The two loops that every driver goes through. They supply the progress bar, the timing and checkpoints."""
 
 import heapq
 import threading
 from collections.abc import Callable, Iterator
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import TypeVar
 
 from mapfold.runtime import ledger, terminal
 from mapfold.runtime.errors import JobError
+from mapfold.runtime.job import note, plural
 from mapfold.runtime.memory import budget, require
 from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import Keeping, State, current_checkpoint, journal
 from mapfold.runtime.splits import ANYONE, Splits
 from mapfold.runtime.threads import parallel
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_ROUNDS_DONE = "rounds done"
 
-def tasks(phase: str, splits: Splits[T], work: Callable[[int, T], R], *, threaded: bool = True) -> dict[int, R]:
+
+def tasks(
+    phase: str,
+    splits: Splits[T],
+    work: Callable[[int, T], R],
+    *,
+    threaded: bool = True,
+    keeping: Keeping[R] | None = None,
+) -> dict[int, R]:
     """Run work(index, split) once for each split: on its owner or, if it has none, on a rank that is idle.
 
     Collective. Returns this rank's results by index, in rising order. `work` must not communicate.
+    With `keeping`, a resumable job saves the results, and runs no task whose result it has.
     """
-    ranks = world()
+    ranks, done = world(), journal(keeping.name if keeping else None)
     unowned = [index for index, owner in enumerate(splits.owners) if owner == ANYONE]
     owned = [index for index, owner in enumerate(splits.owners) if owner == ranks.rank]
     drawn = (unowned[ticket] for ticket in ranks.tickets(len(unowned)))
@@ -32,11 +44,16 @@ def tasks(phase: str, splits: Splits[T], work: Callable[[int, T], R], *, threade
 
         def run(index: int) -> tuple[int, R]:
             try:
-                result = _without_exit(lambda: work(index, splits.load(index)))
+                if keeping and str(index) in done.saved:
+                    result, measure = keeping.load(done.saved[str(index)]), "tasks_restored"
+                else:
+                    result, measure = _without_exit(lambda: work(index, splits.load(index))), "tasks_run"
+                    if keeping:
+                        done.add(str(index), lambda: keeping.save(result))
             except Exception as error:
                 ranks.report(error, index)
                 raise
-            ledger.count("tasks_run", 1)
+            ledger.count(measure, 1)
             show(index + 1)
             return index, result
 
@@ -76,12 +93,25 @@ def hold(phase: str, what: str, splits: Splits[T], work: Callable[[int, T], R], 
     return Splits(dealt.owners, tasks(phase, dealt, run).__getitem__)
 
 
-def rounds(phase: str, count: int) -> Iterator[int]:
-    """The numbers of up to `count` rounds that all ranks go through together."""
-    with ledger.phase(phase), terminal.progress(phase, count, shown=world().rank == 0) as show:
-        for number in range(count):
+def rounds(phase: str, count: int, state: State | None = None) -> Iterator[int]:
+    """The numbers of up to `count` rounds that all ranks go through together.
+
+    With `state`, a resumable job saves it between rounds, and starts after the last round that it has.
+    """
+    ranks, first = world(), 0
+    checkpoint = current_checkpoint() if state else None
+    if state and checkpoint and (saved := checkpoint.latest(state.name)):
+        first = saved[_ROUNDS_DONE]
+        with ledger.phase("checkpoint"):
+            state.load(saved)
+            ledger.count("tasks_restored", first if ranks.rank == 0 else 0)
+        note(f"resumed after {plural(first, 'round')}, from {checkpoint.folder}")
+    with ledger.phase(phase), terminal.progress(phase, count, shown=ranks.rank == 0) as show:
+        for number in range(first, count):
             yield number
             show(number + 1)
+            if state and checkpoint and ranks.any(checkpoint.is_due()):
+                checkpoint.save(state.name, chain([(_ROUNDS_DONE, number + 1)] * (ranks.rank == 0), state.save()))
 
 
 def _without_exit(task: Callable[[], R]) -> R:

@@ -32,12 +32,11 @@ def outer_search(vectors: Matrix, merge: np.ufunc, measure: str, threshold: floa
     slabs = meet_transpose(_rescaled(vectors) if measure == "cosine" else vectors, merge)
     score = _cosine(_squared_norms(slabs, count)) if measure == "cosine" else lambda products: products.values
 
-    def keep_similar(_: slice, products: Entries) -> tuple[Entries, int]:
+    def keep_similar(products: Entries) -> Entries:
         scored = replace(products, stated=score(products))
-        pairs = sort_entries(scored.take(np.flatnonzero(scored.values >= threshold * (1 - TOLERANCE))))
-        return pairs, pairs.nbytes
+        return sort_entries(scored.take(np.flatnonzero(scored.values >= threshold * (1 - TOLERANCE))))
 
-    return multiply_slabs(slabs, (count, count), PLUS_TIMES, keep_similar)
+    return multiply_slabs(slabs, (count, count), PLUS_TIMES, keep_similar, "pairs")[1]
 
 
 def _cosine(squares: Array) -> Callable[[Entries], Array]:
@@ -53,11 +52,11 @@ def _cosine(squares: Array) -> Callable[[Entries], Array]:
 def _squared_norms(slabs: Pairs, count: int) -> Array:
     squares = np.zeros(count)
 
-    def record(_: slice, diagonal: Entries) -> tuple[None, int]:
+    def record(diagonal: Entries) -> Entries:
         squares[diagonal.rows] = diagonal.values
-        return None, 0
+        return Entries.join([])
 
-    multiply_slabs(only_diagonal(slabs), (count, count), PLUS_TIMES, record)
+    multiply_slabs(only_diagonal(slabs), (count, count), PLUS_TIMES, record, None)
     return world().allreduce(squares, np.maximum)
 
 

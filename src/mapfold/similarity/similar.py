@@ -16,6 +16,7 @@ from mapfold.formats.read_options import read_options, separate
 from mapfold.formats.result import Result
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.job import Job, note_method
+from mapfold.runtime.resume import resumable
 from mapfold.similarity.outer import outer_search
 
 
@@ -48,7 +49,9 @@ def similar(
             )
             names = None
         note_method("outer")
-        pairs = outer_search(vectors, merge, measure, threshold)
+        identity = {"--measure": measure, "--threshold": threshold, "the rule for repeats": merge.__name__}
+        with resumable("similar", lambda: {"the input": vectors.fingerprint(), **identity}):
+            pairs = outer_search(vectors, merge, measure, threshold)
         names = pa.array(np.arange(vectors.first, vectors.first + vectors.shape[0])) if names is None else names
         schema = pa.schema([("left", names.type), ("right", names.type), ("similarity", pa.float64())])
 

@@ -15,9 +15,11 @@ from mapfold.formats.text import whole_text
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.columns import TEXT
 from mapfold.mapreduce.pairs import Pairs
-from mapfold.mapreduce.read import text_files
+from mapfold.mapreduce.plan import saved_if_resumable
+from mapfold.mapreduce.read import text_files, text_identity
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note, note_method, plural
+from mapfold.runtime.resume import fingerprint, resumable
 from mapfold.runtime.splits import Splits, spans
 
 _PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml")
@@ -49,6 +51,8 @@ def backlinks(pages: Any, *, encoding: str | None = None, **options: Any) -> Res
             )
 
         splits = Splits.of(spans(len(names), -(-len(names) // _MOST_SPLITS))).then(links)
+        with resumable("backlinks", lambda: {**text_identity(files), "the pages' names": fingerprint(names)}):
+            splits = saved_if_resumable(splits, "links")
         schema = pa.schema([("target", TEXT), ("source", TEXT)])
         return Pairs(splits).sort().as_result(job, schema.names, schema)
 

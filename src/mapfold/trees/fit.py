@@ -1,7 +1,7 @@
 """`fit_tree`: reads a table, bins it and grows a tree. Rows stay on the rank that read them."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,7 +16,9 @@ from mapfold.runtime.errors import InputError, check_choice, check_whole
 from mapfold.runtime.job import Job, note, note_method, plural
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import resumable
 from mapfold.runtime.settings import settings
+from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks, tasks
 from mapfold.runtime.threads import parallel
 from mapfold.trees.bins import MOST_BINS, bin_values, column_edges, sample_rows
@@ -69,13 +71,15 @@ def fit_tree(
         labelled = read_labelled(source, features, goal, _refuse_infinities)
         if task is None:
             _refuse_classes(labelled)
-        examples = _binned(labelled, len(features), bins)
-        del labelled
-        tree = grow(examples, limits)
+        chosen = {**asdict(limits), "bins": int(bins), "seed": int(settings().seed)}
+        flags = {f"--{name.replace('_', '-')}": value for name, value in chosen.items()}
+        with resumable("tree", lambda: {"the table": labelled.fingerprint(), **flags}):
+            examples = _binned(labelled, len(features), bins)
+            labelled = replace(labelled, splits=Splits.of([]))  # frees the raw values
+            tree = grow(examples, limits)
         leaves = "1 leaf" if tree.leaf_count == 1 else f"{tree.leaf_count:,} leaves"
         note(f"a tree with {leaves}, from {plural(int(tree.rows[0]), 'row')} of {plural(len(features), 'column')}")
         goal_column = _column(source, goal) if isinstance(goal, int) else ModelColumn(None, None)
-        chosen = {**asdict(limits), "bins": int(bins), "seed": int(settings().seed)}
         return Model(Contents(columns, goal_column, len(source.names), chosen, tree), job)
 
 

@@ -7,13 +7,16 @@ node and divides its rows. A level costs rows x columns steps, and a rank sends 
 A node stays a leaf when it has too few rows, or when its best split gains too little.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from mapfold.runtime import ledger, sums
 from mapfold.runtime.arrays import Array, plain
 from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import State
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.tasks import rounds, tasks
 from mapfold.runtime.threads import thread_count
@@ -55,21 +58,31 @@ class _Level:
 def grow(examples: Examples, limits: Limits) -> Tree:
     """Collective."""
     level = _describe(examples, np.array([[0, len(examples.order)]]))
-    total_rows, parts, first = int(level.rows[0]), [], 0
-    for depth in rounds("levels", min(limits.max_depth, total_rows) + 1):
-        part = Tree.of_leaves(level.means, level.rows)
-        parts.append(part)
-        first += len(level.rows)
+    total_rows, parts = int(level.rows[0]), [Tree.of_leaves(level.means, level.rows)]
+    history: list[tuple[Array, Array, Array]] = []
+
+    def split(nodes: Array, columns: Array, candidates: Array) -> None:
+        nonlocal level
+        history.append((nodes, columns, candidates))
+        _record(parts[-1], nodes, columns, candidates, examples.edges, sum(len(part.rows) for part in parts))
+        level = _describe(examples, _divide(examples, level.bounds[nodes], columns, candidates))
+        parts.append(Tree.of_leaves(level.means, level.rows))
+
+    def replay(saved: Mapping[str, Any]) -> None:
+        """The splits so far say where every row belongs, on whichever rank it now is."""
+        for splits in saved["splits"]:
+            split(*splits)
+
+    state = State("levels", lambda: [("splits", history)] * (world().rank == 0), replay)
+    for _ in rounds("levels", min(limits.max_depth, total_rows), state):
         nodes = np.flatnonzero((level.rows >= 2 * limits.min_leaf) & (level.least < level.greatest))
-        if depth == limits.max_depth or not len(nodes):
+        if not len(nodes):
             break
         columns, candidates = _best_splits(examples, level, nodes, limits.min_leaf)
         worthwhile = (candidates[:, GAIN] >= 0) & (candidates[:, GAIN] / total_rows >= limits.min_gain)
         if not worthwhile.any():
             break
-        nodes, columns, candidates = nodes[worthwhile], columns[worthwhile], candidates[worthwhile]
-        _record(part, nodes, columns, candidates, examples.edges, first)
-        level = _describe(examples, _divide(examples, level.bounds[nodes], columns, candidates))
+        split(nodes[worthwhile], columns[worthwhile], candidates[worthwhile])
     return Tree.join(parts)
 
 

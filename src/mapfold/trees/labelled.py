@@ -12,10 +12,12 @@ from mapfold.formats.table import Rows, Table
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
+from mapfold.runtime.records import checksum
+from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, unwrap
 from mapfold.runtime.store import Store
-from mapfold.runtime.tasks import tasks
+from mapfold.runtime.tasks import all_tasks, tasks
 
 _LARGEST_TARGET = 1e140  # its square, times the rows, must not overflow
 _TEXT_REMEDY = ", or leave the column out with --ignore"
@@ -28,6 +30,10 @@ class Labelled:
 
     splits: Splits[tuple[Array, Array]]
     firsts: list[int]  # each split's first row, and then the number of rows
+
+    def fingerprint(self) -> str:
+        """Collective."""
+        return fingerprint(all_tasks("read", self.splits, lambda _, split: checksum(*map(np.ascontiguousarray, split))))
 
 
 def read_labelled(

@@ -1,0 +1,40 @@
+"""The finished blocks of a product. They wait in a Store and, for a resumable job, in its journal."""
+
+from typing import Any
+
+from mapfold.formats.matrix import Entries
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import journal
+from mapfold.runtime.store import Store, Stored
+
+
+class Blocks:
+    """Each is numbered by its first row."""
+
+    def __init__(self, name: str | None) -> None:
+        """Collective."""
+        self._store, self._journal = Store(), journal(name)
+        self.mine: dict[int, Stored[Entries | Array]] = {}
+
+    def restore(self, numbers: list[int]) -> bool:
+        """Take these blocks from the journal, if it has them all. Every rank must ask alike."""
+        if not all(str(number) in self._journal.saved for number in numbers):
+            return False
+        for number in numbers:
+            if number * 0x9E3779B1 % 2**32 * world().size >> 32 == world().rank:
+                block = self._journal.saved[str(number)]
+                block = Entries(*block) if isinstance(block, tuple) else block
+                self.mine[number] = self._store.put(block, block.nbytes)
+                ledger.count("tasks_restored", 1)
+        return True
+
+    def add(self, number: int, block: Entries | Array) -> None:
+        stored = self.mine[number] = self._store.put(block, block.nbytes)
+
+        def plain() -> Any:
+            held = stored.get()
+            return (held.rows, held.columns, held.stated) if isinstance(held, Entries) else held
+
+        self._journal.add(str(number), plain)

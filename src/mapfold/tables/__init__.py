@@ -1,0 +1,1 @@
+"""The programming model of Piccolo: partitioned tables that kernels read and update."""

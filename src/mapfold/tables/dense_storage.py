@@ -1,0 +1,237 @@
+"""A table whose keys are the integers below a known size, and whose values are numbers or arrays of one shape.
+
+A partition is a range of keys, stored as an array with a flag for each key that is there. A rank's kernels add their
+updates to one array of states, and the barrier sends each key that they touched once.
+"""
+
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from mapfold.mapreduce.accumulators import Accumulator, accumulator, kind_for
+from mapfold.mapreduce.batch import Batch
+from mapfold.mapreduce.columns import Column, as_column, is_objects
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array, plain, positions_by_label
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.threads import parallel
+from mapfold.tables.kernel import PUT, UPDATE
+from mapfold.tables.storage import Storage, Writes
+
+_LOCKS = 8
+
+
+@dataclass
+class _Part:
+    values: Array
+    present: Array
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.present.nbytes
+
+
+class _Updates:
+    """The states of all keys. Threads whose keys are in order share it by stretches."""
+
+    def __init__(self, how: Accumulator, size: int) -> None:
+        self.how, self.states, self.touched = how, how.empty(size), np.zeros(size, bool)
+        self._bounds = np.linspace(0, size, _LOCKS + 1).astype(np.int64)
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+
+    def add(self, keys: Array, values: Array) -> None:
+        if not (keys[1:] >= keys[:-1]).all():
+            with ExitStack() as held:
+                for lock in self._locks:
+                    held.enter_context(lock)
+                self._add(keys, values)
+            return
+        for lock, (start, stop) in zip(self._locks, pairwise(np.searchsorted(keys, self._bounds)), strict=True):
+            if start < stop:
+                with lock:
+                    self._add(keys[start:stop], values[start:stop])
+
+    def _add(self, keys: Array, values: Array) -> None:
+        self.how.add(self.states, keys, values)
+        self.touched[keys] = True
+
+    def reset(self, span: slice) -> None:
+        self.states[span], self.touched[span] = self.how.start, False
+
+
+class DenseStorage(Storage):
+    def __init__(self, accumulate: str, bounds: list[int], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        super().__init__(accumulate, len(bounds) - 1)
+        self.bounds, self.shape, self.dtype = bounds, shape, dtype
+        kind = None if accumulate == "replace" else kind_for(accumulate, np.empty((1, *shape), dtype))
+        self._how = kind and accumulator(kind)
+        self._updates: _Updates | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def update_bytes(self) -> int:
+        """What a rank needs for its updates."""
+        return self.bounds[-1] * (self._how.empty(1).nbytes + 1) if self._how else 0
+
+    def checked(self, keys: Any) -> Column:
+        """A range stays one, since it needs no search."""
+        if not isinstance(keys, range) or keys.step != 1:
+            keys = as_column(keys, "the keys")
+            if len(keys) and (not isinstance(keys, np.ndarray) or keys.ndim != 1 or keys.dtype.kind not in "iu"):
+                raise InputError(f"the keys of a table with a size must be integers, not {keys[0]!r}")
+            keys = plain(keys, np.int64)
+        if len(keys):
+            least, greatest = (keys[0], keys[-1]) if isinstance(keys, range) else (keys.min(), keys.max())
+            if least < 0 or greatest >= self.bounds[-1]:
+                odd = least if least < 0 else greatest
+                raise InputError(f"the key {odd} is outside the table, whose keys are below {self.bounds[-1]:,}")
+        return keys
+
+    def partitions_of(self, keys: Column) -> Array:
+        return np.searchsorted(self.bounds, np.asarray(keys), "right") - 1
+
+    def find(self, partition: int, key: Any, absent: Any) -> Any:
+        part, row = self.parts.get(partition), self.checked([key])[0] - self.bounds[partition]
+        if part is None or not 0 <= row < len(part.present) or not part.present[row]:
+            return absent
+        return part.values[row].copy() if self.shape else part.values[row].item()
+
+    def find_many(self, partition: int, keys: Column) -> tuple[Array, Column]:
+        part, first = self.parts.get(partition) or self._blank(partition), self.bounds[partition]
+        if isinstance(keys, range) and first <= keys.start and keys.stop <= self.bounds[partition + 1]:
+            found, values = (
+                part.present[keys.start - first : keys.stop - first],
+                part.values[keys.start - first : keys.stop - first],
+            )
+            return found.copy(), values.copy() if found.all() else values[found]
+        rows = np.asarray(keys, np.int64) - first
+        found = (rows >= 0) & (rows < len(part.present))
+        found[found] = part.present[rows[found]]
+        return found, part.values[rows[found]]
+
+    def batch(self, partition: int) -> Batch:
+        part = self.parts.get(partition) or self._blank(partition)
+        rows = np.flatnonzero(part.present)
+        return Batch(rows + self.bounds[partition], part.values if len(rows) == len(part.values) else part.values[rows])
+
+    def fill(self, partition: int, batch: Batch) -> None:
+        self.parts[partition] = self._blank(partition)
+        self._write(partition, PUT, batch.keys - self.bounds[partition], batch.values)
+
+    def stage(self, writes: Writes) -> Writes:
+        waiting = []
+        for verb, batch in writes:
+            keys = self.checked(batch.keys)
+            values = self._typed(batch.values) if verb in (PUT, UPDATE) else batch.values
+            if verb != UPDATE:
+                waiting.append((verb, Batch(keys, values)))
+            else:
+                self._own_updates().add(np.asarray(keys), values)
+        return waiting
+
+    def discard(self) -> None:
+        self._updates = None
+
+    def commit(self, writes: Splits[Writes], owners: list[int]) -> None:
+        ranks, updates = world(), self._updates
+        outgoing: dict[int, list[tuple[int, float, str, Any, Array]]] = {}
+        own = [index for index, owner in enumerate(writes.owners) if owner == ranks.rank]
+        for index in own:
+            for verb, batch in writes.load(index):
+                for partition, rows, values in self._by_partition(batch):
+                    outgoing.setdefault(owners[partition], []).append((partition, index, verb, rows, values))
+
+        def pack(partition: int) -> tuple[int, float, str, Any, Array]:
+            assert updates is not None
+            span = slice(self.bounds[partition], self.bounds[partition + 1])
+            rows = np.flatnonzero(updates.touched[span])
+            states = updates.states[span].take(rows, axis=0)
+            updates.reset(span)
+            return partition, np.inf, UPDATE, rows.astype(np.min_scalar_type(span.stop - span.start)), states
+
+        with ledger.phase("update"):
+            for parcel in parallel(pack, [p for p, owner in enumerate(owners) if updates and owner != ranks.rank]):
+                if len(parcel[3]):
+                    outgoing.setdefault(owners[parcel[0]], []).append(parcel)
+            arrived: dict[int, list[Any]] = {p: [] for p, owner in enumerate(owners) if owner == ranks.rank}
+            for parcels in ranks.exchange(outgoing).values():
+                for partition, *write in parcels:
+                    arrived[partition].append(write)
+            parallel(lambda partition: self._apply(partition, arrived[partition]), arrived)
+
+    def _apply(self, partition: int, writes: list[Any]) -> None:
+        span = slice(self.bounds[partition], self.bounds[partition + 1])
+        for _, verb, rows, values in sorted(writes, key=lambda write: write[0]):
+            if verb == UPDATE:
+                updates, keys = self._own_updates(), rows.astype(np.int64) + span.start
+                updates.how.merge(updates.states, keys, values)
+                updates.touched[keys] = True
+            else:
+                self._write(partition, verb, rows, values)
+        if self._updates is None or not (touched := self._updates.touched[span]).any():
+            return
+        how, states = self._updates.how, self._updates.states[span]
+        if (part := self.parts.get(partition)) is not None:
+            rows = np.flatnonzero(part.present)
+            how.add(states, rows, part.values[rows])
+            touched |= part.present
+        totals = how.finish(states)
+        if is_objects(totals) or (
+            self.dtype.kind != "f" and totals.dtype != self.dtype and (totals != totals.astype(self.dtype)).any()
+        ):
+            raise InputError(f"a sum in the table does not fit its type, {self.dtype}; use a wider one, or no size")
+        self.parts[partition] = _Part(totals.astype(self.dtype, copy=np.may_share_memory(totals, states)), touched.copy())
+        self._updates.reset(span)
+
+    def _write(self, partition: int, verb: str, rows: Any, values: Array) -> None:
+        part = self.parts.get(partition) or self.parts.setdefault(partition, self._blank(partition))
+        part.present[rows] = verb == PUT
+        if verb == PUT:
+            part.values[rows] = values
+
+    def _by_partition(self, batch: Batch) -> Iterator[tuple[int, Any, Array]]:
+        keys = batch.keys
+        if not isinstance(keys, range):
+            for partition, at in positions_by_label(self.partitions_of(keys)):
+                yield partition, keys[at] - self.bounds[partition], batch.values[at]
+            return
+        for partition in range(bisect_right(self.bounds, keys[0]) - 1, bisect_right(self.bounds, keys[-1])):
+            first = self.bounds[partition]
+            start, stop = max(keys.start, first), min(keys.stop, self.bounds[partition + 1])
+            yield partition, slice(start - first, stop - first), batch.values[start - keys.start : stop - keys.start]
+
+    def _typed(self, values: Column) -> Array:
+        """As the table's type, which must hold them: floats may round, but nothing else may change."""
+        try:
+            given = np.array(values.tolist()) if is_objects(values) else np.asarray(values)
+            with np.errstate(invalid="ignore"):
+                typed = given.astype(self.dtype, copy=False) if given.dtype.kind in "biuf" else None
+        except ValueError:
+            typed = None
+        if (
+            typed is None
+            or typed.shape[1:] != self.shape
+            or (typed is not given and self.dtype.kind != "f" and (typed != given).any())
+        ):
+            raise InputError(
+                f"the table holds {self.dtype} values of shape {self.shape}, and cannot take such as {values[0]!r}"
+            )
+        return typed
+
+    def _own_updates(self) -> _Updates:
+        assert self._how is not None
+        with self._lock:
+            self._updates = self._updates or _Updates(self._how, self.bounds[-1])
+            return self._updates
+
+    def _blank(self, partition: int) -> _Part:
+        rows = self.bounds[partition + 1] - self.bounds[partition]
+        return _Part(np.zeros((rows, *self.shape), self.dtype), np.zeros(rows, bool))

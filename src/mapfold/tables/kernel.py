@@ -1,0 +1,81 @@
+"""The kernel that this thread is running, if any, and what it has written so far."""
+
+from collections import defaultdict
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mapfold.mapreduce.batch import Batch
+from mapfold.mapreduce.columns import Column, from_objects, to_objects
+from mapfold.mapreduce.keys import canonical
+from mapfold.tables.layout import Placement
+
+PUT, REMOVE, UPDATE = "put", "remove", "update"
+
+
+class Log:
+    """Writes to one table, in the order in which they were made."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[str, Batch]] = []
+        self._verb = PUT
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+
+    def add(self, verb: str, key: Any, value: Any) -> None:
+        if verb != self._verb:
+            self._close()
+            self._verb = verb
+        self._keys.append(key)
+        self._values.append(value.copy() if type(value) is np.ndarray else value)  # the caller may use it again
+
+    def add_batch(self, verb: str, batch: Batch) -> None:
+        self._close()
+        if len(batch):
+            self._entries.append((verb, batch))
+
+    def entries(self) -> list[tuple[str, Batch]]:
+        """Updates are applied after puts and removals, so one that a later put or removal overrides is dropped."""
+        self._close()
+        verbs = [verb for verb, _ in self._entries]
+        first_update = verbs.index(UPDATE) if UPDATE in verbs else len(verbs)
+        kept, overridden = [], set()
+        for verb, batch in reversed(self._entries[first_update:]):
+            if verb != UPDATE:
+                overridden.update(_listed(batch.keys))
+            elif overridden:
+                batch = Batch(np.asarray(batch.keys) if isinstance(batch.keys, range) else batch.keys, batch.values)
+                batch = batch.take(np.flatnonzero([key not in overridden for key in _listed(batch.keys)]))
+            kept.append((verb, batch))
+        return [*self._entries[:first_update], *(entry for entry in reversed(kept) if len(entry[1]))]
+
+    def _close(self) -> None:
+        if self._keys:
+            self._entries.append((self._verb, Batch(canonical(from_objects(self._keys)), value_column(self._values))))
+            self._keys, self._values = [], []
+
+
+def _listed(keys: Any) -> list[Any]:
+    return list(keys) if isinstance(keys, range) else to_objects(keys)
+
+
+def value_column(values: list[Any]) -> Column:
+    """NumPy numbers, and arrays of one shape and type, become one array."""
+    first = values[0]
+    if not isinstance(first, np.ndarray | np.generic) or first.dtype.kind not in "biuf":
+        return from_objects(values)
+    if all(type(value) is type(first) and (value.shape, value.dtype) == (first.shape, first.dtype) for value in values):
+        return np.array(values)
+    return from_objects(values)
+
+
+@dataclass
+class Running:
+    partition: int
+    placement: Placement
+    logs: dict[int, Log] = field(default_factory=lambda: defaultdict(Log))  # by the table's number
+
+
+running: ContextVar[Running | None] = ContextVar("mapfold_kernel", default=None)

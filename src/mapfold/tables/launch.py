@@ -1,0 +1,94 @@
+"""Runs a kernel once for each partition, then holds the barrier and moves partitions off overloaded ranks."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mapfold.runtime import ledger
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import collective, note
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.tasks import tasks
+from mapfold.runtime.threads import runs_on_threads, thread_count
+from mapfold.tables.kernel import Running, running
+from mapfold.tables.layout import Placement, better_places
+from mapfold.tables.storage import Writes
+from mapfold.tables.table import ALL_TABLES, SharedTable
+
+R = TypeVar("R")
+
+
+def launch(kernel: Callable[..., R], *arguments: Any, locality: SharedTable | None = None) -> list[R]:
+    """Call kernel(partition, *arguments) for each partition of `locality`, on that partition's rank. Collective.
+
+    `locality` defaults to the first table among the arguments. All writes take effect when the last kernel is done.
+    Returns what the kernels returned, by partition, on every rank.
+    """
+    with collective(f"launch({getattr(kernel, '__name__', 'a kernel')})"):
+        home = next((table for table in (locality, *arguments) if isinstance(table, SharedTable)), None)
+        if home is None or (locality is not None and locality is not home):
+            raise InputError("launch needs a SharedTable as its locality, which says where the kernels run")
+        tables, placement = _live_tables(), home.placement
+        staged: dict[int, dict[int, Writes]] = {number: {} for number in tables}
+
+        def run(partition: int, _: None) -> tuple[R, float, int]:
+            start, token = time.perf_counter(), running.set(context := Running(partition, placement))
+            try:
+                result = kernel(partition, *arguments)
+                for number, log in context.logs.items():
+                    staged[number][partition] = tables[number].storage.stage(log.entries())
+            except Exception as error:
+                error.add_note(f"in the kernel of partition {partition}")
+                raise
+            finally:
+                running.reset(token)
+            size = sum(table.storage.bytes_of(partition) for table in tables.values() if table.placement is placement)
+            return result, time.perf_counter() - start, size
+
+        if not (threaded := runs_on_threads(kernel)) and thread_count() > 1:
+            note("plain Python functions run on one thread a rank; --ranks would use the other cores")
+        try:
+            mine = tasks("kernel", Splits(placement.owners, lambda _: None), run, threaded=threaded)
+            with ledger.phase("update"):
+                reports = world().allgather((mine, [number for number, own in staged.items() if own], thread_count()))
+                for number in sorted({number for _, written, _ in reports for number in written}):
+                    tables[number].commit(lambda number=number: staged.pop(number))  # type: ignore[misc]
+        except BaseException:
+            for table in tables.values():
+                table.storage.discard()
+            raise
+        merged = {partition: report for part, _, _ in reports for partition, report in part.items()}
+        results, seconds, sizes = zip(*(merged[partition] for partition in range(home.partitions)), strict=True)
+        moves = better_places(placement.owners, list(seconds), list(sizes), reports[0][2] if threaded else 1)
+        _move([table for table in tables.values() if table.placement is placement], placement, moves)
+        return list(results)
+
+
+def group_tables(first: SharedTable, *others: SharedTable) -> None:
+    """Keep the equal partitions of these tables on one rank, so that a kernel may read its own in each. Collective."""
+    with collective("group_tables"):
+        tables = _live_tables()
+        for other in others:
+            for member in [table for table in tables.values() if table.placement is other.placement]:
+                member.join_group(first)
+
+
+def _live_tables() -> dict[int, SharedTable]:
+    """Those that every rank still has, with earlier writes applied. Ranks may collect garbage at different times."""
+    own = dict(ALL_TABLES)
+    numbers, unflushed = world().allreduce(
+        (set(own), {number for number, table in own.items() if table.has_unflushed}),
+        lambda a, b: (a[0] & b[0], a[1] | b[1]),
+    )
+    for number in sorted(numbers & unflushed):
+        own[number].flush()
+    return {number: own[number] for number in sorted(numbers)}
+
+
+def _move(group: list[SharedTable], placement: Placement, moves: dict[int, int]) -> None:
+    if moves:
+        with ledger.phase("move"):
+            for table in group:
+                table.move(moves)
+        placement.owners = [moves.get(partition, owner) for partition, owner in enumerate(placement.owners)]

@@ -1,0 +1,139 @@
+"""`checkpoint` and `restore`: the tables and Pairs that a program chooses, with values of its own."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mapfold.mapreduce.batch import Batch, Stream
+from mapfold.mapreduce.pairs import Pairs
+from mapfold.mapreduce.plan import Plan, kept
+from mapfold.runtime import ledger
+from mapfold.runtime.checkpoints import Checkpoint, Saved, refuse_other
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import collective, note
+from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import CheckpointScope, settings
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.tasks import tasks
+from mapfold.tables.dense_storage import DenseStorage
+from mapfold.tables.table import SharedTable
+
+Chosen = Mapping[str, SharedTable | Pairs]
+
+_SERIES = "state"
+
+
+def checkpoint(chosen: Chosen, /, **values: Any) -> None:
+    """Save the tables and Pairs under their names, with rank 0's `values`. Collective.
+
+    It does nothing without the option `checkpoint`. With `checkpoint_every`, it saves only that often.
+    """
+    with collective(f"checkpoint({', '.join(_names(chosen))})"):
+        if (scope := settings().checkpoint) is None:
+            return
+        folder = _folder(scope)
+        if settings().checkpoint_every is not None and not world().broadcast(folder.is_due()):
+            return
+        sources = {name: _splits(source) for name, source in chosen.items()}
+        counts = {name: len(splits) for name, splits in sources.items()}
+        about = {"identity": {**_designs(chosen), **scope.options}, "files": scope.files, "splits": counts}
+
+        def items() -> Iterator[tuple[str, Any]]:
+            if world().rank == 0:
+                yield from (("about", about), ("values", values))
+            for number, name in enumerate(sorted(sources)):
+                for index, owner in enumerate(sources[name].owners):
+                    batches = sources[name].load(index).batches() if owner == world().rank else ()
+                    yield from ((f"{number}/{index}/{n}", (b.keys, b.values)) for n, b in enumerate(batches))
+
+        folder.save(_SERIES, items())
+
+
+def restore(chosen: Chosen, /, **options: Any) -> dict[str, Any]:
+    """Refill the tables and Pairs from the last checkpoint, and return its values; on a first run, {}. Collective.
+
+    `options` are those of your own that decide the result. A checkpoint made with others is refused, as is one whose
+    tables were designed otherwise, or whose input files were not those that the program has read so far.
+    """
+    with collective(f"restore({', '.join(_names(chosen))})"):
+        if (scope := settings().checkpoint) is None:
+            return {}
+        scope.options = {"seed": settings().seed, **{name: repr(value) for name, value in options.items()}}
+        folder = _folder(scope)
+        if (saved := folder.latest(_SERIES)) is None:
+            return {}
+        about, values = saved["about"], saved["values"]
+        refuse_other(
+            folder.folder, {"seed": settings().seed, **about["identity"]}, {**_designs(chosen), **scope.options}
+        )
+        refuse_other(folder.folder, {path: about["files"].get(path, "not read") for path in scope.files}, scope.files)
+        for number, name in enumerate(sorted(chosen)):
+            _refill(chosen[name], name, _stored_splits(saved, number, about["splits"][name]))
+        note(f"restored {', '.join(chosen) or 'values'} from {folder.folder}")
+        return dict(values)
+
+
+def _names(chosen: Chosen) -> list[str]:
+    if not isinstance(chosen, Mapping) or not all(isinstance(s, SharedTable | Pairs) for s in chosen.values()):
+        raise InputError(
+            "checkpoint and restore take a dict of tables and Pairs by name; give other values as keywords"
+        )
+    return list(map(str, chosen))
+
+
+def _folder(scope: CheckpointScope) -> Checkpoint:
+    if scope.program is None:
+        folder = Checkpoint(Path(scope.path), "program")
+        folder.claim({})
+        scope.program = folder
+    return scope.program  # type: ignore[no-any-return]
+
+
+def _designs(chosen: Chosen) -> dict[str, str]:
+    def describe(source: SharedTable | Pairs) -> str:
+        if isinstance(source, Pairs):
+            return "Pairs"
+        storage, how = source.storage, source.design.accumulate
+        text = (
+            f"a table of {storage.partitions} partitions with the accumulator {'of your own' if callable(how) else how}"
+        )
+        if isinstance(storage, DenseStorage):
+            text += f", the size {storage.bounds[-1]}, the type {storage.dtype} and the shape {storage.shape}"
+        return text
+
+    return {repr(name): describe(source) for name, source in chosen.items()}
+
+
+def _splits(source: SharedTable | Pairs) -> Splits[Stream]:
+    if isinstance(source, Pairs):
+        source.plan = source.keep().plan  # so that later uses do not run its steps again
+        return source.plan.splits
+    source.flush()
+    return Splits(source.placement.owners, lambda partition: Stream(batches=[source.storage.batch(partition)]))
+
+
+def _stored_splits(saved: Saved, number: int, count: int) -> Splits[Stream]:
+    def batches(index: int) -> Iterator[Batch]:
+        position = 0
+        while (name := f"{number}/{index}/{position}") in saved:
+            yield Batch(*saved[name])
+            position += 1
+        ledger.count("tasks_restored", 1)
+
+    return Splits.of(range(count)).then(lambda index: Stream(batches=batches(index)))
+
+
+def _refill(target: SharedTable | Pairs, name: str, splits: Splits[Stream]) -> None:
+    if isinstance(target, Pairs):
+        target.plan = Plan(kept(Plan(splits.dealt(), "checkpoint"))[0])
+        return
+
+    def fill(partition: int, stream: Stream) -> None:
+        for batch in stream.batches():
+            if (target.storage.partitions_of(batch.keys) != partition).any():
+                raise InputError(f"the checkpoint's {name!r} was partitioned otherwise: its partition_by has changed")
+            target.storage.fill(partition, batch)
+
+    target.clear()
+    tasks("checkpoint", Splits(target.placement.owners, splits.load), fill, threaded=False)
+    target.settle()

@@ -1,0 +1,149 @@
+"""A table with keys of any kind. A partition is a column of keys in order and a column of values.
+
+A barrier is a MapReduce step whose first input is the table itself: so updates are combined before they are sent, and
+each key's value is folded with its updates in the order of the kernels, whichever ranks ran them.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mapfold.mapreduce.batch import Batch, Stream
+from mapfold.mapreduce.columns import Column, as_column, is_objects, take, to_objects
+from mapfold.mapreduce.fold import fold_built_in, fold_in_order
+from mapfold.mapreduce.keys import canonical, checked_key, group_starts
+from mapfold.mapreduce.plan import Plan, shuffled
+from mapfold.mapreduce.shuffle import ByKey
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.threads import runs_on_threads
+from mapfold.tables.kernel import PUT, REMOVE, UPDATE, value_column
+from mapfold.tables.storage import Accumulate, Storage, Writes
+
+_EMPTY = Batch(np.empty(0, np.int64), np.empty(0))
+
+
+@dataclass
+class _Part:
+    batch: Batch
+
+    @property
+    def nbytes(self) -> int:
+        return self.batch.nbytes
+
+    @cached_property
+    def rows(self) -> dict[Any, int]:
+        return {key: row for row, key in enumerate(to_objects(self.batch.keys))}
+
+    @cached_property
+    def values(self) -> list[Any]:
+        return to_objects(self.batch.values)
+
+
+class SortedStorage(Storage):
+    def __init__(self, accumulate: Accumulate, partitions: int, partition_by: Callable[[Any], Any] | None) -> None:
+        super().__init__(accumulate, partitions)
+        self._by_key = ByKey(partitions, partition_by)
+
+    def checked(self, keys: Any) -> Column:
+        return canonical(as_column(keys, "the keys"))
+
+    def partitions_of(self, keys: Column) -> Array:
+        return self._by_key.numbers(keys)
+
+    def find(self, partition: int, key: Any, absent: Any) -> Any:
+        part = self.parts.get(partition)
+        if part is None or (row := part.rows.get(checked_key(key))) is None:
+            return absent
+        value = part.values[row]
+        return value.copy() if type(value) is np.ndarray else value
+
+    def find_many(self, partition: int, keys: Column) -> tuple[Array, Column]:
+        part = self.parts.get(partition) or _Part(_EMPTY)
+        own = part.batch.keys
+        if len(own) and all(isinstance(k, np.ndarray) and k.dtype == np.int64 for k in (keys, own)):
+            rows = np.minimum(np.searchsorted(own, keys), len(own) - 1)
+            found = own[rows] == keys
+        else:
+            rows = np.array([part.rows.get(key, -1) for key in to_objects(keys)], np.int64)
+            found = rows >= 0
+        return found, take(part.batch.values, rows[found])
+
+    def batch(self, partition: int) -> Batch:
+        return self.parts[partition].batch if partition in self.parts else _EMPTY
+
+    def fill(self, partition: int, batch: Batch) -> None:
+        self.parts[partition] = _Part(batch)
+
+    def stage(self, writes: Writes) -> Writes:
+        return writes
+
+    def commit(self, writes: Splits[Writes], owners: list[int]) -> None:
+        verbs = world().union({verb for log in writes.mine() for verb, _ in log})
+        by_key, function = replace(self._by_key, owners=owners), self._by_key.function
+        contents = {p: self.batch(p) for p, owner in enumerate(owners) if owner == world().rank}
+
+        def pairs(verb: str) -> Splits[Stream]:
+            return writes.then(lambda log: Stream(batches=[batch for own, batch in log if own == verb]))
+
+        def fold(visit: Any) -> Splits[Stream]:
+            how = self.accumulate
+            return fold_in_order(visit, how, by_key) if callable(how) else fold_built_in(visit, how, by_key)
+
+        if PUT in verbs:
+            latest = writes.then(lambda log: Stream(batches=_latest(b for verb, b in log if verb == PUT)))
+            puts = shuffled(Plan(latest, "update"), by_key, function)
+            contents = Plan(puts, "update").run(lambda p, stream: _joined(_latest([contents[p], *stream.batches()])))
+        if REMOVE in verbs:
+            flags = writes.then(
+                lambda log: Stream(batches=_latest(_flags(*entry) for entry in log if entry[0] != UPDATE))
+            )
+            removals = shuffled(Plan(flags, "update"), by_key, function)
+            contents = Plan(removals, "update").run(lambda p, stream: _without(contents[p], _latest(stream.batches())))
+        if UPDATE in verbs:
+            own = Splits(owners, lambda partition: Stream(batches=[contents[partition]]))
+            plan, user = Plan(Splits.chain([own, pairs(UPDATE)]), "update"), self.accumulate
+            totals = fold(lambda work: plan.run(work, function, user if callable(user) else None))
+            contents = Plan(totals, "update", not callable(user) or runs_on_threads(user)).run(
+                lambda _, stream: _joined(list(stream.batches()))
+            )
+        self.parts = {partition: _Part(batch) for partition, batch in contents.items() if len(batch)}
+
+
+def _latest(batches: Iterable[Batch]) -> list[Batch]:
+    """Each key's last pair, in key order: one batch, or none."""
+    if not (filled := list(filter(len, batches))):
+        return []
+    ordered = Batch.join(filled).sorted()
+    starts = group_starts(ordered.keys)
+    return [
+        ordered
+        if len(starts) > len(ordered)
+        else Batch(take(ordered.keys, starts[:-1]), take(ordered.values, starts[1:] - 1))
+    ]
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if not batches:
+        return _EMPTY
+    whole = Batch.join(batches).compacted()
+    return Batch(whole.keys, value_column(whole.values.tolist())) if is_objects(whole.values) else whole
+
+
+def _flags(verb: str, batch: Batch) -> Batch:
+    return Batch(batch.keys, np.full(len(batch), verb == REMOVE))
+
+
+def _without(contents: Batch, flags: list[Batch]) -> Batch:
+    """Less the keys whose last write was a removal."""
+    if not len(contents):
+        return contents
+    gone = [batch.take(np.flatnonzero(batch.values)) for batch in flags]
+    (rows,) = _latest(
+        [Batch(contents.keys, np.arange(len(contents))), *(Batch(b.keys, np.full(len(b), -1)) for b in gone)]
+    )
+    return contents.take(rows.values[rows.values >= 0])

@@ -1,0 +1,59 @@
+"""What the two ways of storing a table have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from mapfold.mapreduce.batch import Batch
+from mapfold.mapreduce.columns import Column
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.splits import Splits
+
+#: Writes in order: each is a verb and its pairs.
+Writes = list[tuple[str, Batch]]
+Accumulate = str | Callable[[Any, Any], Any]
+
+
+class Storage(ABC):
+    """`parts` holds this rank's partitions or, if the table is replicated, all. A partition that is absent is empty."""
+
+    def __init__(self, accumulate: Accumulate, partitions: int) -> None:
+        self.accumulate, self.partitions = accumulate, partitions
+        self.parts: dict[int, Any] = {}
+
+    @abstractmethod
+    def checked(self, keys: Any) -> Column:
+        """A user's keys, as the other methods take them."""
+
+    @abstractmethod
+    def partitions_of(self, keys: Column) -> Array: ...
+
+    @abstractmethod
+    def find(self, partition: int, key: Any, absent: Any) -> Any:
+        """The key's value, or `absent` if it is not in that partition."""
+
+    @abstractmethod
+    def find_many(self, partition: int, keys: Column) -> tuple[Array, Column]:
+        """Which of the keys are in that partition, and the values of those."""
+
+    @abstractmethod
+    def batch(self, partition: int) -> Batch:
+        """The partition's pairs, in key order. They may be the table's own arrays."""
+
+    @abstractmethod
+    def stage(self, writes: Writes) -> Writes:
+        """Take in one kernel's writes, on its thread. Returns those that must wait for the barrier in their order."""
+
+    @abstractmethod
+    def commit(self, writes: Splits[Writes], owners: list[int]) -> None:
+        """Apply the puts and removals, and then the updates. Collective."""
+
+    @abstractmethod
+    def fill(self, partition: int, batch: Batch) -> None:
+        """Set a partition to what `batch` returned, here or on another rank."""
+
+    def discard(self) -> None:  # noqa: B027
+        """Forget what was staged, after a kernel has failed."""
+
+    def bytes_of(self, partition: int) -> int:
+        return int(self.parts[partition].nbytes) if partition in self.parts else 0

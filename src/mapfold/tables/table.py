@@ -1,0 +1,420 @@
+"""SharedTable: a partitioned key-value table, as in Piccolo.
+
+Writes are logged and take effect at a barrier: the end of a launch or, for those made between launches, the table's
+next collective call. So a kernel reads the same values whichever rank runs it, and whatever else is running.
+"""
+
+import reprlib
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
+from mapfold.mapreduce.columns import Column, as_column, concatenate, take, to_objects
+from mapfold.mapreduce.pairs import Pairs
+from mapfold.mapreduce.shuffle import MOST_PARTITIONS
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array, positions_by_label
+from mapfold.runtime.errors import InputError, check_choice, check_whole
+from mapfold.runtime.job import collective
+from mapfold.runtime.memory import require
+from mapfold.runtime.ranks import world
+from mapfold.runtime.sameness import check_same
+from mapfold.runtime.splits import Local, Splits
+from mapfold.runtime.threads import in_task
+from mapfold.tables.dense_storage import DenseStorage
+from mapfold.tables.kernel import PUT, REMOVE, UPDATE, Log, running, value_column
+from mapfold.tables.layout import Placement
+from mapfold.tables.sorted_storage import SortedStorage
+from mapfold.tables.storage import Accumulate, Storage, Writes
+
+_ABSENT: Any = object()
+_numbers = count()
+#: Every table by its number, which is the same on all ranks.
+ALL_TABLES: "weakref.WeakValueDictionary[int, SharedTable]" = weakref.WeakValueDictionary()
+
+
+class MissingKeyError(InputError, KeyError):
+    __str__ = InputError.__str__  # KeyError's would put the message in quotes
+
+
+@dataclass(frozen=True)
+class Design:
+    accumulate: Accumulate
+    partitions: int | None
+    partition_by: Callable[[Any], Any] | None
+    size: int | Sequence[int] | None
+    shape: tuple[int, ...]
+    dtype: Any
+    replicated: bool
+
+    def storage(self) -> Storage:
+        if not callable(self.accumulate):
+            check_choice("accumulate", self.accumulate, ("sum", "min", "max", "replace"))
+        if self.partitions is not None:
+            check_whole("partitions", self.partitions, 1, MOST_PARTITIONS)
+        partitions = self.partitions or 64
+        if self.size is None:
+            if self.shape or self.dtype is not None:
+                raise InputError("shape and dtype are for a table with a size; any other takes them from its values")
+            return SortedStorage(self.accumulate, partitions, self.partition_by)
+        if self.partition_by is not None or callable(self.accumulate):
+            raise InputError(
+                "a table with a size is cut into ranges, and has a built-in accumulator; leave the size out"
+            )
+        if isinstance(self.size, Sequence):
+            bounds = [int(bound) for bound in self.size]
+            if (
+                len(bounds) < 2
+                or bounds[0]
+                or bounds != sorted(bounds)
+                or self.partitions not in (None, len(bounds) - 1)
+            ):
+                raise InputError(
+                    "a size that is a list holds each partition's first key, rising from 0, and then the end"
+                )
+        else:
+            check_whole("size", self.size, 0)
+            bounds = [int(self.size) * number // partitions for number in range(partitions + 1)]
+        if (dtype := np.dtype(self.dtype or np.float64)).kind not in "biuf":
+            raise InputError(f"a table with a size holds real numbers, not {dtype}")
+        dense = DenseStorage(self.accumulate, bounds, tuple(np.atleast_1d(self.shape).astype(int).tolist()), dtype)
+        values = bounds[-1] * (dtype.itemsize * int(np.prod(dense.shape)) + 1)
+        require("the table", divided=values, each=dense.update_bytes + values * self.replicated)
+        return dense
+
+
+class SharedTable:
+    """Key-value pairs in partitions, which are spread over the ranks.
+
+    `accumulate` is how `update` joins a new value to a key's old one: "sum", "min", "max", "replace", or an associative
+    function of the two. partition_by(key) gives an integer, taken modulo `partitions`, or any other key, which is
+    hashed. With `size`, the keys are the integers below it, cut into ranges, and the values are an array of `dtype`
+    and `shape`. Any kernel may read any key of a `replicated` table.
+
+    Between launches every rank makes the same calls, and those that read are collective.
+    """
+
+    def __init__(
+        self,
+        accumulate: Accumulate = "replace",
+        partitions: int | None = None,
+        partition_by: Callable[[Any], Any] | None = None,
+        *,
+        size: int | Sequence[int] | None = None,
+        shape: tuple[int, ...] = (),
+        dtype: Any = None,
+        replicated: bool = False,
+    ) -> None:
+        with collective(f"SharedTable(partitions={partitions})"):
+            self.design = Design(accumulate, partitions, partition_by, size, shape, dtype, replicated)
+            self.storage = self.design.storage()
+            self.placement = Placement(self.storage.partitions)
+            self.number = next(_numbers)
+            self._log: Log | None = None
+            ALL_TABLES[self.number] = self
+
+    def __repr__(self) -> str:
+        return f"<SharedTable in {self.partitions:,} partitions>"
+
+    @property
+    def partitions(self) -> int:
+        return self.storage.partitions
+
+    def like(self, accumulate: Accumulate | None = None, **changes: Any) -> "SharedTable":
+        """An empty table in this one's group, with its partitions. Keywords change the rest of its design."""
+        if "size" in changes and changes["size"] is None:
+            changes = {"shape": (), "dtype": None, **changes}
+        design = replace(self.design, accumulate=accumulate or self.design.accumulate, partitions=self.partitions)
+        table = SharedTable(**{**vars(design), **changes})
+        with collective("like"):
+            table.join_group(self)
+        return table
+
+    def put(self, key: Any, value: Any) -> None:
+        self._own_log().add(PUT, key, value)
+
+    def update(self, key: Any, value: Any) -> None:
+        """Join the value to the key's own by the accumulator; a new key gets the value."""
+        self._own_log().add(self._verb(UPDATE), key, value)
+
+    def remove(self, key: Any) -> None:
+        """A key that is not there is no error."""
+        self._own_log().add(REMOVE, key, False)
+
+    def put_many(self, keys: Any, values: Any) -> None:
+        self._write_many(PUT, keys, values)
+
+    def update_many(self, keys: Any, values: Any) -> None:
+        self._write_many(self._verb(UPDATE), keys, values)
+
+    def remove_many(self, keys: Any) -> None:
+        flags = np.zeros(len(keys.part if isinstance(keys, Local) else keys), bool)
+        self._write_many(REMOVE, keys, Local(flags) if isinstance(keys, Local) else flags)
+
+    def update_from(self, pairs: Pairs) -> None:
+        """`update` with each of the pairs, in their order. Collective."""
+        with collective("update_from"):
+            self.flush()
+            verb = self._verb(UPDATE)
+
+            def stage(_: int, stream: Stream) -> Writes:
+                return self.storage.stage(
+                    [(verb, batch.checked().compacted()) for batch in coalesced(stream.batches())]
+                )
+
+            self.commit(lambda: pairs.plan.run(stage))
+
+    def get(self, key: Any, default: Any = _ABSENT) -> Any:
+        """In a kernel, for a key of its own partition or of a replicated table. Otherwise collective."""
+        if (value := self._find(key)) is _ABSENT and (value := default) is _ABSENT:
+            raise _missing(key)
+        return value
+
+    __getitem__, __setitem__ = get, put
+
+    def contains(self, key: Any) -> bool:
+        return self._find(key) is not _ABSENT
+
+    __contains__ = contains
+
+    def get_many(self, keys: Any, default: Any = _ABSENT) -> Column:
+        """An array of the keys' values. Between launches it is collective, and each rank may ask for its own keys."""
+        found, values, asked = self._find_many(keys)
+        if found.all():
+            return values
+        if default is _ABSENT:
+            raise _missing(_key_at(asked, int(np.argmin(found))))
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and np.asarray(default).dtype.kind in "biuf":
+            whole = np.full(
+                (len(found), *(values.shape[1:] or np.shape(default))), default, np.result_type(values, default)
+            )
+            whole[found] = values.reshape(-1, *whole.shape[1:])
+            return whole
+        return take(concatenate([values, value_column([default])]), np.where(found, np.cumsum(found) - 1, len(values)))
+
+    def contains_many(self, keys: Any) -> Array:
+        return self._find_many(keys)[0]
+
+    def arrays(self, partition: int) -> tuple[Column, Column]:
+        """A partition's keys, in order, and their values. In a kernel, its own; otherwise collective."""
+        check_whole("the partition", partition, 0, self.partitions - 1)
+        if running.get():
+            self._check_readable(np.array([partition]), None)
+            batch = self.storage.batch(partition)
+        else:
+            with collective(f"the items of partition {partition}"):
+                self.flush()
+                owner = self.placement.owners[partition]
+                batch = world().broadcast(self.storage.batch(partition) if owner == world().rank else None, owner)
+        return _unshared(batch.keys), _unshared(batch.values)
+
+    def items(self, partition: int) -> Iterator[Record]:
+        return Batch(*self.arrays(partition)).records()
+
+    def key_range(self, partition: int) -> range:
+        """The keys that belong to a partition of a table with a size."""
+        if not isinstance(self.storage, DenseStorage):
+            raise InputError("only a table with a size has ranges of keys; use items or arrays")
+        return range(*self.storage.bounds[partition : partition + 2])
+
+    def size(self) -> int:
+        """The number of keys. Collective."""
+        with collective("size"):
+            self.flush()
+            return sum(world().allgather(sum(len(self.storage.batch(p)) for p in self.placement.mine())))
+
+    def clear(self) -> None:
+        """Collective."""
+        with collective("clear"):
+            self._log, self.storage.parts = None, {}
+
+    def swap(self, other: "SharedTable") -> None:
+        """Exchange contents with a table of the same group, at no cost. Collective."""
+        with collective("swap"):
+            own, theirs = (replace(t.design, accumulate="replace", partitions=t.partitions) for t in (self, other))
+            if other.placement is not self.placement or own != theirs:
+                raise InputError("tables that swap must be grouped and alike; make one with the other's like()")
+            self.flush()
+            other.flush()
+            self.storage.parts, other.storage.parts = other.storage.parts, self.storage.parts
+
+    def to_pairs(self) -> Pairs:
+        """The contents as they are now, to collect, write or map. Collective."""
+        with collective("to_pairs"):
+            self.flush()
+            batches = {partition: self.storage.batch(partition).compacted() for partition in self.placement.mine()}
+            return Pairs(Splits(list(self.placement.owners), lambda p: Stream(batches=[batches[p]])))
+
+    # The rest is for `launch` and `checkpoint`. All of it is collective.
+
+    @property
+    def has_unflushed(self) -> bool:
+        return self._log is not None
+
+    def flush(self) -> None:
+        """Apply what the program wrote between launches. All ranks logged the same, so rank 0 speaks for them."""
+        log, self._log = self._log, None
+        if world().any(log is not None):
+            entries = log.entries() if log else []
+            check_same([(verb, batch.keys, batch.values) for verb, batch in entries], "what was written to the table")
+            self.commit(lambda: {0: self.storage.stage(entries)} if world().rank == 0 else {})
+
+    def commit(self, stage: Callable[[], dict[int, Writes]]) -> None:
+        """stage() gives this rank's writes, by their place in the order of all."""
+        try:
+            staged = stage()
+            places = world().merge({place: world().rank for place, writes in staged.items() if writes})
+            order = sorted(places)
+            self.storage.commit(
+                Splits([places[p] for p in order], lambda index: staged[order[index]]), self.placement.owners
+            )
+        except BaseException:
+            self.storage.discard()
+            raise
+        self.settle()
+
+    def settle(self) -> None:
+        """After a change: check the size, and refresh the replicas."""
+        mine = self.placement.mine()
+        require("this rank's part of the table", each=sum(map(self.storage.bytes_of, mine)), remedy="more ranks")
+        if self.design.replicated and world().size > 1:
+            with ledger.phase("update"):
+                self.storage.parts = world().merge({p: self.storage.parts[p] for p in mine if p in self.storage.parts})
+
+    def move(self, moves: dict[int, int]) -> None:
+        """Send partitions to their new ranks. The placement still names the old ones."""
+        if not self.design.replicated:
+            outgoing: dict[int, dict[int, Any]] = {}
+            for partition in moves.keys() & self.storage.parts.keys():
+                outgoing.setdefault(moves[partition], {})[partition] = self.storage.parts.pop(partition)
+            for parts in world().exchange(outgoing).values():
+                self.storage.parts.update(parts)
+
+    def join_group(self, other: "SharedTable") -> None:
+        if other.partitions != self.partitions:
+            raise InputError(f"tables of {other.partitions} and {self.partitions} partitions cannot be grouped")
+        places = zip(self.placement.owners, other.placement.owners, strict=True)
+        self.move({partition: new for partition, (old, new) in enumerate(places) if old != new})
+        self.placement = other.placement
+
+    def _verb(self, verb: str) -> str:
+        return PUT if self.design.accumulate == "replace" else verb
+
+    def _own_log(self) -> Log:
+        if kernel := running.get():
+            return kernel.logs[self.number]
+        if in_task():
+            raise InputError("a table can be written in a kernel or between launches; for Pairs, use update_from")
+        self._log = self._log or Log()
+        return self._log
+
+    def _write_many(self, verb: str, keys: Any, values: Any) -> None:
+        def batch(keys: Any, values: Any) -> Batch:
+            column = (
+                value_column(list(values))
+                if isinstance(values, list | tuple) and values
+                else as_column(values, "the values")
+            )
+            if len(keys) != len(column):
+                raise InputError(f"{verb}_many has {len(keys):,} keys but {len(column):,} values; give as many of each")
+            checked = self.storage.checked(keys)
+            return Batch(_unshared(checked) if checked is keys else checked, _unshared(column))
+
+        if not isinstance(keys, Local) and not isinstance(values, Local):
+            self._own_log().add_batch(verb, batch(keys, values))
+            return
+        with collective(f"{verb}_many"):
+            if not isinstance(keys, Local) or not isinstance(values, Local):
+                raise InputError("wrap both the keys and the values in mf.local, or neither")
+            self.flush()
+            own = batch(keys.part, values.part)
+            self.commit(lambda: {world().rank: self.storage.stage([(verb, own)] if len(own) else [])})
+
+    def _find(self, key: Any) -> Any:
+        kernel = running.get()
+        if kernel is None:
+            found, values, _ = self._find_many([key])
+            return to_objects(values)[0] if found[0] else _ABSENT
+        if (
+            kernel.placement is self.placement
+            and (value := self.storage.find(kernel.partition, key, _ABSENT)) is not _ABSENT
+        ):
+            return value
+        keys = self.storage.checked([key])
+        partitions = self.storage.partitions_of(keys)
+        self._check_readable(partitions, keys)
+        return self.storage.find(int(partitions[0]), key, _ABSENT)
+
+    def _find_many(self, keys: Any) -> tuple[Array, Column, Column]:
+        """Which keys are there, the values of those, and the keys."""
+        if kernel := running.get():
+            keys = self.storage.checked(keys)
+            if kernel.placement is self.placement and self._all_belong(keys, kernel.partition):
+                return *self.storage.find_many(kernel.partition, keys), keys
+            self._check_readable(self.storage.partitions_of(keys), keys)
+            return *self._look_up(keys, remote=False), keys
+        with collective("get_many"), ledger.phase("get"):
+            self.flush()
+            keys = self.storage.checked(keys.part if isinstance(keys, Local) else keys)
+            return *self._look_up(keys, remote=not self.design.replicated), keys
+
+    def _all_belong(self, keys: Column, partition: int) -> bool:
+        if isinstance(keys, range):
+            return self.key_range(partition).start <= keys.start and keys.stop <= self.key_range(partition).stop
+        return bool((self.storage.partitions_of(keys) == partition).all())
+
+    def _look_up(self, keys: Column, *, remote: bool) -> tuple[Array, Column]:
+        keys = np.asarray(keys, np.int64) if isinstance(keys, range) else keys
+        places = dict(positions_by_label(self.storage.partitions_of(keys)))
+        questions: dict[int, dict[int, Column]] = {}
+        for partition, at in places.items():
+            questions.setdefault(self.placement.owners[partition], {})[partition] = take(keys, at)
+        swap: Callable[[Any], Any] = world().exchange if remote else dict
+        answers = swap(
+            {
+                rank: {p: self.storage.find_many(p, own) for p, own in asked.items()}
+                for rank, asked in swap(questions).items()
+            }
+        )
+        replies = sorted((p, reply) for own in answers.values() for p, reply in own.items() if len(reply[1]))
+        found = np.zeros(len(keys), bool)
+        if not replies:
+            return found, self.storage.find_many(0, keys[:0])[1] if self.design.size is not None else np.empty(0, int)
+        rows = np.concatenate([places[partition][hits] for partition, (hits, _) in replies])
+        found[rows] = True
+        return found, take(concatenate([values for _, (_, values) in replies]), np.argsort(rows))
+
+    def _check_readable(self, partitions: Array, keys: Column | None) -> None:
+        """A partition that merely happens to be on this rank is refused too, or a program would depend on the ranks."""
+        kernel = running.get()
+        if kernel is None or self.design.replicated:
+            return
+        remedy = "mark the table replicated=True, or fetch the keys with get_many between launches"
+        if kernel.placement is not self.placement:
+            raise InputError(
+                "a kernel read a table that is not grouped with the launch's locality table; "
+                f"make one with the other's like(), call mf.group_tables, or {remedy}"
+            )
+        if len(stray := np.flatnonzero(partitions != kernel.partition)):
+            what = "" if keys is None else f"the key {reprlib.repr(_key_at(keys, stray[0]))} of "
+            raise InputError(
+                f"the kernel of partition {kernel.partition} read {what}partition {partitions[stray[0]]}, "
+                f"but may read only its own; {remedy}"
+            )
+
+
+def _key_at(keys: Column, row: int) -> Any:
+    return keys[row] if isinstance(keys, range) else to_objects(keys[row : row + 1])[0]
+
+
+def _unshared(column: Any) -> Any:
+    return column.copy() if isinstance(column, np.ndarray) else column
+
+
+def _missing(key: Any) -> MissingKeyError:
+    return MissingKeyError(f"the table has no key {reprlib.repr(key)}; give get a default, or ask contains first")
