@@ -123,7 +123,7 @@ def placement():
             sent.append((many - few) / 10)
         return sent
 
-    table("Graph", "Placed at random", "Placed by Mapfold", "Share")
+    table("Graph", "Placed by hash", "Placed by Mapfold", "Share")
     graphs = {"100,000 pages in sites, 90% of links inside": web_of_sites, "cal.cedge, shuffled": shuffled_roads}
     for name, make in list(graphs.items())[: 1 + DATA.is_dir()]:
         hashed, placed = mf.run(main, make, ranks=8, quiet=True)

@@ -27,6 +27,7 @@ from mapfold.graphs.links import UNIT, arrange
 from mapfold.graphs.node_table import node_table
 from mapfold.graphs.placement import equal_stretches, inverse, neighbourly_order
 from mapfold.mapreduce.batch import Stream
+from mapfold.mapreduce.keys import hash_keys
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.errors import InputError, check_choice, check_whole
@@ -130,7 +131,7 @@ def _iterate(
 ) -> Array:
     count = len(web.graph)
     may_place = placement == "auto" and world().size > 1
-    order = np.random.default_rng(0).permutation(count) if placement == "hash" else None
+    order = np.argsort(hash_keys(np.arange(count))) if placement == "hash" else None
     if may_place and web.links <= _SMALL_GRAPH:
         order, may_place = neighbourly_order(web.graph.arcs.entries, web.work), False
     walk = _Walk(web, order, teleport)

@@ -117,6 +117,14 @@ class DenseStorage(Storage):
         found[found] = part.present[rows[found]]
         return found, part.values[rows[found]]
 
+    def stretch(self, partition: int, keys: range, default: Any) -> Array:
+        """The values of a range of keys within one partition, with a number for those that are not there."""
+        part, first = self.parts.get(partition) or self._blank(partition), self.bounds[partition]
+        rows = slice(keys.start - first, keys.stop - first)
+        if not default:  # the values of absent keys are kept at zero
+            return part.values[rows].astype(np.result_type(self.dtype, default))
+        return np.where(part.present[rows].reshape(-1, *[1] * len(self.shape)), part.values[rows], default)
+
     def batch(self, partition: int) -> Batch:
         part = self.parts.get(partition) or self._blank(partition)
         rows = np.flatnonzero(part.present)
@@ -184,18 +192,21 @@ class DenseStorage(Storage):
             how.add(states, rows, part.values[rows])
             touched |= part.present
         totals = how.finish(states)
+        if how.start:
+            totals = np.where(touched.reshape(-1, *[1] * len(self.shape)), totals, totals.dtype.type(0))
         if is_objects(totals) or (
             self.dtype.kind != "f" and totals.dtype != self.dtype and (totals != totals.astype(self.dtype)).any()
         ):
             raise InputError(f"a sum in the table does not fit its type, {self.dtype}; use a wider one, or no size")
-        self.parts[partition] = _Part(totals.astype(self.dtype, copy=np.may_share_memory(totals, states)), touched.copy())
+        self.parts[partition] = _Part(
+            totals.astype(self.dtype, copy=np.may_share_memory(totals, states)), touched.copy()
+        )
         self._updates.reset(span)
 
     def _write(self, partition: int, verb: str, rows: Any, values: Array) -> None:
         part = self.parts.get(partition) or self.parts.setdefault(partition, self._blank(partition))
         part.present[rows] = verb == PUT
-        if verb == PUT:
-            part.values[rows] = values
+        part.values[rows] = values if verb == PUT else 0
 
     def _by_partition(self, batch: Batch) -> Iterator[tuple[int, Any, Array]]:
         keys = batch.keys

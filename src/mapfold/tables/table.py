@@ -27,7 +27,7 @@ from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits
 from mapfold.runtime.threads import in_task
 from mapfold.tables.dense_storage import DenseStorage
-from mapfold.tables.kernel import PUT, REMOVE, UPDATE, Log, running, value_column
+from mapfold.tables.kernel import PUT, REMOVE, UPDATE, Log, Running, running, value_column
 from mapfold.tables.layout import Placement
 from mapfold.tables.sorted_storage import SortedStorage
 from mapfold.tables.storage import Accumulate, Storage, Writes
@@ -184,6 +184,10 @@ class SharedTable:
 
     def get_many(self, keys: Any, default: Any = _ABSENT) -> Column:
         """An array of the keys' values. Between launches it is collective, and each rank may ask for its own keys."""
+        kernel, storage = running.get(), self.storage
+        is_stretch = isinstance(keys, range) and keys.step == 1 and isinstance(default, int | float)
+        if kernel and is_stretch and isinstance(storage, DenseStorage) and self._are_own(keys, kernel):
+            return storage.stretch(kernel.partition, keys, default)
         found, values, asked = self._find_many(keys)
         if found.all():
             return values
@@ -354,7 +358,7 @@ class SharedTable:
         """Which keys are there, the values of those, and the keys."""
         if kernel := running.get():
             keys = self.storage.checked(keys)
-            if kernel.placement is self.placement and self._all_belong(keys, kernel.partition):
+            if self._are_own(keys, kernel):
                 return *self.storage.find_many(kernel.partition, keys), keys
             self._check_readable(self.storage.partitions_of(keys), keys)
             return *self._look_up(keys, remote=False), keys
@@ -363,10 +367,13 @@ class SharedTable:
             keys = self.storage.checked(keys.part if isinstance(keys, Local) else keys)
             return *self._look_up(keys, remote=not self.design.replicated), keys
 
-    def _all_belong(self, keys: Column, partition: int) -> bool:
+    def _are_own(self, keys: Column, kernel: Running) -> bool:
+        if kernel.placement is not self.placement:
+            return False
         if isinstance(keys, range):
-            return self.key_range(partition).start <= keys.start and keys.stop <= self.key_range(partition).stop
-        return bool((self.storage.partitions_of(keys) == partition).all())
+            own = self.key_range(kernel.partition)
+            return own.start <= keys.start <= keys.stop <= own.stop
+        return bool((self.storage.partitions_of(keys) == kernel.partition).all())
 
     def _look_up(self, keys: Column, *, remote: bool) -> tuple[Array, Column]:
         keys = np.asarray(keys, np.int64) if isinstance(keys, range) else keys
