@@ -88,9 +88,9 @@ def test_bytes_that_do_not_decode_name_the_line_and_the_option(run, file):
 
 
 def test_folders_and_globs(run, file):
-    for name in ("in/b.txt", "in/a.txt", "in/sub/c.txt", "in/.hidden", "in/_SUCCESS", "in/empty.txt"):
+    for name in ("in/b.txt", "in/a.txt", "in/_sub/c.txt", "in/.hidden", "in/_SUCCESS", "in/empty.txt"):
         file(name, "" if "empty" in name else name)
-    assert [line for _, line in run(lambda: mf.read_lines("in").collect())] == ["in/a.txt", "in/b.txt", "in/sub/c.txt"]
+    assert [line for _, line in run(lambda: mf.read_lines("in").collect())] == ["in/_sub/c.txt", "in/a.txt", "in/b.txt"]
     assert [line for _, line in run(lambda: mf.read_lines("in/*.txt").collect())] == ["in/a.txt", "in/b.txt"]
 
 

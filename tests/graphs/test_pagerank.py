@@ -49,7 +49,7 @@ def test_ranks_match_a_linear_solve(run, edges, weighted, directed, damping, see
     assert found.sum() == pytest.approx(1, abs=1e-14)
 
 
-@pytest.mark.parametrize("seeds", ["a\n", "node\na\n", "a 2\nb 0\n", "Weight;Node\n0,5;a\n"])
+@pytest.mark.parametrize("seeds", ["a\n", "node\na\n", "a 2\nb 0\n", "Weight;Node\n0,5;a\n", '"","x"\n"1","a"\n'])
 def test_dead_ends_follow_the_seeds(run, file, seeds):
     path, personal = file("edges.txt", "a b\n"), file("seeds.txt", seeds)
     found = run(lambda: [values(mf.pagerank(path, directed=True, personalize=p)) for p in (None, personal)])
@@ -62,6 +62,7 @@ def test_dead_ends_follow_the_seeds(run, file, seeds):
         ({"personalize": ["z"]}, "'z' is not a node"),
         ({"personalize": {"a": -1}}, "negative weight"),
         ({"personalize": {"a": 0}}, "no node any weight"),
+        ({"personalize": ["a", "a"]}, "a node twice"),
         ({"damping": 1.5}, "from 0 to 1"),
         ({"tolerance": 1e-3, "iterations": 5}, "give one"),
         (

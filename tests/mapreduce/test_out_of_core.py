@@ -126,3 +126,17 @@ def test_a_full_disk_is_a_clear_error(file, ranks):
     assert "cannot spill to" in done.stderr
     assert "--scratch" in done.stderr
     assert os.listdir() == ["job.py"]
+
+
+def test_updates_that_wait_for_a_barrier_keep_to_the_budget():
+    body = """
+    table = mf.SharedTable("sum", 64)
+    mf.launch(lambda _, table: table.update_many(np.arange(10**6) % 10, np.ones(10**6, int)), table)
+    assert table.get(3) == 6_400_000
+    """
+    assert within_budget(body, 50, 1) > 500e6
+
+
+def test_sorting_a_large_group_keeps_its_type():
+    groups = mf.Pairs.from_arrays(np.zeros(140_000, int), np.ones(140_000, np.float32)).collate().sort_values()
+    assert groups.reduce_batches(lambda keys, _, values: (keys, [values.dtype.name])).collect() == [(0, "float32")]

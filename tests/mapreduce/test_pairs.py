@@ -107,7 +107,7 @@ def test_convert_groups_within_a_split_and_aggregate_across_them(run):
 
 def test_local_steps_stream():
     events = []
-    first = mf.Pairs.from_items([(0, 0)]).map(lambda *_: (events.append("made") or (n, n) for n in range(2)))
+    first = mf.Pairs.from_items([(0, 0)]).map(lambda *_: (events.append("made") or (n, [n]) for n in range(2)))
     second = first.map(lambda *_: events.append("used"))
     assert events == []
     second.collect()

@@ -185,3 +185,27 @@ def test_a_folder_that_holds_other_files_is_not_replaced(run, file):
     with pytest.raises(mf.InputError, match=r"thesis\.tex in it is not a part"):
         run(lambda: mf.Pairs.from_tasks(1).write_parts("out"))
     assert (os.listdir(), os.listdir("out")) == (["out"], ["thesis.tex"])
+
+
+def test_long_ids_never_become_floats(file):
+    ids = ["+5", "123456789012345678", "123456789012345679"]
+    assert mf.Pairs.from_table(file("t.csv", "\n".join(["id", *ids])), "id").collect() == [(own, None) for own in ids]
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda p: p([(1, np.ones(2)), (1, np.ones(1))]).fold("sum").collect(), r"shapes \(2,\) and \(1,\)"),
+        (lambda p: p([(7, 0)]).join(p([("7", 0), ("A1", 0)])), "nothing could match"),
+        (lambda p: p([((1, 2), (3, 4))]).collate().reduce(lambda key, own: (key, own[0])).count(), "bare pair"),
+        (lambda p: p([(1, {"a": 1}), (2, {"b": 2})]).write("out.csv"), "columns"),
+        (lambda p: p([(1, 1.0), (2, None)]).top(1), "None or NaN"),
+    ],
+)
+def test_a_slip_that_would_give_a_wrong_answer_is_refused(run, slip, message):
+    with pytest.raises(mf.InputError, match=message):
+        run(slip, mf.Pairs.from_items)
+
+
+def test_a_mapper_may_return_a_dict():
+    assert mf.Pairs.from_tasks(1).map(lambda *_: {("a", "b"): 2}).collect() == [(("a", "b"), 2)]

@@ -109,7 +109,7 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before_and_says_so(name, damage
         (lambda: program(2, how="max"), "'table' was .* accumulator sum and is now .* accumulator max"),
         (lambda: program(2, damping=0.9), "damping was 0.5 and is now 0.9"),
         (lambda: mf.restore({"table": mf.SharedTable("sum", 5)}, damping=0.5), "'dense' was a table .* is now absent"),
-        (lambda: (mf.list_files(__file__), program(2)), "test_checkpoints.py was not read"),
+        (lambda: (mf.list_files(__file__), program(2)), "test_checkpoints.py was absent"),
     ],
 )
 def test_a_checkpoint_of_another_program_is_refused_with_the_difference(run, changed, message):
@@ -159,6 +159,7 @@ def test_a_checkpoint_of_format_version_1_opens(file):
         "dict",
         ["tuple", "identity", identity],
         ["tuple", "files", ["dict"]],
+        ["tuple", "all files", ["dict"]],
         ["tuple", "splits", ["dict", ["tuple", "t", 1]]],
     ]
     columns = ["tuple", ["array", "<i8", [2], 1], ["objects", ["float", "0x1.8p+0"], ["int", "0x10000000000000000"]]]
@@ -177,3 +178,31 @@ def test_a_checkpoint_of_format_version_1_opens(file):
     file("ck/program/job.json", '{"format": "mapfold-checkpoint", "version": 2, "identity": {}}')
     with mf.options(checkpoint="ck"), pytest.raises(mf.InputError, match="upgrade Mapfold"):
         mf.restore({"t": table})
+
+
+def test_fewer_files_or_another_array_are_refused_but_a_sets_order_is_not(file):
+    def main(paths, middle, names):
+        mf.read_lines(paths)
+        saved = mf.restore({}, start=np.insert(np.zeros(5000), 2500, middle), names=names)
+        mf.checkpoint({}, done=True)
+        return saved
+
+    paths = [file("a.txt", "a"), file("b.txt", "b")]
+    RANKS[1](main, paths, 0, {0, 8}, checkpoint="ck")
+    assert RANKS[1](main, paths, 0, {8, 0}, checkpoint="ck") == {"done": True}
+    for arguments, message in (((paths[:1], 0), r"b\.txt was .* is now absent"), ((paths, 1), "start was an array")):
+        with pytest.raises(mf.InputError, match=message):
+            RANKS[1](main, *arguments, {0, 8}, checkpoint="ck")
+
+
+def test_a_file_that_is_read_after_restore_may_not_change_either(file):
+    def main():
+        mf.restore({})
+        mf.read_lines("in.txt")
+        mf.checkpoint({})
+
+    file("in.txt", "a")
+    RANKS[1](main, checkpoint="ck")
+    file("in.txt", "ab")
+    with pytest.raises(mf.InputError, match=r"in\.txt has changed since the checkpoint"):
+        RANKS[1](main, checkpoint="ck")

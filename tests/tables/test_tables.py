@@ -228,6 +228,8 @@ def failing(old, new):
             "not fit",
         ),
         (lambda t: mf.SharedTable(size=10**13), mf.InputError, "the table needs"),
+        (lambda t: mf.SharedTable(size=9, partitions=2).key_range(2), mf.InputError, "from 0 to 1"),
+        (lambda t: mf.launch(lambda p, t: (yield t.update(p, 1)), t), mf.InputError, "yields never runs"),
         (lambda t: mf.launch(print), mf.InputError, "locality"),
     ],
 )
@@ -242,3 +244,49 @@ def test_a_wrong_use_is_one_clear_error_and_changes_nothing(run, wrong, error, m
         return table.to_pairs().collect()
 
     assert run(main) == [(key, key + 1) for key in range(4)]
+
+
+@pytest.mark.parametrize("design", [{}, {"size": 4}], ids=["any keys", "dense"])
+def test_a_caller_may_use_its_arrays_again(run, design):
+    def main():
+        table, keys, values = mf.SharedTable("sum", 2, **design), np.arange(2), np.ones(2)
+        for _ in range(2):
+            table.update_many(keys, values)
+            keys += 2
+            values += 1
+        return table.to_pairs().collect()
+
+    assert run(main) == [(0, 1), (1, 1), (2, 2), (3, 2)]
+
+
+def test_containers_go_in_and_come_out_as_copies(run):
+    def main():
+        table, growing = mf.SharedTable("replace", 4, replicated=True), []
+        for key in range(2):
+            growing.append(key)
+            table.put(key, growing)
+
+        def kernel(_, table):
+            for own in (
+                table.get(0),
+                table.get_many([0])[0],
+                *(value for p in range(4) for _, value in table.items(p)),
+            ):
+                own.append("mine")
+            return table.get(0)
+
+        return mf.launch(kernel, table), table.get(1)
+
+    assert run(main) == ([[0]] * 4, [0, 1])
+
+
+def test_a_narrow_table_neither_wraps_a_default_nor_takes_half_a_barrier(run):
+    def main():
+        table = mf.SharedTable("sum", 2, size=4, dtype=np.uint8)
+        table.put_many([0, 2], [1, 255])
+        with pytest.raises(mf.InputError, match="does not fit"):
+            mf.launch(lambda p, table: table.update(2 * p, 1), table)
+        inside = mf.launch(lambda p, table: table.get_many(table.key_range(p), -1).tolist(), table)
+        return inside, table.get_many(range(4), -1).tolist()
+
+    assert run(main) == ([[1, -1], [255, -1]], [1, -1, 255, -1])

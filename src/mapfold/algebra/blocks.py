@@ -3,6 +3,7 @@
 from typing import Any
 
 from mapfold.formats.matrix import Entries
+from mapfold.formats.result import Pieces
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.ranks import world
@@ -16,7 +17,7 @@ class Blocks:
     def __init__(self, name: str | None) -> None:
         """Collective."""
         self._store, self._journal = Store(), journal(name)
-        self.mine: dict[int, Stored[Entries | Array]] = {}
+        self._mine: dict[int, Stored[Entries | Array]] = {}
 
     def restore(self, numbers: list[int]) -> bool:
         """Take these blocks from the journal, if it has them all. Every rank must ask alike."""
@@ -26,15 +27,20 @@ class Blocks:
             if number * 0x9E3779B1 % 2**32 * world().size >> 32 == world().rank:
                 block = self._journal.saved[str(number)]
                 block = Entries(*block) if isinstance(block, tuple) else block
-                self.mine[number] = self._store.put(block, block.nbytes)
+                self._mine[number] = self._store.put(block, block.nbytes)
                 ledger.count("tasks_restored", 1)
         return True
 
     def add(self, number: int, block: Entries | Array) -> None:
-        stored = self.mine[number] = self._store.put(block, block.nbytes)
+        stored = self._mine[number] = self._store.put(block, block.nbytes)
 
         def plain() -> Any:
             held = stored.get()
             return (held.rows, held.columns, held.stated) if isinstance(held, Entries) else held
 
         self._journal.add(str(number), plain)
+
+    def pieces(self) -> Pieces:
+        """All the blocks, in order. Collective."""
+        self._journal.close()
+        return Pieces.of_stored(self._mine.items())

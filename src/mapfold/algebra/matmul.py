@@ -99,7 +99,7 @@ def _dense(left: Array, right: Array, semiring: Semiring) -> Pieces:
             right_tiles = _tiles(right, dict(enumerate(inner)), dict(enumerate(columns)))
             product = multiply_tiles(left_tiles, right_tiles, len(inner), semiring, grid)
             product.map(by_row).collate().scan(cut)
-    return _stripes(spans(len(left), height), Pieces.of_stored(kept.mine.items()))
+    return _stripes(spans(len(left), height), kept.pieces())
 
 
 def _tiles(array: Array, rows: dict[int, slice], columns: dict[int, slice]) -> Pairs:

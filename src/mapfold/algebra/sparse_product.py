@@ -136,7 +136,7 @@ def multiply_slabs(
     for number in rounds("product", len(waves)):
         every_block = Pairs.from_items((block, Entries.join([])) for block in waves[number])
         every_block.add(slabs.map(outer_products(waves[number]))).collate(width, _itself).scan(add_up)
-    return blocks, Pieces.of_stored(kept.mine.items())
+    return blocks, kept.pieces()
 
 
 @releases_gil

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import settings
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_NOT_DATA = (".", "_SUCCESS", "_metadata", "_common_metadata", "_temporary", "_started_", "_committed_")
 BLOCK_BYTES = 1 << 16
 
 
@@ -89,14 +91,21 @@ def find_files(source: Any, encoding: str | None = None) -> list[File]:
     found = world().on_root(lambda: [(path, os.stat(path)) for path in expand(source)])
     files = [File(path, status.st_size, encoding, status.st_mtime_ns) for path, status in found]
     if scope := settings().checkpoint:
-        scope.files |= stamps(files)
+        for name, stamp in stamps(files).items():
+            if scope.restored_files.get(name, stamp) != stamp:
+                raise InputError(
+                    f"{name} has changed since the checkpoint in {scope.path}; remove that, or choose another"
+                )
+            scope.files[name] = stamp
     return files
 
 
 def stamps(files: list[File]) -> dict[str, str]:
     """What tells a checkpoint that files are the ones it was made from."""
+    times = (datetime.fromtimestamp(file.changed_ns / 1e9, UTC) for file in files)
     return {
-        f"the file {os.path.realpath(f.path)}": f"{f.size:,} bytes, changed at {f.changed_ns / 1e9:.6f}" for f in files
+        f"the file {os.path.realpath(file.path)}": f"{file.size:,} bytes from {time:%Y-%m-%d %H:%M:%S.%f} UTC"
+        for file, time in zip(files, times, strict=True)
     }
 
 
@@ -119,9 +128,9 @@ def _expand(pattern: str) -> list[str]:
 
 
 def _walk(folder: str) -> Iterator[str]:
-    """Leaves out hidden files, and markers such as _SUCCESS."""
+    """Leaves out hidden files, and the markers that Hadoop and Spark leave."""
     try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "_")))
+        names = sorted(name for name in os.listdir(folder) if not name.startswith(_NOT_DATA))
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
     for path in (os.path.join(folder, name) for name in names):

@@ -41,6 +41,8 @@ def read_node_weights(source: Any, graph: Graph, encoding: str | None) -> Array:
         parts = _weights_in_file(source, graph, encoding)
     else:
         given = list(source.items()) if hasattr(source, "items") else [(name, 1) for name in source]
+        if len({str(name) for name, _ in given}) < len(given):
+            raise InputError("personalize lists a node twice; it takes the nodes' names, or a dict of their weights")
         weights = np.array([weight if isinstance(weight, Real) else np.nan for _, weight in given], float)
         parts = [_weighted_nodes(_listed(name for name, _ in given), weights, lambda _: "personalize", graph)]
     shares = np.zeros(len(graph))
@@ -57,9 +59,11 @@ def _weights_in_file(path: Any, graph: Graph, encoding: str | None) -> list[tupl
     expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=not spaced)
     table = open_table(path, ReadOptions(encoding=encoding), expect)
     column = _column_of_names(table, 2)
-    others = [other for other in range(len(table.names)) if other != column]
+    others = [other for other in range(len(table.names)) if other != column and table.names[other]]
     if len(others) > 1:
-        others = [table.find("weight", "--personalize")]
+        if (weight := table.named("weight")) is None:
+            raise InputError(f"{table.name} has {table.listing()}; keep only names and weights, or head those 'weight'")
+        others = [weight]
 
     def parse(_: int, rows: Rows) -> tuple[Array, Array]:
         weights = rows.floats(1) if others else np.ones(len(rows))
@@ -89,4 +93,4 @@ def _column_of_names(table: Table, most_unnamed: int) -> int:
             f"{table.name} has {table.listing()}; list one name a line, in quotes if it holds a comma, "
             "or head the column of names with 'node'"
         )
-    return column or 0
+    return int(table.has_header and not table.names[0]) if column is None else column  # past a column of row numbers

@@ -21,6 +21,7 @@ from mapfold.runtime.tasks import all_tasks
 
 _INTEGER = r"\A(?:0|-?[1-9][0-9]{0,17})\z"
 _IDENTIFIER = r"\A(?:[-+]?0[0-9]+|[-+]?[0-9]{19,})\z"
+_PAST_FLOATS = r"\A[-+]?[0-9]{16,}\z"
 _FEW = 0.05
 
 
@@ -32,6 +33,7 @@ class _Census:
     integers: int
     numbers: int
     identifiers: int
+    long: int  # integers that a float might round
     stray: int  # the first row that holds other text
 
 
@@ -61,11 +63,12 @@ def _census(cells: pa.Array) -> _Census:
     cells = without_missing(cells)
     present = len(cells) - cells.null_count
     integers = pc.match_substring_regex(cells, _INTEGER).true_count
+    long = pc.match_substring_regex(cells, _PAST_FLOATS).true_count
     if integers == present:
-        return _Census(present, present, present, 0, -1)
+        return _Census(present, present, present, 0, long, -1)
     numbers = pc.match_substring_regex(cells, rf"\A(?:{ANY_NUMBER})\z")
     identifiers = pc.match_substring_regex(cells, _IDENTIFIER).true_count
-    return _Census(present, integers, numbers.true_count, identifiers, pc.index(numbers, False).as_py())
+    return _Census(present, integers, numbers.true_count, identifiers, long, pc.index(numbers, False).as_py())
 
 
 def _type(splits: Splits[Rows], column: int, censuses: list[_Census]) -> pa.DataType:
@@ -83,4 +86,6 @@ def _type(splits: Splits[Rows], column: int, censuses: list[_Census]) -> pa.Data
             )
 
         all_tasks("read", splits.part(slice(index, index + 1)), complain)
-    return pa.int64() if sum(c.integers for c in censuses) == present else pa.float64()
+    if sum(c.integers for c in censuses) == present:
+        return pa.int64()
+    return pa.large_string() if any(c.long for c in censuses) else pa.float64()

@@ -47,8 +47,10 @@ def arrange(edges: Entries, nodes: int, *, distinct: bool) -> Links:
     payload = edges.rows if edges.stated is None else np.arange(len(edges), dtype=np.int32)
     packed, spare = np.empty(len(edges), np.uint64), np.empty(len(edges), np.uint64)
     _pack(plain(edges.columns, np.int32), plain(payload, np.int32), packed)
-    for shift in range(0, int(edges.columns.max(initial=0)).bit_length(), _DIGIT_BITS):
-        _sort_by_digit(packed, spare, 32 + shift, np.zeros((1 << _DIGIT_BITS) + 1, np.int64))
+    bits = max(int(edges.columns.max(initial=0)).bit_length(), 1)
+    digit = -(-bits // -(-bits // _DIGIT_BITS))  # as few passes as will do, each as narrow as may be
+    for shift in range(0, bits, digit):
+        _sort_by_digit(packed, spare, 32 + shift, np.zeros((1 << digit) + 1, np.int64))
         packed, spare = spare, packed
     marked, targets = spare.view(np.uint32).reshape(2, -1)
     count, target_count = _mark(packed, distinct, marked, targets)
@@ -72,7 +74,7 @@ def _pack(targets: Array, payload: Array, packed: Array) -> None:
 
 @lean_kernel
 def _sort_by_digit(packed: Array, ordered: Array, shift: int, starts: Array) -> None:
-    mask = np.uint64((1 << _DIGIT_BITS) - 1)
+    mask = np.uint64(len(starts) - 2)
     for word in packed:
         starts[(word >> np.uint64(shift) & mask) + np.uint64(1)] += 1
     for digit in range(1, len(starts)):

@@ -2,7 +2,7 @@
 
 A round is two launches. In the first, each partition pushes its nodes' ranks along their links into the `inflow` table.
 In the second it settles its own nodes: rank = damping * inflow + teleport * (all that did not flow). A round takes a
-step for each link, and a rank sends about 20 bytes for each node of another rank that its links reach.
+step for each link, and a rank sends about 10 bytes for each node of another rank that its links reach.
 
 Rank flows as integers, so the result does not depend on where the nodes are. That leaves placement free to follow the
 number of ranks, and to change during a run.
@@ -10,8 +10,9 @@ number of ranks, and to change during a run.
 
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
@@ -32,6 +33,7 @@ from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.errors import InputError, check_choice, check_whole
 from mapfold.runtime.job import Job, note, note_method, plural
+from mapfold.runtime.kernels import lean_kernel
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.records import checksum
@@ -187,7 +189,13 @@ class _Walk:
         def cut(part: Entries) -> Stream:
             rows, columns = (ends if positions is None else positions[ends] for ends in (part.rows, part.columns))
             edges = Entries(rows, columns, part.values if web.varied else None)
-            pieces = positions_by_label(np.searchsorted(starts, rows, "right") - 1)
+            if (rows[1:] >= rows[:-1]).all():  # as a CSR matrix's are
+                cuts = np.searchsorted(rows, starts).tolist()
+                pieces: Iterable[Any] = (
+                    (p, slice(*ends)) for p, ends in enumerate(pairwise(cuts)) if ends[0] < ends[1]
+                )
+            else:
+                pieces = positions_by_label(np.searchsorted(starts, rows, "right") - 1)
             return Stream(records=((partition, (edges.take(at),)) for partition, at in pieces))
 
         @releases_gil
@@ -226,7 +234,7 @@ class _Walk:
             new = inflow.get_many(own, 0) * (damping / UNIT)
             new += rest / self._count if teleport is None else rest * teleport[own.start : own.stop]
             ranks.put_many(own, new)
-            return int((np.abs(new - ranks.get_many(own)) * (UNIT / 2)).astype(np.int64).sum())
+            return int(_change(new, ranks.get_many(own)))
 
         flowed = sum(launch(push, self.links, self.ranks, self.inflow)) / UNIT
         change = sum(launch(settle, self.ranks, self.inflow, max(1 - damping * flowed, 0))) / (UNIT / 2)
@@ -250,3 +258,12 @@ def _joined(earlier: tuple[Entries, ...], later: tuple[Entries, ...]) -> tuple[E
 @releases_gil
 def _itself(partition: int) -> int:
     return partition
+
+
+@lean_kernel
+def _change(new: Array, old: Array) -> int:
+    """In units of 2 / UNIT, since a change can be as large as 2."""
+    total = 0
+    for node in range(len(new)):
+        total += int(abs(new[node] - old[node]) * (UNIT / 2))
+    return total

@@ -1,5 +1,6 @@
 """Pairs as tables. A tuple becomes a column for each position, and a dict a column for each name."""
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,11 +100,11 @@ def _flattened(column: Column, name: str) -> list[tuple[str, pa.Array]]:
     ):
         names = getattr(first, "_fields", [f"{name}_{position + 1}" for position in range(len(first))])
         return [(part, _inferred(cells, part)) for part, cells in zip(names, zip(*items, strict=True), strict=True)]
-    if (
-        isinstance(first, dict)
-        and first
-        and all(isinstance(item, dict) and item.keys() == first.keys() for item in items)
-    ):
+    if isinstance(first, dict) and first:
+        if odd := [item for item in items if not isinstance(item, dict) or item.keys() != first.keys()]:
+            raise InputError(
+                f"the dicts {reprlib.repr(first)} and {reprlib.repr(odd[0])} make different columns; {_REMEDY}"
+            )
         return [(str(part), _inferred([item[part] for item in items], str(part))) for part in first]
     return [(name, _inferred(items, name))]
 

@@ -1,23 +1,56 @@
 """Joins by collating both sides together. A key's right values come first, so its left ones can stream past them."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
+from numbers import Number
 from operator import itemgetter
 from typing import Any
 
 from mapfold.mapreduce.batch import Record
+from mapfold.mapreduce.steps import Mapper
+from mapfold.runtime.errors import InputError, check_choice
+from mapfold.runtime.ranks import world
+from mapfold.runtime.threads import releases_gil
 
 RIGHT, LEFT = 0, 1
 #: For each kind of join, whether it keeps the left and the right pairs that have no match.
-KEEPS = {"inner": (False, False), "left": (True, False), "right": (False, True), "outer": (True, True)}
+_KEEPS = {"inner": (False, False), "left": (True, False), "right": (False, True), "outer": (True, True)}
 _FEW = 1024
 
 
-def joiner(how: str) -> Callable[[Any, Sequence[tuple[int, Any]]], Iterator[Record]]:
-    """A reducer over values tagged with their side."""
-    keeps_left, keeps_right = KEEPS[how]
+class Join:
+    def __init__(self, how: str) -> None:
+        check_choice("how", how, _KEEPS)
+        self._how = how
+        self._key_types: set[tuple[int, type]] = set()
 
+    def tagger(self, side: int) -> Mapper:
+        @releases_gil
+        def tag(key: Any, value: Any) -> list[Record]:
+            self._key_types.add((side, type(key)))
+            return [(key, (side, value))]
+
+        return tag
+
+    def refuse_unlike_keys(self) -> None:
+        """As when one file's ids were read as numbers and the other's as text. Collective."""
+        families = {
+            (side, "text" if issubclass(kind, str) else "numbers" if issubclass(kind, Number) else "other")
+            for side, kind in world().union(self._key_types)
+            if kind is not type(None)
+        }
+        if families in ({(LEFT, "text"), (RIGHT, "numbers")}, {(LEFT, "numbers"), (RIGHT, "text")}):
+            raise InputError(
+                "one side of the join has numbers for keys and the other has text, so nothing could match; "
+                "give them one type, as from_table(..., text=[column]) does"
+            )
+
+    def reducer(self) -> Mapper:
+        return releases_gil(_joiner(*_KEEPS[self._how]))
+
+
+def _joiner(keeps_left: bool, keeps_right: bool) -> Mapper:
     def join(key: Any, tagged: Sequence[tuple[int, Any]]) -> Iterator[Record]:
         cut = bisect_left(tagged, LEFT, key=itemgetter(0))
         if cut == 0:

@@ -28,6 +28,7 @@ def _add(left: Any, right: Any) -> Any:
 
 def _add_arrays(left: Any, right: Any) -> Any:
     """NumPy's integers would wrap."""
+    _refuse_other_shapes(left, right)
     if left.dtype.kind not in "biu" or right.dtype.kind not in "biu":
         return left + right
     if all(max(-int(array.min(initial=0)), int(array.max(initial=0))) < 2**62 for array in (left, right)):
@@ -35,9 +36,18 @@ def _add_arrays(left: Any, right: Any) -> Any:
     return left.astype(object) + right.astype(object)
 
 
+def _refuse_other_shapes(left: Any, right: Any) -> None:
+    """NumPy would stretch one to fit the other."""
+    if np.shape(left) != np.shape(right):
+        raise InputError(
+            f"one key has values of the shapes {np.shape(left)} and {np.shape(right)}; give them one shape"
+        )
+
+
 def _extreme(of_arrays: Combine, of_objects: Combine) -> Combine:
     def combine(left: Any, right: Any) -> Any:
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+            _refuse_other_shapes(left, right)
             return of_arrays(left, right)
         return right if right != right else of_objects(left, right)  # NaN wins, as it does in arrays
 

@@ -20,7 +20,7 @@ from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
 from mapfold.mapreduce.export import as_table, common_schema, conformed, save_parts, tabulated
 from mapfold.mapreduce.fold import fold_built_in, fold_in_any_order, fold_in_order
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, grouped
-from mapfold.mapreduce.join import KEEPS, LEFT, RIGHT, joiner
+from mapfold.mapreduce.join import LEFT, RIGHT, Join
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
 from mapfold.mapreduce.plan import Plan, gathered, kept, shuffled
 from mapfold.mapreduce.ranges import even_ranges, in_key_order
@@ -180,12 +180,10 @@ class Pairs:
         With `how` "left", "right" or "outer", that side's unmatched pairs are kept, with None for the other value.
         """
         with collective("join"):
-            check_choice("how", how, KEEPS)
-            rights, lefts = (
-                side.map_values(releases_gil(lambda value, tag=tag: (tag, value)))
-                for side, tag in ((other, RIGHT), (self, LEFT))
-            )
-            return rights.add(lefts).collate(partitions).reduce(releases_gil(joiner(how)))
+            join = Join(how)
+            groups = other.map(join.tagger(RIGHT)).add(self.map(join.tagger(LEFT))).collate(partitions)
+            join.refuse_unlike_keys()
+            return groups.reduce(join.reducer())
 
     def distinct(self, partitions: int | None = None) -> "Pairs":
         """Each (key, value) once. The values must be of the kinds that keys may be. Collective."""
@@ -200,14 +198,14 @@ class Pairs:
             ranges = shuffled(Plan(splits, "sort"), even_ranges(splits, lengths))
             return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True))
 
-    def top(self, count: int, by: Rank = None) -> "Pairs":
-        """The pairs with the largest values, or the largest by(value): those first, and ties by key. Collective.
+    def top(self, k: int, by: Rank = None) -> "Pairs":
+        """The k pairs with the largest values, or the largest by(value): those first, and ties by key. Collective.
 
         Results are sorted by key as a rule, so pass sort=False to see this order.
         """
         with collective("top"):
-            check_whole("count", count, 1)
-            best = largest(self.plan, count, by)
+            check_whole("k", k, 1)
+            best = largest(self.plan, k, by)
             return Pairs(Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else [])))
 
     def keep(self) -> "Pairs":

@@ -2,7 +2,8 @@
 
 import reprlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice
 from types import GeneratorType
 from typing import Any
 
@@ -15,7 +16,7 @@ from mapfold.runtime.threads import releases_gil, runs_on_threads
 
 Mapper = Callable[[Any, Any], Iterable[Record] | None]
 
-_USUAL = (GeneratorType, list)
+_LOT = 64
 _SHOWN = reprlib.Repr()
 _SHOWN.maxstring = _SHOWN.maxother = 200
 
@@ -25,16 +26,41 @@ def blame(error: Exception, verb: str, key: Any, value: Any) -> None:
 
 
 def each_record(function: Mapper, records: Iterable[Record], verb: str) -> Iterator[Record]:
+    return chain.from_iterable(_lots(function, records, verb))
+
+
+def _lots(function: Mapper, records: Iterable[Record], verb: str) -> Iterator[Iterable[Record]]:
+    """What the function emits, in lists: passing each pair through this generator would cost as much as making it.
+
+    A generator's pairs are gathered only while the values are numbers, since others may each be large.
+    """
+    lot = 1
     for record in records:
         if type(record) is not tuple or len(record) != 2:  # the usual case, tested quickly
             record = checked_pair(record)
         try:
             emitted: Any = function(*record)
-            if emitted is not None:
-                yield from emitted if type(emitted) in _USUAL or hasattr(emitted, "__iter__") else [emitted]
+            if type(emitted) is list:
+                yield emitted
+            elif emitted is not None:
+                rest = emitted if type(emitted) is GeneratorType else _pairs_of(emitted, record[0])
+                while len(pairs := list(islice(rest, lot))) == lot:
+                    last = pairs[-1]
+                    lot = _LOT if type(last) is tuple and last and type(last[-1]) in (int, float) else 1
+                    yield pairs
+                yield pairs
         except Exception as error:
             blame(error, verb, *record)
             raise
+
+
+def _pairs_of(emitted: Any, key: Any) -> Iterator[Any]:
+    """With tuples for keys, a dict or a bare (key, value) would pass for pairs."""
+    if isinstance(emitted, Mapping):
+        return iter(emitted.items())
+    if type(emitted) is tuple and len(emitted) == 2 and emitted[0] is key:
+        raise InputError(f"got the bare pair {_SHOWN.repr(emitted)}; give a list of pairs, such as [(key, value)]")
+    return iter(emitted if hasattr(emitted, "__iter__") else [emitted])
 
 
 def visit_each(visitor: Callable[[Any, Any], Any], records: Iterable[Record]) -> None:

@@ -45,11 +45,15 @@ def _sorted_stream(values: Values, by: Rank, reverse: bool) -> Values:
     run_length = max(2, working_bytes() // (_OBJECT_BYTES + values.nbytes // len(values)))
     chunk = max(1, run_length // _MOST_RUNS)
 
+    sample = next(values.columns())
+
+    def as_before(items: list[Any]) -> Column:
+        return np.array(items, sample.dtype) if is_numbers(sample) else from_objects(items)
+
     def stored(ordered: Iterable[Any], store: Store) -> Values:
         rest = iter(ordered)
         held = [
-            (store.put(c, column_bytes(c)), len(c))
-            for c in map(from_objects, iter(lambda: list(islice(rest, chunk)), []))
+            (store.put(c, column_bytes(c)), len(c)) for c in map(as_before, iter(lambda: list(islice(rest, chunk)), []))
         ]
         return Values([column for column, _ in held], [length for _, length in held])
 
@@ -101,11 +105,11 @@ def _order(values: Column, by: Rank, reverse: bool) -> Array:
 
 def _ranks(values: Column, by: Rank) -> list[Any]:
     ranks = to_objects(values) if by is None else list(map(by, to_objects(values)))
-    _checked(np.array([rank for rank in ranks if isinstance(rank, float)]))
+    _checked(np.array([rank for rank in ranks if rank is None or isinstance(rank, float)], float))
     return ranks
 
 
 def _checked(numbers: Array) -> Array:
     if np.isnan(numbers).any():
-        raise InputError("a value is NaN, which has no place in an order; filter those pairs out first")
+        raise InputError("a value is None or NaN, which has no place in an order; filter those pairs out first")
     return numbers

@@ -24,6 +24,7 @@ from mapfold.runtime.terminal import notice
 
 FORMAT, VERSION = "mapfold-checkpoint", 1
 _DEFAULT_SECONDS = 60
+_LITTLE = 0.1  # of the interval
 _SNAPSHOTS_KEPT = 2
 
 
@@ -58,9 +59,9 @@ class Checkpoint:
         """Refuse what a job with another identity left here."""
         world().on_root(lambda: self._claim(json.loads(json.dumps(identity))))
 
-    def is_due(self) -> bool:
-        """By this rank's clock. Not collective."""
-        return time.monotonic() - self._last >= self._interval
+    def is_due(self, share: float = 1) -> bool:
+        """Whether that share of the interval has passed, by this rank's clock. Not collective."""
+        return time.monotonic() - self._last >= share * self._interval
 
     def mark_saved(self) -> None:
         self._last = time.monotonic()
@@ -153,14 +154,20 @@ class Journal:
 
     def add(self, name: str, value: Callable[[], Any]) -> None:
         """Not collective. The value is fetched when a save is due, so it may wait in a Store."""
-        if self._home is None or self._path is None:
-            return
-        with self._lock:
-            self._unsaved.append((name, value))
-            if self._home.is_due():
-                append_records(self._path, ((name, value()) for name, value in self._unsaved))
-                self._unsaved.clear()
-                self._home.mark_saved()
+        if self._home:
+            with self._lock:
+                self._unsaved.append((name, value))
+                self._save_if_due(1)
+
+    def close(self) -> None:
+        """No later task will come by to save what is left, so that is done now unless it is little."""
+        self._save_if_due(_LITTLE)
+
+    def _save_if_due(self, share: float) -> None:
+        if self._home and self._path and self._unsaved and self._home.is_due(share):
+            append_records(self._path, ((name, value()) for name, value in self._unsaved))
+            self._unsaved.clear()
+            self._home.mark_saved()
 
 
 def refuse_other(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:

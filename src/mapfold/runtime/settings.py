@@ -21,6 +21,8 @@ class CheckpointScope:
     jobs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the identities seen, by kind of job
     files: dict[str, str] = field(default_factory=dict)  # the size and time of each file that was read
     options: dict[str, Any] = field(default_factory=dict)  # those that the program gave to `restore`
+    inputs: dict[str, str] | None = None  # the files that had been read by then
+    restored_files: dict[str, str] = field(default_factory=dict)  # all that the restored run had read
     program: Any = None  # the Checkpoint of its own tables
 
 

@@ -58,6 +58,7 @@ def tasks(
             return index, result
 
         results = dict(parallel(run, indices, None if threaded and len(splits) > 1 else 1))
+        done.close()
         ranks.barrier(f"the end of the {phase} tasks")
     return results
 

@@ -7,14 +7,11 @@ updates to one array of states, and the barrier sends each key that they touched
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.accumulators import Accumulator, accumulator, kind_for
 from mapfold.mapreduce.batch import Batch
 from mapfold.mapreduce.columns import Column, as_column, is_objects
 from mapfold.runtime import ledger
@@ -23,10 +20,9 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import parallel
-from mapfold.tables.kernel import PUT, UPDATE
-from mapfold.tables.storage import Storage, Writes
-
-_LOCKS = 8
+from mapfold.tables.dense_updates import Updates, dense_accumulator, overflow
+from mapfold.tables.kernel import PUT, UPDATE, with_default
+from mapfold.tables.storage import Staged, Storage, Writes
 
 
 @dataclass
@@ -38,42 +34,17 @@ class _Part:
     def nbytes(self) -> int:
         return self.values.nbytes + self.present.nbytes
 
-
-class _Updates:
-    """The states of all keys. Threads whose keys are in order share it by stretches."""
-
-    def __init__(self, how: Accumulator, size: int) -> None:
-        self.how, self.states, self.touched = how, how.empty(size), np.zeros(size, bool)
-        self._bounds = np.linspace(0, size, _LOCKS + 1).astype(np.int64)
-        self._locks = [threading.Lock() for _ in range(_LOCKS)]
-
-    def add(self, keys: Array, values: Array) -> None:
-        if not (keys[1:] >= keys[:-1]).all():
-            with ExitStack() as held:
-                for lock in self._locks:
-                    held.enter_context(lock)
-                self._add(keys, values)
-            return
-        for lock, (start, stop) in zip(self._locks, pairwise(np.searchsorted(keys, self._bounds)), strict=True):
-            if start < stop:
-                with lock:
-                    self._add(keys[start:stop], values[start:stop])
-
-    def _add(self, keys: Array, values: Array) -> None:
-        self.how.add(self.states, keys, values)
-        self.touched[keys] = True
-
-    def reset(self, span: slice) -> None:
-        self.states[span], self.touched[span] = self.how.start, False
+    def write(self, verb: str, rows: Any, values: Array) -> None:
+        self.present[rows] = verb == PUT
+        self.values[rows] = values if verb == PUT else 0
 
 
 class DenseStorage(Storage):
     def __init__(self, accumulate: str, bounds: list[int], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         super().__init__(accumulate, len(bounds) - 1)
         self.bounds, self.shape, self.dtype = bounds, shape, dtype
-        kind = None if accumulate == "replace" else kind_for(accumulate, np.empty((1, *shape), dtype))
-        self._how = kind and accumulator(kind)
-        self._updates: _Updates | None = None
+        self._how = dense_accumulator(accumulate, shape, dtype)
+        self._updates: Updates | None = None
         self._lock = threading.Lock()
 
     @property
@@ -121,9 +92,10 @@ class DenseStorage(Storage):
         """The values of a range of keys within one partition, with a number for those that are not there."""
         part, first = self.parts.get(partition) or self._blank(partition), self.bounds[partition]
         rows = slice(keys.start - first, keys.stop - first)
-        if not default:  # the values of absent keys are kept at zero
-            return part.values[rows].astype(np.result_type(self.dtype, default))
-        return np.where(part.present[rows].reshape(-1, *[1] * len(self.shape)), part.values[rows], default)
+        values = part.values[rows].astype(with_default(self.dtype, default))
+        if default:  # the values of absent keys are kept at zero
+            values[~part.present[rows]] = default
+        return values
 
     def batch(self, partition: int) -> Batch:
         part = self.parts.get(partition) or self._blank(partition)
@@ -132,15 +104,15 @@ class DenseStorage(Storage):
 
     def fill(self, partition: int, batch: Batch) -> None:
         self.parts[partition] = self._blank(partition)
-        self._write(partition, PUT, batch.keys - self.bounds[partition], batch.values)
+        self.parts[partition].write(PUT, batch.keys - self.bounds[partition], batch.values)
 
-    def stage(self, writes: Writes) -> Writes:
+    def stage(self, writes: Writes) -> Staged:
         waiting = []
         for verb, batch in writes:
-            keys = self.checked(batch.keys)
+            keys = batch.keys
             values = self._typed(batch.values) if verb in (PUT, UPDATE) else batch.values
             if verb != UPDATE:
-                waiting.append((verb, Batch(keys, values)))
+                waiting.append((verb, self.hold(Batch(keys, values), 2 * values.nbytes)))
             else:
                 self._own_updates().add(np.asarray(keys), values)
         return waiting
@@ -148,13 +120,13 @@ class DenseStorage(Storage):
     def discard(self) -> None:
         self._updates = None
 
-    def commit(self, writes: Splits[Writes], owners: list[int]) -> None:
+    def commit(self, writes: Splits[Staged], owners: list[int]) -> None:
         ranks, updates = world(), self._updates
         outgoing: dict[int, list[tuple[int, float, str, Any, Array]]] = {}
         own = [index for index, owner in enumerate(writes.owners) if owner == ranks.rank]
         for index in own:
-            for verb, batch in writes.load(index):
-                for partition, rows, values in self._by_partition(batch):
+            for verb, held in writes.load(index):
+                for partition, rows, values in self._by_partition(held.get()):
                     outgoing.setdefault(owners[partition], []).append((partition, index, verb, rows, values))
 
         def pack(partition: int) -> tuple[int, float, str, Any, Array]:
@@ -173,21 +145,25 @@ class DenseStorage(Storage):
             for parcels in ranks.exchange(outgoing).values():
                 for partition, *write in parcels:
                     arrived[partition].append(write)
-            parallel(lambda partition: self._apply(partition, arrived[partition]), arrived)
+            parts = dict(zip(arrived, parallel(lambda p: self._applied(p, arrived[p]), arrived), strict=True))
+            ranks.barrier("the end of a table's barrier")  # if any rank failed, none changes the table
+            self.parts = {partition: part for partition, part in parts.items() if part}
 
-    def _apply(self, partition: int, writes: list[Any]) -> None:
-        span = slice(self.bounds[partition], self.bounds[partition + 1])
+    def _applied(self, partition: int, writes: list[Any]) -> _Part | None:
+        span, part = slice(self.bounds[partition], self.bounds[partition + 1]), self.parts.get(partition)
+        if any(verb != UPDATE for _, verb, _, _ in writes):
+            part = _Part(part.values.copy(), part.present.copy()) if part else self._blank(partition)
         for _, verb, rows, values in sorted(writes, key=lambda write: write[0]):
             if verb == UPDATE:
                 updates, keys = self._own_updates(), rows.astype(np.int64) + span.start
                 updates.how.merge(updates.states, keys, values)
                 updates.touched[keys] = True
-            else:
-                self._write(partition, verb, rows, values)
+            elif part:
+                part.write(verb, rows, values)
         if self._updates is None or not (touched := self._updates.touched[span]).any():
-            return
+            return part
         how, states = self._updates.how, self._updates.states[span]
-        if (part := self.parts.get(partition)) is not None:
+        if part:
             rows = np.flatnonzero(part.present)
             how.add(states, rows, part.values[rows])
             touched |= part.present
@@ -197,16 +173,10 @@ class DenseStorage(Storage):
         if is_objects(totals) or (
             self.dtype.kind != "f" and totals.dtype != self.dtype and (totals != totals.astype(self.dtype)).any()
         ):
-            raise InputError(f"a sum in the table does not fit its type, {self.dtype}; use a wider one, or no size")
-        self.parts[partition] = _Part(
-            totals.astype(self.dtype, copy=np.may_share_memory(totals, states)), touched.copy()
-        )
+            raise overflow(self.dtype)
+        part = _Part(totals.astype(self.dtype, copy=np.may_share_memory(totals, states)), touched.copy())
         self._updates.reset(span)
-
-    def _write(self, partition: int, verb: str, rows: Any, values: Array) -> None:
-        part = self.parts.get(partition) or self.parts.setdefault(partition, self._blank(partition))
-        part.present[rows] = verb == PUT
-        part.values[rows] = values if verb == PUT else 0
+        return part
 
     def _by_partition(self, batch: Batch) -> Iterator[tuple[int, Any, Array]]:
         keys = batch.keys
@@ -237,10 +207,10 @@ class DenseStorage(Storage):
             )
         return typed
 
-    def _own_updates(self) -> _Updates:
+    def _own_updates(self) -> Updates:
         assert self._how is not None
         with self._lock:
-            self._updates = self._updates or _Updates(self._how, self.bounds[-1])
+            self._updates = self._updates or Updates(self._how, self.bounds[-1])
             return self._updates
 
     def _blank(self, partition: int) -> _Part:

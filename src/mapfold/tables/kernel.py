@@ -1,15 +1,15 @@
 """The kernel that this thread is running, if any, and what it has written so far."""
 
-from collections import defaultdict
+from collections.abc import Callable
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import Column, from_objects, to_objects
-from mapfold.mapreduce.keys import canonical
+from mapfold.mapreduce.columns import Column, from_objects, is_objects, objects, to_objects
 from mapfold.tables.layout import Placement
 
 PUT, REMOVE, UPDATE = "put", "remove", "update"
@@ -18,7 +18,8 @@ PUT, REMOVE, UPDATE = "put", "remove", "update"
 class Log:
     """Writes to one table, in the order in which they were made."""
 
-    def __init__(self) -> None:
+    def __init__(self, checked: Callable[[Any], Column]) -> None:
+        self._checked = checked
         self._entries: list[tuple[str, Batch]] = []
         self._verb = PUT
         self._keys: list[Any] = []
@@ -29,7 +30,7 @@ class Log:
             self._close()
             self._verb = verb
         self._keys.append(key)
-        self._values.append(value.copy() if type(value) is np.ndarray else value)  # the caller may use it again
+        self._values.append(unshared(value))
 
     def add_batch(self, verb: str, batch: Batch) -> None:
         self._close()
@@ -53,12 +54,28 @@ class Log:
 
     def _close(self) -> None:
         if self._keys:
-            self._entries.append((self._verb, Batch(canonical(from_objects(self._keys)), value_column(self._values))))
+            self._entries.append((self._verb, Batch(self._checked(self._keys), value_column(self._values))))
             self._keys, self._values = [], []
 
 
 def _listed(keys: Any) -> list[Any]:
     return list(keys) if isinstance(keys, range) else to_objects(keys)
+
+
+def unshared(value: Any) -> Any:
+    """A copy of an array or container, so that neither the table's user nor the table sees the other's changes."""
+    return copy(value) if isinstance(value, np.ndarray | list | dict | set | bytearray) else value
+
+
+def unshared_column(column: Column) -> Column:
+    return objects(list(map(unshared, column.tolist()))) if is_objects(column) else unshared(column)
+
+
+def with_default(dtype: np.dtype[Any], default: Any) -> np.dtype[Any]:
+    """A type that holds both the table's numbers and this one."""
+    if dtype.kind in "iu" and isinstance(default, int) and not np.iinfo(dtype).min <= default <= np.iinfo(dtype).max:
+        return np.result_type(dtype, np.min_scalar_type(default))
+    return np.result_type(dtype, default if np.isscalar(default) else np.asarray(default))
 
 
 def value_column(values: list[Any]) -> Column:
@@ -75,7 +92,7 @@ def value_column(values: list[Any]) -> Column:
 class Running:
     partition: int
     placement: Placement
-    logs: dict[int, Log] = field(default_factory=lambda: defaultdict(Log))  # by the table's number
+    logs: dict[int, Log] = field(default_factory=dict)  # by the table's number
 
 
 running: ContextVar[Running | None] = ContextVar("mapfold_kernel", default=None)

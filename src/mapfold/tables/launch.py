@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any, TypeVar
 
 from mapfold.runtime import ledger
@@ -13,7 +14,7 @@ from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import runs_on_threads, thread_count
 from mapfold.tables.kernel import Running, running
 from mapfold.tables.layout import Placement, better_places
-from mapfold.tables.storage import Writes
+from mapfold.tables.storage import Staged
 from mapfold.tables.table import ALL_TABLES, SharedTable
 
 R = TypeVar("R")
@@ -30,12 +31,14 @@ def launch(kernel: Callable[..., R], *arguments: Any, locality: SharedTable | No
         if home is None or (locality is not None and locality is not home):
             raise InputError("launch needs a SharedTable as its locality, which says where the kernels run")
         tables, placement = _live_tables(), home.placement
-        staged: dict[int, dict[int, Writes]] = {number: {} for number in tables}
+        staged: dict[int, dict[int, Staged]] = {number: {} for number in tables}
 
         def run(partition: int, _: None) -> tuple[R, float, int]:
             start, token = time.perf_counter(), running.set(context := Running(partition, placement))
             try:
                 result = kernel(partition, *arguments)
+                if isinstance(result, GeneratorType):
+                    raise InputError("a kernel that yields never runs; write to its tables, and return any answer")
                 for number, log in context.logs.items():
                     staged[number][partition] = tables[number].storage.stage(log.entries())
             except Exception as error:

@@ -4,14 +4,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mapfold.mapreduce.batch import Batch, Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.plan import Plan, kept
 from mapfold.runtime import ledger
 from mapfold.runtime.checkpoints import Checkpoint, Saved, refuse_other
+from mapfold.runtime.codec import encode
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective, note
 from mapfold.runtime.ranks import world
+from mapfold.runtime.records import checksum
+from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.settings import CheckpointScope, settings
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
@@ -36,7 +41,12 @@ def checkpoint(chosen: Chosen, /, **values: Any) -> None:
             return
         sources = {name: _splits(source) for name, source in chosen.items()}
         counts = {name: len(splits) for name, splits in sources.items()}
-        about = {"identity": {**_designs(chosen), **scope.options}, "files": scope.files, "splits": counts}
+        about = {
+            "identity": {**_designs(chosen), **scope.options},
+            "files": scope.files if scope.inputs is None else scope.inputs,
+            "splits": counts,
+            "all files": {**scope.restored_files, **scope.files},
+        }
 
         def items() -> Iterator[tuple[str, Any]]:
             if world().rank == 0:
@@ -58,15 +68,16 @@ def restore(chosen: Chosen, /, **options: Any) -> dict[str, Any]:
     with collective(f"restore({', '.join(_names(chosen))})"):
         if (scope := settings().checkpoint) is None:
             return {}
-        scope.options = {"seed": settings().seed, **{name: repr(value) for name, value in options.items()}}
-        folder = _folder(scope)
+        scope.options = {"seed": settings().seed, **{name: _spelled(value) for name, value in options.items()}}
+        scope.inputs, folder = dict(scope.files), _folder(scope)
         if (saved := folder.latest(_SERIES)) is None:
             return {}
         about, values = saved["about"], saved["values"]
         refuse_other(
             folder.folder, {"seed": settings().seed, **about["identity"]}, {**_designs(chosen), **scope.options}
         )
-        refuse_other(folder.folder, {path: about["files"].get(path, "not read") for path in scope.files}, scope.files)
+        refuse_other(folder.folder, about["files"], scope.files)
+        scope.restored_files = about["all files"]
         for number, name in enumerate(sorted(chosen)):
             _refill(chosen[name], name, _stored_splits(saved, number, about["splits"][name]))
         note(f"restored {', '.join(chosen) or 'values'} from {folder.folder}")
@@ -79,6 +90,17 @@ def _names(chosen: Chosen) -> list[str]:
             "checkpoint and restore take a dict of tables and Pairs by name; give other values as keywords"
         )
     return list(map(str, chosen))
+
+
+def _spelled(value: Any) -> str:
+    """As repr, which would leave out the middle of an array and give a set another order in each process."""
+    if isinstance(value, set | frozenset):
+        return "{" + ", ".join(sorted(map(_spelled, value))) + "}"
+    if isinstance(value, list | tuple | dict):
+        return "[" + ", ".join(map(_spelled, value.items() if isinstance(value, dict) else value)) + "]"
+    if hasattr(value, "__array__") and np.ndim(value):
+        return f"an array {fingerprint(checksum(*encode(np.asarray(value))))}"
+    return repr(value)
 
 
 def _folder(scope: CheckpointScope) -> Checkpoint:

@@ -20,9 +20,10 @@ from mapfold.mapreduce.shuffle import ByKey
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
+from mapfold.runtime.store import Stored
 from mapfold.runtime.threads import runs_on_threads
-from mapfold.tables.kernel import PUT, REMOVE, UPDATE, value_column
-from mapfold.tables.storage import Accumulate, Storage, Writes
+from mapfold.tables.kernel import PUT, REMOVE, UPDATE, unshared, value_column
+from mapfold.tables.storage import Accumulate, Staged, Storage, Writes
 
 _EMPTY = Batch(np.empty(0, np.int64), np.empty(0))
 
@@ -59,8 +60,7 @@ class SortedStorage(Storage):
         part = self.parts.get(partition)
         if part is None or (row := part.rows.get(checked_key(key))) is None:
             return absent
-        value = part.values[row]
-        return value.copy() if type(value) is np.ndarray else value
+        return unshared(part.values[row])
 
     def find_many(self, partition: int, keys: Column) -> tuple[Array, Column]:
         part = self.parts.get(partition) or _Part(_EMPTY)
@@ -79,23 +79,23 @@ class SortedStorage(Storage):
     def fill(self, partition: int, batch: Batch) -> None:
         self.parts[partition] = _Part(batch)
 
-    def stage(self, writes: Writes) -> Writes:
-        return writes
+    def stage(self, writes: Writes) -> Staged:
+        return [(verb, self.hold(batch, batch.nbytes)) for verb, batch in writes]
 
-    def commit(self, writes: Splits[Writes], owners: list[int]) -> None:
+    def commit(self, writes: Splits[Staged], owners: list[int]) -> None:
         verbs = world().union({verb for log in writes.mine() for verb, _ in log})
         by_key, function = replace(self._by_key, owners=owners), self._by_key.function
         contents = {p: self.batch(p) for p, owner in enumerate(owners) if owner == world().rank}
 
         def pairs(verb: str) -> Splits[Stream]:
-            return writes.then(lambda log: Stream(batches=[batch for own, batch in log if own == verb]))
+            return writes.then(lambda log: Stream(batches=(held.get() for own, held in log if own == verb)))
 
         def fold(visit: Any) -> Splits[Stream]:
             how = self.accumulate
             return fold_in_order(visit, how, by_key) if callable(how) else fold_built_in(visit, how, by_key)
 
         if PUT in verbs:
-            latest = writes.then(lambda log: Stream(batches=_latest(b for verb, b in log if verb == PUT)))
+            latest = writes.then(lambda log: Stream(batches=_latest(held.get() for verb, held in log if verb == PUT)))
             puts = shuffled(Plan(latest, "update"), by_key, function)
             contents = Plan(puts, "update").run(lambda p, stream: _joined(_latest([contents[p], *stream.batches()])))
         if REMOVE in verbs:
@@ -134,8 +134,8 @@ def _joined(batches: list[Batch]) -> Batch:
     return Batch(whole.keys, value_column(whole.values.tolist())) if is_objects(whole.values) else whole
 
 
-def _flags(verb: str, batch: Batch) -> Batch:
-    return Batch(batch.keys, np.full(len(batch), verb == REMOVE))
+def _flags(verb: str, held: Stored[Batch]) -> Batch:
+    return Batch(keys := held.get().keys, np.full(len(keys), verb == REMOVE))
 
 
 def _without(contents: Batch, flags: list[Batch]) -> Batch:

@@ -1,5 +1,6 @@
 """What the two ways of storing a table have in common."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,11 @@ from mapfold.mapreduce.batch import Batch
 from mapfold.mapreduce.columns import Column
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.splits import Splits
+from mapfold.runtime.store import Store, Stored
 
 #: Writes in order: each is a verb and its pairs.
 Writes = list[tuple[str, Batch]]
+Staged = list[tuple[str, Stored[Batch]]]
 Accumulate = str | Callable[[Any, Any], Any]
 
 
@@ -20,6 +23,7 @@ class Storage(ABC):
     def __init__(self, accumulate: Accumulate, partitions: int) -> None:
         self.accumulate, self.partitions = accumulate, partitions
         self.parts: dict[int, Any] = {}
+        self._store: weakref.ref[Store] | None = None
 
     @abstractmethod
     def checked(self, keys: Any) -> Column:
@@ -41,16 +45,22 @@ class Storage(ABC):
         """The partition's pairs, in key order. They may be the table's own arrays."""
 
     @abstractmethod
-    def stage(self, writes: Writes) -> Writes:
+    def stage(self, writes: Writes) -> Staged:
         """Take in one kernel's writes, on its thread. Returns those that must wait for the barrier in their order."""
 
     @abstractmethod
-    def commit(self, writes: Splits[Writes], owners: list[int]) -> None:
+    def commit(self, writes: Splits[Staged], owners: list[int]) -> None:
         """Apply the puts and removals, and then the updates. Collective."""
 
     @abstractmethod
     def fill(self, partition: int, batch: Batch) -> None:
         """Set a partition to what `batch` returned, here or on another rank."""
+
+    def hold(self, batch: Batch, nbytes: int) -> Stored[Batch]:
+        """Until the barrier, within the budget. The scratch file goes with the last batch in it."""
+        store = self._store() if self._store else None
+        self._store = weakref.ref(store := store or Store())
+        return store.put(batch, nbytes)
 
     def discard(self) -> None:  # noqa: B027
         """Forget what was staged, after a kernel has failed."""

@@ -9,12 +9,12 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
-from mapfold.mapreduce.columns import Column, as_column, concatenate, take, to_objects
+from mapfold.mapreduce.columns import Column, as_column, concatenate, is_objects, take, to_objects
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.shuffle import MOST_PARTITIONS
 from mapfold.runtime import ledger
@@ -27,10 +27,21 @@ from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits
 from mapfold.runtime.threads import in_task
 from mapfold.tables.dense_storage import DenseStorage
-from mapfold.tables.kernel import PUT, REMOVE, UPDATE, Log, Running, running, value_column
+from mapfold.tables.kernel import (
+    PUT,
+    REMOVE,
+    UPDATE,
+    Log,
+    Running,
+    running,
+    unshared,
+    unshared_column,
+    value_column,
+    with_default,
+)
 from mapfold.tables.layout import Placement
 from mapfold.tables.sorted_storage import SortedStorage
-from mapfold.tables.storage import Accumulate, Storage, Writes
+from mapfold.tables.storage import Accumulate, Staged, Storage
 
 _ABSENT: Any = object()
 _numbers = count()
@@ -162,10 +173,9 @@ class SharedTable:
             self.flush()
             verb = self._verb(UPDATE)
 
-            def stage(_: int, stream: Stream) -> Writes:
-                return self.storage.stage(
-                    [(verb, batch.checked().compacted()) for batch in coalesced(stream.batches())]
-                )
+            def stage(_: int, stream: Stream) -> Staged:
+                batches = (batch.compacted() for batch in coalesced(stream.batches()))
+                return self.storage.stage([(verb, Batch(self.storage.checked(b.keys), b.values)) for b in batches])
 
             self.commit(lambda: pairs.plan.run(stage))
 
@@ -176,6 +186,9 @@ class SharedTable:
         return value
 
     __getitem__, __setitem__ = get, put
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a table is read a partition at a time, with items(partition), or whole with to_pairs()")
 
     def contains(self, key: Any) -> bool:
         return self._find(key) is not _ABSENT
@@ -189,13 +202,14 @@ class SharedTable:
         if kernel and is_stretch and isinstance(storage, DenseStorage) and self._are_own(keys, kernel):
             return storage.stretch(kernel.partition, keys, default)
         found, values, asked = self._find_many(keys)
+        values = unshared_column(values) if is_objects(values) else values
         if found.all():
             return values
         if default is _ABSENT:
             raise _missing(_key_at(asked, int(np.argmin(found))))
         if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and np.asarray(default).dtype.kind in "biuf":
             whole = np.full(
-                (len(found), *(values.shape[1:] or np.shape(default))), default, np.result_type(values, default)
+                (len(found), *(values.shape[1:] or np.shape(default))), default, with_default(values.dtype, default)
             )
             whole[found] = values.reshape(-1, *whole.shape[1:])
             return whole
@@ -215,7 +229,7 @@ class SharedTable:
                 self.flush()
                 owner = self.placement.owners[partition]
                 batch = world().broadcast(self.storage.batch(partition) if owner == world().rank else None, owner)
-        return _unshared(batch.keys), _unshared(batch.values)
+        return unshared_column(batch.keys), unshared_column(batch.values)
 
     def items(self, partition: int) -> Iterator[Record]:
         return Batch(*self.arrays(partition)).records()
@@ -224,6 +238,7 @@ class SharedTable:
         """The keys that belong to a partition of a table with a size."""
         if not isinstance(self.storage, DenseStorage):
             raise InputError("only a table with a size has ranges of keys; use items or arrays")
+        check_whole("the partition", partition, 0, self.partitions - 1)
         return range(*self.storage.bounds[partition : partition + 2])
 
     def size(self) -> int:
@@ -268,7 +283,7 @@ class SharedTable:
             check_same([(verb, batch.keys, batch.values) for verb, batch in entries], "what was written to the table")
             self.commit(lambda: {0: self.storage.stage(entries)} if world().rank == 0 else {})
 
-    def commit(self, stage: Callable[[], dict[int, Writes]]) -> None:
+    def commit(self, stage: Callable[[], dict[int, Staged]]) -> None:
         """stage() gives this rank's writes, by their place in the order of all."""
         try:
             staged = stage()
@@ -311,10 +326,10 @@ class SharedTable:
 
     def _own_log(self) -> Log:
         if kernel := running.get():
-            return kernel.logs[self.number]
+            return kernel.logs.get(self.number) or kernel.logs.setdefault(self.number, Log(self.storage.checked))
         if in_task():
             raise InputError("a table can be written in a kernel or between launches; for Pairs, use update_from")
-        self._log = self._log or Log()
+        self._log = self._log or Log(self.storage.checked)
         return self._log
 
     def _write_many(self, verb: str, keys: Any, values: Any) -> None:
@@ -326,8 +341,7 @@ class SharedTable:
             )
             if len(keys) != len(column):
                 raise InputError(f"{verb}_many has {len(keys):,} keys but {len(column):,} values; give as many of each")
-            checked = self.storage.checked(keys)
-            return Batch(_unshared(checked) if checked is keys else checked, _unshared(column))
+            return Batch(unshared_column(self.storage.checked(keys)), unshared_column(column))
 
         if not isinstance(keys, Local) and not isinstance(values, Local):
             self._own_log().add_batch(verb, batch(keys, values))
@@ -343,7 +357,7 @@ class SharedTable:
         kernel = running.get()
         if kernel is None:
             found, values, _ = self._find_many([key])
-            return to_objects(values)[0] if found[0] else _ABSENT
+            return unshared(to_objects(values)[0]) if found[0] else _ABSENT
         if (
             kernel.placement is self.placement
             and (value := self.storage.find(kernel.partition, key, _ABSENT)) is not _ABSENT
@@ -417,10 +431,6 @@ class SharedTable:
 
 def _key_at(keys: Column, row: int) -> Any:
     return keys[row] if isinstance(keys, range) else to_objects(keys[row : row + 1])[0]
-
-
-def _unshared(column: Any) -> Any:
-    return column.copy() if isinstance(column, np.ndarray) else column
 
 
 def _missing(key: Any) -> MissingKeyError:
