@@ -231,6 +231,8 @@ class _TopRows:
         row = self.rows[index]
         if self._is_named(row):
             return True
+        if self.numeric[0] and not row.cells[0] and all(map(_is_text, row.cells[1:])):
+            return True  # as pandas and R write it, above their row numbers
         if self._heads_numbers(row) and not (self.expect.edges and self._recurs(row, index + 1)):
             return True
         wordy = any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
