@@ -75,7 +75,7 @@ def with_default(dtype: np.dtype[Any], default: Any) -> np.dtype[Any]:
     """A type that holds both the table's numbers and this one."""
     if dtype.kind in "iu" and isinstance(default, int) and not np.iinfo(dtype).min <= default <= np.iinfo(dtype).max:
         return np.result_type(dtype, np.min_scalar_type(default))
-    return np.result_type(dtype, default if np.isscalar(default) else np.asarray(default))
+    return np.result_type(dtype, default if isinstance(default, int | float) else np.asarray(default))
 
 
 def value_column(values: list[Any]) -> Column:
