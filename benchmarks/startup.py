@@ -14,6 +14,8 @@ COMMANDS = (
     "distances graph.csv --method squaring",
     "similar graph.csv --graph --threshold 0.5",
     "tree fit table.csv --target y -o model.json",
+    "wordcount table.csv",
+    "pagerank graph.csv",
 )
 
 

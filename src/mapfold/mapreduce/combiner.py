@@ -15,7 +15,7 @@ from mapfold.runtime.arrays import grown
 from mapfold.runtime.splits import spans
 
 BUCKETS = 128
-_CACHED_BYTES = 1 << 22
+_CACHED_BYTES = 1 << 21
 _LEAST_WAITING = 1 << 26
 _ROWS_AT_ONCE = 1 << 15
 

@@ -31,7 +31,7 @@ def encode(value: Any) -> list[memoryview]:
 
     stream = io.BytesIO()
     _Pickler(stream, protocol=5, buffer_callback=keep_inline).dump(value)
-    return [stream.getbuffer(), *frames]
+    return [memoryview(stream.getvalue()), *frames]
 
 
 def decode(frames: Sequence[Any]) -> Any:
