@@ -74,7 +74,7 @@ def two_cores():
         return call
 
     table(*SCALING)
-    for nodes, method in ((4096, "floyd-warshall"), (2304, "squaring")):
+    for nodes, method in ((4096, "floyd-warshall"), (2560, "squaring")):
         scaling(f"{method}, {nodes:,} nodes", partial(setup, nodes, method), partial(setup, 300, method))
 
 

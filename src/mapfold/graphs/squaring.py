@@ -17,7 +17,8 @@ from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.tasks import rounds
 from mapfold.runtime.threads import releases_gil
 
-_SMALLEST_BLOCK, _BLOCKS_PER_SIDE = 2, 4  # in tiles
+#: Blocks may not follow the ranks, as they decide the rounding. Their width in tiles divides evenly among most grids.
+_BLOCKS_PER_SIDE, _LEAST_HEIGHT, _WIDTH_STEP = 4, 2, 8
 #: Sums of one path in another order differ in their last bits. Such changes need no further round: if no distance
 #: falls by more than this many epsilons, none is further than that times log2(n) from the truth.
 _ROUNDING = {4: 2, 8: 16}
@@ -32,9 +33,9 @@ def squaring(matrix: TiledMatrix, negative: bool) -> None:
     dtype = matrix.cells.dtype
     slack = None if negative or dtype.kind != "f" else 1 - _ROUNDING[dtype.itemsize] * np.finfo(dtype).eps
     everything = range(matrix.tiles)
-    sides = [
-        everything[span] for span in spans(matrix.tiles, max(_SMALLEST_BLOCK, -(-matrix.tiles // _BLOCKS_PER_SIDE)))
-    ]
+    side = -(-matrix.tiles // _BLOCKS_PER_SIDE)
+    height, width = max(side, _LEAST_HEIGHT), -(-side // _WIDTH_STEP) * _WIDTH_STEP
+    blocks = [(everything[r], everything[c]) for r in spans(matrix.tiles, height) for c in spans(matrix.tiles, width)]
 
     @releases_gil
     def replace(place: tuple[int, int], tile: Array) -> bool:
@@ -45,7 +46,7 @@ def squaring(matrix: TiledMatrix, negative: bool) -> None:
 
     for _ in rounds("squaring", (matrix.size - 1).bit_length(), matrix.state()):
         changes = []
-        for rows, columns in ((rows, columns) for rows in sides for columns in sides):
+        for rows, columns in blocks:
             left, right = _tiles(matrix, rows, everything), _tiles(matrix, everything, columns)
             changes += multiply_tiles(left, right, matrix.tiles, MIN_PLUS, matrix.grid).local_records(replace)
         if not world().any(any(changes)):

@@ -7,6 +7,8 @@ earlier states in a small table of its own. Memory is then read in order, and no
 
 from collections.abc import Callable
 
+import numpy as np
+
 from mapfold.mapreduce.accumulators import Accumulator
 from mapfold.mapreduce.batch import Batch
 from mapfold.mapreduce.columns import is_objects
@@ -16,6 +18,7 @@ from mapfold.runtime.splits import spans
 
 BUCKETS = 128
 _CACHED_BYTES = 1 << 21
+_EARLY_KEYS = 1 << 15
 _LEAST_WAITING = 1 << 26
 _ROWS_AT_ONCE = 1 << 15
 
@@ -23,6 +26,7 @@ _ROWS_AT_ONCE = 1 << 15
 class Table:
     def __init__(self, how: Accumulator, like: Batch, expected: int = 0) -> None:
         self._numbering, self._how, self._states = numbering_for(like.keys, expected), how, how.empty(expected)
+        self._latest = np.empty(0, np.int64)
 
     def __len__(self) -> int:
         return self._numbering.count
@@ -31,12 +35,18 @@ class Table:
     def nbytes(self) -> int:
         return self._numbering.nbytes + self._states.nbytes
 
+    @property
+    def misses_the_cache(self) -> bool:
+        """A large table still does well if most pairs have keys that came early, as the common words of a text do."""
+        return self.nbytes > _CACHED_BYTES and 4 * int((self._latest >= _EARLY_KEYS).sum()) > len(self._latest)
+
     def absorb(self, batch: Batch, step: Callable[..., None]) -> None:
         """`step` is the accumulator's `add` for values, or its `merge` for states."""
         for span in spans(len(batch), _ROWS_AT_ONCE):
             numbers = self._numbering.number(batch.keys[span])
             self._states = grown(self._states, len(self), self._how.start)
             step(self._states, numbers, batch.values[span])
+            self._latest = numbers
 
     def batch(self) -> Batch:
         return Batch(self._numbering.keys(), self._states[: len(self)])
@@ -79,7 +89,7 @@ class Combiner:
         """Keys are canonical."""
         if self.table is not None:
             self.table.absorb(batch, self._how.add)
-            if self.table.nbytes > _CACHED_BYTES and self._may_bucket:
+            if self._may_bucket and self.table.misses_the_cache:
                 self.use_buckets()
             return
         self._waiting.append(_Bucketed(batch))

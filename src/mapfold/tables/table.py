@@ -4,22 +4,20 @@ Writes are logged and take effect at a barrier: the end of a launch or, for thos
 next collective call. So a kernel reads the same values whichever rank runs it, and whatever else is running.
 """
 
-import reprlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
-from mapfold.mapreduce.columns import Column, as_column, concatenate, is_objects, take, to_objects
+from mapfold.mapreduce.columns import Column, as_column, concatenate, is_objects, take
 from mapfold.mapreduce.pairs import Pairs
-from mapfold.mapreduce.shuffle import MOST_PARTITIONS
 from mapfold.runtime import ledger
-from mapfold.runtime.arrays import Array, positions_by_label
-from mapfold.runtime.errors import InputError, check_choice, check_whole
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError, check_whole
 from mapfold.runtime.job import collective
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
@@ -27,76 +25,24 @@ from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits
 from mapfold.runtime.threads import in_task
 from mapfold.tables.dense_storage import DenseStorage
+from mapfold.tables.design import Design
 from mapfold.tables.kernel import (
     PUT,
     REMOVE,
     UPDATE,
     Log,
-    Running,
     running,
-    unshared,
     unshared_column,
     value_column,
     with_default,
 )
 from mapfold.tables.layout import Placement
-from mapfold.tables.sorted_storage import SortedStorage
-from mapfold.tables.storage import Accumulate, Staged, Storage
+from mapfold.tables.reading import ABSENT, are_own, check_readable, find, find_many, key_at, missing
+from mapfold.tables.storage import Accumulate, Staged
 
-_ABSENT: Any = object()
 _numbers = count()
 #: Every table by its number, which is the same on all ranks.
 ALL_TABLES: "weakref.WeakValueDictionary[int, SharedTable]" = weakref.WeakValueDictionary()
-
-
-class MissingKeyError(InputError, KeyError):
-    __str__ = InputError.__str__  # KeyError's would put the message in quotes
-
-
-@dataclass(frozen=True)
-class Design:
-    accumulate: Accumulate
-    partitions: int | None
-    partition_by: Callable[[Any], Any] | None
-    size: int | Sequence[int] | None
-    shape: tuple[int, ...]
-    dtype: Any
-    replicated: bool
-
-    def storage(self) -> Storage:
-        if not callable(self.accumulate):
-            check_choice("accumulate", self.accumulate, ("sum", "min", "max", "replace"))
-        if self.partitions is not None:
-            check_whole("partitions", self.partitions, 1, MOST_PARTITIONS)
-        partitions = self.partitions or 64
-        if self.size is None:
-            if self.shape or self.dtype is not None:
-                raise InputError("shape and dtype are for a table with a size; any other takes them from its values")
-            return SortedStorage(self.accumulate, partitions, self.partition_by)
-        if self.partition_by is not None or callable(self.accumulate):
-            raise InputError(
-                "a table with a size is cut into ranges, and has a built-in accumulator; leave the size out"
-            )
-        if isinstance(self.size, Sequence):
-            bounds = [int(bound) for bound in self.size]
-            if (
-                len(bounds) < 2
-                or bounds[0]
-                or bounds != sorted(bounds)
-                or self.partitions not in (None, len(bounds) - 1)
-            ):
-                raise InputError(
-                    "a size that is a list holds each partition's first key, rising from 0, and then the end"
-                )
-        else:
-            check_whole("size", self.size, 0)
-            bounds = [int(self.size) * number // partitions for number in range(partitions + 1)]
-        if (dtype := np.dtype(self.dtype or np.float64)).kind not in "biuf":
-            raise InputError(f"a table with a size holds real numbers, not {dtype}")
-        dense = DenseStorage(self.accumulate, bounds, tuple(np.atleast_1d(self.shape).astype(int).tolist()), dtype)
-        values = bounds[-1] * (dtype.itemsize * int(np.prod(dense.shape)) + 1)
-        require("the table", divided=values, each=dense.update_bytes + values * self.replicated)
-        return dense
 
 
 class SharedTable:
@@ -179,10 +125,10 @@ class SharedTable:
 
             self.commit(lambda: pairs.plan.run(stage))
 
-    def get(self, key: Any, default: Any = _ABSENT) -> Any:
+    def get(self, key: Any, default: Any = ABSENT) -> Any:
         """In a kernel, for a key of its own partition or of a replicated table. Otherwise collective."""
-        if (value := self._find(key)) is _ABSENT and (value := default) is _ABSENT:
-            raise _missing(key)
+        if (value := find(self, key)) is ABSENT and (value := default) is ABSENT:
+            raise missing(key)
         return value
 
     __getitem__, __setitem__ = get, put
@@ -191,22 +137,22 @@ class SharedTable:
         raise TypeError("a table is read a partition at a time, with items(partition), or whole with to_pairs()")
 
     def contains(self, key: Any) -> bool:
-        return self._find(key) is not _ABSENT
+        return find(self, key) is not ABSENT
 
     __contains__ = contains
 
-    def get_many(self, keys: Any, default: Any = _ABSENT) -> Column:
+    def get_many(self, keys: Any, default: Any = ABSENT) -> Column:
         """An array of the keys' values. Between launches it is collective, and each rank may ask for its own keys."""
         kernel, storage = running.get(), self.storage
         is_stretch = isinstance(keys, range) and keys.step == 1 and isinstance(default, int | float)
-        if kernel and is_stretch and isinstance(storage, DenseStorage) and self._are_own(keys, kernel):
+        if kernel and is_stretch and isinstance(storage, DenseStorage) and are_own(self, keys, kernel):
             return storage.stretch(kernel.partition, keys, default)
-        found, values, asked = self._find_many(keys)
+        found, values, asked = find_many(self, keys)
         values = unshared_column(values) if is_objects(values) else values
         if found.all():
             return values
-        if default is _ABSENT:
-            raise _missing(_key_at(asked, int(np.argmin(found))))
+        if default is ABSENT:
+            raise missing(key_at(asked, int(np.argmin(found))))
         if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and np.asarray(default).dtype.kind in "biuf":
             whole = np.full(
                 (len(found), *(values.shape[1:] or np.shape(default))), default, with_default(values.dtype, default)
@@ -216,13 +162,13 @@ class SharedTable:
         return take(concatenate([values, value_column([default])]), np.where(found, np.cumsum(found) - 1, len(values)))
 
     def contains_many(self, keys: Any) -> Array:
-        return self._find_many(keys)[0]
+        return find_many(self, keys)[0]
 
     def arrays(self, partition: int) -> tuple[Column, Column]:
         """A partition's keys, in order, and their values. In a kernel, its own; otherwise collective."""
         check_whole("the partition", partition, 0, self.partitions - 1)
         if running.get():
-            self._check_readable(np.array([partition]), None)
+            check_readable(self, np.array([partition]), None)
             batch = self.storage.batch(partition)
         else:
             with collective(f"the items of partition {partition}"):
@@ -352,86 +298,3 @@ class SharedTable:
             self.flush()
             own = batch(keys.part, values.part)
             self.commit(lambda: {world().rank: self.storage.stage([(verb, own)] if len(own) else [])})
-
-    def _find(self, key: Any) -> Any:
-        kernel = running.get()
-        if kernel is None:
-            found, values, _ = self._find_many([key])
-            return unshared(to_objects(values)[0]) if found[0] else _ABSENT
-        if (
-            kernel.placement is self.placement
-            and (value := self.storage.find(kernel.partition, key, _ABSENT)) is not _ABSENT
-        ):
-            return value
-        keys = self.storage.checked([key])
-        partitions = self.storage.partitions_of(keys)
-        self._check_readable(partitions, keys)
-        return self.storage.find(int(partitions[0]), key, _ABSENT)
-
-    def _find_many(self, keys: Any) -> tuple[Array, Column, Column]:
-        """Which keys are there, the values of those, and the keys."""
-        if kernel := running.get():
-            keys = self.storage.checked(keys)
-            if self._are_own(keys, kernel):
-                return *self.storage.find_many(kernel.partition, keys), keys
-            self._check_readable(self.storage.partitions_of(keys), keys)
-            return *self._look_up(keys, remote=False), keys
-        with collective("get_many"), ledger.phase("get"):
-            self.flush()
-            keys = self.storage.checked(keys.part if isinstance(keys, Local) else keys)
-            return *self._look_up(keys, remote=not self.design.replicated), keys
-
-    def _are_own(self, keys: Column, kernel: Running) -> bool:
-        if kernel.placement is not self.placement:
-            return False
-        if isinstance(keys, range):
-            own = self.key_range(kernel.partition)
-            return own.start <= keys.start <= keys.stop <= own.stop
-        return bool((self.storage.partitions_of(keys) == kernel.partition).all())
-
-    def _look_up(self, keys: Column, *, remote: bool) -> tuple[Array, Column]:
-        keys = np.asarray(keys, np.int64) if isinstance(keys, range) else keys
-        places = dict(positions_by_label(self.storage.partitions_of(keys)))
-        questions: dict[int, dict[int, Column]] = {}
-        for partition, at in places.items():
-            questions.setdefault(self.placement.owners[partition], {})[partition] = take(keys, at)
-        swap: Callable[[Any], Any] = world().exchange if remote else dict
-        answers = swap(
-            {
-                rank: {p: self.storage.find_many(p, own) for p, own in asked.items()}
-                for rank, asked in swap(questions).items()
-            }
-        )
-        replies = sorted((p, reply) for own in answers.values() for p, reply in own.items() if len(reply[1]))
-        found = np.zeros(len(keys), bool)
-        if not replies:
-            return found, self.storage.find_many(0, keys[:0])[1] if self.design.size is not None else np.empty(0, int)
-        rows = np.concatenate([places[partition][hits] for partition, (hits, _) in replies])
-        found[rows] = True
-        return found, take(concatenate([values for _, (_, values) in replies]), np.argsort(rows))
-
-    def _check_readable(self, partitions: Array, keys: Column | None) -> None:
-        """A partition that merely happens to be on this rank is refused too, or a program would depend on the ranks."""
-        kernel = running.get()
-        if kernel is None or self.design.replicated:
-            return
-        remedy = "mark the table replicated=True, or fetch the keys with get_many between launches"
-        if kernel.placement is not self.placement:
-            raise InputError(
-                "a kernel read a table that is not grouped with the launch's locality table; "
-                f"make one with the other's like(), call mf.group_tables, or {remedy}"
-            )
-        if len(stray := np.flatnonzero(partitions != kernel.partition)):
-            what = "" if keys is None else f"the key {reprlib.repr(_key_at(keys, stray[0]))} of "
-            raise InputError(
-                f"the kernel of partition {kernel.partition} read {what}partition {partitions[stray[0]]}, "
-                f"but may read only its own; {remedy}"
-            )
-
-
-def _key_at(keys: Column, row: int) -> Any:
-    return keys[row] if isinstance(keys, range) else to_objects(keys[row : row + 1])[0]
-
-
-def _missing(key: Any) -> MissingKeyError:
-    return MissingKeyError(f"the table has no key {reprlib.repr(key)}; give get a default, or ask contains first")

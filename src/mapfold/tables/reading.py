@@ -1,0 +1,113 @@
+"""Looks keys up: in a kernel's own partition, in a replica or, between launches, on the ranks that have them."""
+
+import reprlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mapfold.mapreduce.columns import Column, concatenate, take, to_objects
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array, positions_by_label
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import collective
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Local
+from mapfold.tables.kernel import Running, running, unshared
+
+if TYPE_CHECKING:
+    from mapfold.tables.table import SharedTable
+
+ABSENT: Any = object()
+
+
+class MissingKeyError(InputError, KeyError):
+    __str__ = InputError.__str__  # KeyError's would put the message in quotes
+
+
+def find(table: "SharedTable", key: Any) -> Any:
+    kernel = running.get()
+    if kernel is None:
+        found, values, _ = find_many(table, [key])
+        return unshared(to_objects(values)[0]) if found[0] else ABSENT
+    if (
+        kernel.placement is table.placement
+        and (value := table.storage.find(kernel.partition, key, ABSENT)) is not ABSENT
+    ):
+        return value
+    keys = table.storage.checked([key])
+    partitions = table.storage.partitions_of(keys)
+    check_readable(table, partitions, keys)
+    return table.storage.find(int(partitions[0]), key, ABSENT)
+
+
+def find_many(table: "SharedTable", keys: Any) -> tuple[Array, Column, Column]:
+    """Which keys are there, the values of those, and the keys."""
+    if kernel := running.get():
+        keys = table.storage.checked(keys)
+        if are_own(table, keys, kernel):
+            return *table.storage.find_many(kernel.partition, keys), keys
+        check_readable(table, table.storage.partitions_of(keys), keys)
+        return *_look_up(table, keys, remote=False), keys
+    with collective("get_many"), ledger.phase("get"):
+        table.flush()
+        keys = table.storage.checked(keys.part if isinstance(keys, Local) else keys)
+        return *_look_up(table, keys, remote=not table.design.replicated), keys
+
+
+def are_own(table: "SharedTable", keys: Column, kernel: Running) -> bool:
+    if kernel.placement is not table.placement:
+        return False
+    if isinstance(keys, range):
+        own = table.key_range(kernel.partition)
+        return own.start <= keys.start <= keys.stop <= own.stop
+    return bool((table.storage.partitions_of(keys) == kernel.partition).all())
+
+
+def _look_up(table: "SharedTable", keys: Column, *, remote: bool) -> tuple[Array, Column]:
+    keys = np.asarray(keys, np.int64) if isinstance(keys, range) else keys
+    places = dict(positions_by_label(table.storage.partitions_of(keys)))
+    questions: dict[int, dict[int, Column]] = {}
+    for partition, at in places.items():
+        questions.setdefault(table.placement.owners[partition], {})[partition] = take(keys, at)
+    swap: Callable[[Any], Any] = world().exchange if remote else dict
+    answers = swap(
+        {
+            rank: {p: table.storage.find_many(p, own) for p, own in asked.items()}
+            for rank, asked in swap(questions).items()
+        }
+    )
+    replies = sorted((p, reply) for own in answers.values() for p, reply in own.items() if len(reply[1]))
+    found = np.zeros(len(keys), bool)
+    if not replies:
+        return found, table.storage.find_many(0, keys[:0])[1] if table.design.size is not None else np.empty(0, int)
+    rows = np.concatenate([places[partition][hits] for partition, (hits, _) in replies])
+    found[rows] = True
+    return found, take(concatenate([values for _, (_, values) in replies]), np.argsort(rows))
+
+
+def check_readable(table: "SharedTable", partitions: Array, keys: Column | None) -> None:
+    """A partition that merely happens to be on this rank is refused too, or a program would depend on the ranks."""
+    kernel = running.get()
+    if kernel is None or table.design.replicated:
+        return
+    remedy = "mark the table replicated=True, or fetch the keys with get_many between launches"
+    if kernel.placement is not table.placement:
+        raise InputError(
+            "a kernel read a table that is not grouped with the launch's locality table; "
+            f"make one with the other's like(), call mf.group_tables, or {remedy}"
+        )
+    if len(stray := np.flatnonzero(partitions != kernel.partition)):
+        what = "" if keys is None else f"the key {reprlib.repr(key_at(keys, stray[0]))} of "
+        raise InputError(
+            f"the kernel of partition {kernel.partition} read {what}partition {partitions[stray[0]]}, "
+            f"but may read only its own; {remedy}"
+        )
+
+
+def key_at(keys: Column, row: int) -> Any:
+    return keys[row] if isinstance(keys, range) else to_objects(keys[row : row + 1])[0]
+
+
+def missing(key: Any) -> MissingKeyError:
+    return MissingKeyError(f"the table has no key {reprlib.repr(key)}; give get a default, or ask contains first")
