@@ -5,10 +5,16 @@ import os
 import platform
 import sys
 
-SUITES = ("distances", "mapreduce", "pagerank", "startup")
+SUITES = ("distances", "paths", "mapreduce", "pagerank", "startup")
 
 # One core means one core for the peers' own thread pools too. They read these when they load.
-for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "NUMBA_NUM_THREADS"):
+for variable in (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+):
     os.environ[variable] = "1"
 os.environ.setdefault("MPIEXEC_TIMEOUT", "1800")
 

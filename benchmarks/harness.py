@@ -57,11 +57,15 @@ def one_core() -> Iterator[None]:
 
 
 def race(
-    contenders: dict[str, Callable[[], Any]], check: Callable[[dict[str, Any]], None], runs: int = 3
+    contenders: dict[str, Callable[[], Any]], check: Callable[[dict[str, Any]], None] | None, runs: int = 3
 ) -> dict[str, float]:
-    """Median seconds on one core. A first, untimed run warms each contender and gives the results to check."""
+    """Median seconds on one core. A first, untimed run warms each contender and gives the results to check.
+
+    Without a check, the caller has done both.
+    """
     with one_core():
-        check({name: call() for name, call in contenders.items()})
+        if check:
+            check({name: call() for name, call in contenders.items()})
         times = [{name: timed(call)[0] for name, call in contenders.items()} for _ in range(runs)]
     return {name: statistics.median(run[name] for run in times) for name in contenders}
 

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from mapfold.formats.read_table import read_table as read_table
     from mapfold.formats.result import Result as Result
     from mapfold.formats.table import Table as Table
+    from mapfold.graphs.centrality import centrality as centrality
     from mapfold.graphs.components import components as components
     from mapfold.graphs.distances import distances as distances
     from mapfold.graphs.pagerank import pagerank as pagerank
+    from mapfold.graphs.route import route as route
     from mapfold.mapreduce.pairs import Groups as Groups
     from mapfold.mapreduce.pairs import Pairs as Pairs
     from mapfold.mapreduce.read import list_files as list_files
@@ -58,6 +60,8 @@ _HOMES = {
     "Result": "formats.result",
     "Table": "formats.table",
     "distances": "graphs.distances",
+    "route": "graphs.route",
+    "centrality": "graphs.centrality",
     "Groups": "mapreduce.pairs",
     "Pairs": "mapreduce.pairs",
     "read_lines": "mapreduce.read",

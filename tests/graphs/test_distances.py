@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from graphs.twins import as_sparse, naive, random_graph
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csgraph
@@ -12,33 +13,12 @@ from support import RANKS, data, rows
 
 import mapfold as mf
 
-METHODS = ["floyd-warshall", "squaring"]
+METHODS = ["floyd-warshall", "squaring", "dijkstra", "sweeps"]
 
 
 @pytest.fixture(params=METHODS)
 def method(request):
     return request.param
-
-
-def naive(lengths):
-    best = lengths.copy()
-    np.fill_diagonal(best, np.minimum(best.diagonal(), 0))
-    for k in range(len(best)):
-        best = np.minimum(best, best[:, k, None] + best[k])
-    return best
-
-
-def random_graph(nodes, degree, weights, seed):
-    random = np.random.default_rng(seed)
-    shape, heights = (nodes, nodes), random.integers(0, 50, nodes)
-    lengths = {
-        "real": random.random(shape),
-        "small": random.integers(0, 9, shape),
-        "near 16 bits": random.integers(3000, 4000, shape),
-        "past 32 bits": random.integers(2**27, 2**28, shape),
-        "negative": random.integers(0, 9, shape) + heights[:, None] - heights,  # so no cycle is negative
-    }[weights]
-    return np.where(random.random(shape) < degree / nodes, lengths, np.inf)
 
 
 @settings(max_examples=25)
@@ -51,8 +31,7 @@ def random_graph(nodes, degree, weights, seed):
 )
 def test_distances_match_a_naive_twin(run, method, nodes, degree, weights, sparse, seed):
     lengths = random_graph(nodes, degree, weights, seed)
-    edges = np.nonzero(lengths < np.inf)
-    graph = scipy.sparse.coo_array((lengths[edges], edges), lengths.shape) if sparse else lengths
+    graph = as_sparse(lengths) if sparse else lengths
     found = run(lambda: mf.distances(graph, method=method, no_edge=None if sparse else "inf").to_numpy())
     np.testing.assert_allclose(found, naive(lengths), rtol=1e-12 if weights == "real" else 0)
 
@@ -139,7 +118,7 @@ def test_rome_agrees_with_scipy_in_the_same_bytes_on_any_ranks(method):
     arcs = np.array([line.split()[1:] for line in path.read_text().splitlines() if line.startswith("a")], int)
     lengths = np.full((3353, 3353), np.inf)
     np.minimum.at(lengths, (arcs[:, 0] - 1, arcs[:, 1] - 1), arcs[:, 2])
-    for size, threads in ((1, 2), (1, 1), (2, 1), (3, 1), (7, 1)) if method == "floyd-warshall" else ((1, 2), (3, 1)):
+    for size, threads in ((1, 2), (1, 1), (2, 1), (3, 1), (7, 1)) if method == "sweeps" else ((1, 2), (3, 1)):
         RANKS[size](lambda name: mf.distances(path, method=method).write(name), f"{size}{threads}.npy", threads=threads)
     np.testing.assert_array_equal(np.load("12.npy"), csgraph.dijkstra(lengths))
     assert all(filecmp.cmp("12.npy", other, shallow=False) for other in Path().glob("*.npy"))

@@ -23,7 +23,10 @@ SPARSE = scipy.sparse.random_array((1500, 1500), density=0.03, rng=RANDOM)
 ROADS = scipy.sparse.random_array((700, 700), density=0.004, rng=RANDOM)
 PATH = {"from": (order := RANDOM.permutation(5000))[1:], "to": order[:-1]}
 JOBS = {
-    "floyd-warshall": lambda: mf.distances(ROADS),
+    "floyd-warshall": lambda: mf.distances(ROADS, method="floyd-warshall"),
+    "sweeps": lambda: mf.distances(SPARSE, method="sweeps"),
+    "near pairs": lambda: mf.distances(PATH, directed=True, cutoff=3),
+    "centrality": lambda: mf.centrality(ROADS),
     "squaring": lambda: mf.distances(ROADS, method="squaring"),
     "sparse matmul": lambda: mf.matmul(SPARSE, SPARSE),
     "dense matmul": lambda: mf.matmul(DENSE, DENSE.T),
@@ -44,7 +47,7 @@ def test_a_stopped_job_resumes(file, name):
     def main(output, saves=None):
         def append(path, items, real=checkpoints.append_records):
             if saves is not None and len(done := calls.call_args_list) > saves:
-                raise OSError(f"stopped at save {len(done)}")
+                raise RuntimeError(f"stopped at save {len(done)}")
             return real(path, items)
 
         with mock.patch.object(checkpoints, "append_records", side_effect=append) as calls:
@@ -55,8 +58,8 @@ def test_a_stopped_job_resumes(file, name):
     whole = RANKS[1](main, "whole.parquet")
     # Blocks of a product are saved as they are finished, and some of these products have few.
     saves = {"dense matmul": 8, "similar": 1, "sparse matmul": 1}.get(name, 2)
-    with pytest.raises(OSError, match="stopped at save"):
-        RANKS[1 if "matmul" in name or name == "similar" else 3](
+    with pytest.raises(RuntimeError, match="stopped at save"):
+        RANKS[1 if "matmul" in name or name in ("similar", "near pairs") else 3](
             main, "never.parquet", saves, checkpoint="ck", checkpoint_every=0, threads=1
         )
     resumed = RANKS[2](main, "resumed.parquet", checkpoint="ck")

@@ -11,6 +11,7 @@ from mapfold.algebra.dense_product import TILE, multiply_tiles
 from mapfold.algebra.grid import Grid
 from mapfold.algebra.semirings import SEMIRINGS, Semiring
 from mapfold.algebra.sparse_product import meet, multiply_slabs, sort_entries
+from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.matrix import Matrix
 from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
 from mapfold.formats.read_matrix import open_matrix
@@ -51,6 +52,8 @@ def matmul(a: Any, b: Any, *, semiring: str = "plus-times", **options: Any) -> M
         require("the result's row and column numbers", each=8 * (left.shape[0] + right.shape[1]))
         dense = [m.dense for m in (left, right) if m.dense is not None and m.dense.size]
         note_method(method := f"outer products of {'dense' if len(dense) == 2 else 'sparse'} tiles")
+        cells = left.shape[0] * right.shape[1]
+        forecast(OutputSize(lambda: (0, cells), matrix_bytes=8 * cells))
         identity = {"--semiring": semiring, "the method": method}
         with resumable("matmul", lambda: {"A": left.fingerprint(), "B": right.fingerprint(), **identity}):
             stripes = _dense(dense[0], dense[1], ring) if len(dense) == 2 else _sparse(left, right, ring)

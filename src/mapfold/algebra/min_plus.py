@@ -19,7 +19,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-from mapfold.runtime.arrays import Array, plain
+from mapfold.runtime.arrays import Array, aligned, plain
 from mapfold.runtime.kernels import kernel
 
 
@@ -66,7 +66,7 @@ def pack(right: Array) -> Packed:
     right, infinite = plain(right), infinity(right.dtype)
     steps = _live_rows(right, infinite)
     width = _TILE.vectors * _TILE.vector_bytes // right.itemsize
-    panels = _aligned((-(-right.shape[1] // width), len(steps), width), right.dtype)
+    panels = aligned((-(-right.shape[1] // width), len(steps), width), right.dtype)
     live = np.zeros(len(panels), np.bool_)
     _pack_right(right, steps, panels, live, infinite)
     return Packed(steps, panels, live)
@@ -77,7 +77,7 @@ def relax(target: Array, left: Array, right: Packed) -> None:
     left = plain(left)
     rows = _live_rows(left, infinity(left.dtype))
     if len(rows) and len(right.steps):
-        strips = _aligned((-(-len(rows) // _ROWS), len(right.steps), _ROWS), target.dtype)
+        strips = aligned((-(-len(rows) // _ROWS), len(right.steps), _ROWS), target.dtype)
         edge = np.zeros((_ROWS, right.panels.shape[2]), target.dtype)
         _relax(target, left, rows, right.steps, strips, right.panels, right.live, edge, np.arange(_ROWS))
 
@@ -86,14 +86,6 @@ def product(left: Array, right: Packed, columns: int) -> Array:
     target = np.full((len(left), columns), infinity(left.dtype))
     relax(target, left, right)
     return target
-
-
-def _aligned(shape: tuple[int, int, int], dtype: np.dtype[Any]) -> Array:
-    """A vector load that crosses a cache line costs two."""
-    size = shape[0] * shape[1] * shape[2] * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 @kernel

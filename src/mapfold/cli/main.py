@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 
 from mapfold import __version__
-from mapfold.cli import backlinks, components, distances, generate, matmul, pagerank, run, similar, tree, wordcount
+from mapfold.cli import (
+    backlinks,
+    centrality,
+    components,
+    distances,
+    generate,
+    matmul,
+    pagerank,
+    route,
+    run,
+    similar,
+    tree,
+    wordcount,
+)
 from mapfold.runtime import terminal
 from mapfold.runtime.errors import InputError, describe
 from mapfold.runtime.ranks import launch, world
@@ -15,6 +28,8 @@ from mapfold.runtime.signals import raise_on_sigterm
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
 app.command()(distances.distances)
+app.command()(route.route)
+app.command()(centrality.centrality)
 app.command()(pagerank.pagerank)
 app.command()(components.components)
 app.command()(similar.similar)

@@ -42,6 +42,11 @@ OUTPUT = _group(
     ("output", str, "--output -o", "PATH", "One file, its format by its ending. Default: a preview, or CSV to a pipe."),
     ("verbatim", bool, "--verbatim", None, "Leave text that a spreadsheet would run as a formula unchanged."),
 )
+DRY_RUN = _group(
+    "Running",
+    ("dry_run", bool, "--dry-run", None, "Say how the input was read, the method, the memory and the output's size."),
+)
+OUTPUT += DRY_RUN
 TEXT = _group("Reading", ("encoding", str, "--encoding", "NAME", "Such as latin-1 or utf-16. Default: UTF-8."))
 FILE = TEXT + _group("Reading", ("format", str, "--format", "NAME", "The format, where the name does not give it."))
 TABLE = FILE + _group(

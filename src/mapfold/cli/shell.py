@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from mapfold.formats.atomic import check_writable, names_path, whole_file, writing
+from mapfold.formats.atomic import check_writable, columns_path, names_path, whole_file, writing
+from mapfold.formats.forecast import intending
 from mapfold.runtime import launcher, terminal
 from mapfold.runtime.errors import Failure, InputError, JobError, mark_shared
 from mapfold.runtime.job import Job, plural
@@ -24,11 +25,11 @@ _PREVIEW_ROWS = 20
 @contextmanager
 def command(options: dict[str, Any], inputs: Sequence[str] = (), outputs: Sequence[str | None] = ()) -> Iterator[Job]:
     """Takes the options for running out of `options`. With `--ranks`, the block runs in the ranks and not here."""
-    ranks, stats_path = options.pop("ranks"), options.pop("stats")
+    ranks, stats_path, dry_run = options.pop("ranks"), options.pop("stats"), options.pop("dry_run", False)
     job = Job(**{name: options.pop(name) for name in COMMON_OPTIONS & options.keys()})
     if launcher.must_launch(ranks):
         _run_on_ranks(ranks)
-    with job.running("the command"):
+    with job.running("the command"), intending(job, next(iter(outputs), None), dry_run=bool(dry_run)):
         if written := [path for path in (*outputs, stats_path) if path is not None]:
             world().on_root(lambda: _check_outputs(written, inputs))
         yield job
@@ -47,8 +48,12 @@ def produce(
 ) -> None:
     """A command whose API call takes the remaining options. A matrix may come with a file of `names`."""
     output, verbatim = options.pop("output"), bool(options.pop("verbatim"))
-    beside = output and names and output.lower().endswith((".npy", ".mtx")) and names_path(output)
-    with command(options, [*inputs, *filter(None, [options.get("nodes")])], [output, beside or None]):
+    beside = (
+        [names_path(output), columns_path(output)]
+        if names and output and output.lower().endswith((".npy", ".mtx"))
+        else []
+    )
+    with command(options, [*inputs, *filter(None, [options.get("nodes")])], [output, *beside]):
         from mapfold.formats.writers import MATRIX_ENDINGS, TABLE_ENDINGS, output_ending
 
         if output is not None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import mapfold as mf
-from mapfold.cli.options import OUTPUT, TABLE, shares
+from mapfold.cli.options import DRY_RUN, OUTPUT, TABLE, shares
 from mapfold.cli.shell import command, produce
 
 app = typer.Typer(help="Fit, apply and score a decision tree.", no_args_is_help=True)
@@ -15,7 +15,7 @@ ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `tr
 
 
 @app.command()
-@shares(TABLE)
+@shares(TABLE, DRY_RUN)
 def fit(
     table: TablePath,
     target: Annotated[str, typer.Option(metavar="COLUMN", help="What to predict: a name, or a position from 1.")],

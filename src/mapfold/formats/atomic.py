@@ -65,3 +65,8 @@ def hidden_beside(target: str, purpose: str = "partial") -> str:
 def names_path(path: str) -> str:
     """Where the names of a matrix's nodes go."""
     return f"{os.path.splitext(path)[0]}.nodes.txt"
+
+
+def columns_path(path: str) -> str:
+    """Where the names of its columns go, if they are not those of its rows."""
+    return f"{os.path.splitext(path)[0]}.columns.txt"

@@ -19,6 +19,7 @@ class Graph:
     weighted: bool
     no_edge: float = np.inf  # in `arcs.dense`
     notes: list[str] = field(default_factory=list)
+    holds_lengths: bool = False  # whether the kind of source says that the weights are lengths
 
     def __len__(self) -> int:
         return len(self.names)

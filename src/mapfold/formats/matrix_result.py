@@ -1,8 +1,7 @@
 """A result that is a matrix: an array, a sparse matrix, or a table of its entries."""
 
 import io
-import os
-import shutil
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.atomic import names_path, whole_file
+from mapfold.formats.atomic import columns_path, names_path, whole_file
+from mapfold.formats.forecast import OutputSize, check_room
 from mapfold.formats.matrix import Entries
 from mapfold.formats.render import delimited_lines
 from mapfold.formats.result import PIECE_BYTES, Pieces, Result, answer, checked_root
@@ -22,7 +22,6 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note, plural
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import format_size
 from mapfold.runtime.splits import spans
 
 
@@ -41,7 +40,21 @@ class MatrixForm:
     column_names: pa.Array
     dtype: np.dtype[Any]
     absent: float  # the value that a table leaves out
-    of_nodes: bool = False  # then a table leaves out the diagonal too, and .npy gets a file of names
+    # For a matrix of nodes, each row's own column, or -1. A table leaves those out, and .npy gets files of names.
+    diagonal: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_names), len(self.column_names)
+
+    @property
+    def dense_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def table(self, entries: Entries) -> pa.Table:
+        rows = pa.DictionaryArray.from_arrays(entries.rows, self.row_names, safe=False)
+        columns = pa.DictionaryArray.from_arrays(entries.columns, self.column_names, safe=False)
+        return pa.table([rows, columns, entries.values.astype(self.dtype, copy=False)], names=self.columns)
 
 
 class MatrixResult(Result):
@@ -49,30 +62,36 @@ class MatrixResult(Result):
 
     endings = MATRIX_ENDINGS
 
-    def __init__(self, job: Job, form: MatrixForm, stripes: Pieces, whole: Array | None = None) -> None:
+    def __init__(
+        self, job: Job, form: MatrixForm, stripes: Pieces, whole: Array | None = None, size: OutputSize | None = None
+    ) -> None:
         types = (form.row_names.type, form.column_names.type, pa.from_numpy_dtype(form.dtype))
         super().__init__(job, pa.schema(zip(form.columns, types, strict=True)), stripes)
         self._form, self._whole = form, whole
+        self._size = size or OutputSize(matrix_bytes=form.dense_bytes)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self._form.row_names), len(self._form.column_names)
+        return self._form.shape
 
     @property
     def nodes(self) -> list[Any]:
         """The names of the rows."""
         return list(self._form.row_names.to_pylist())
 
+    @property
+    def columns(self) -> list[Any]:
+        """The names of the columns."""
+        return list(self._form.column_names.to_pylist())
+
     def to_numpy(self, root: int | None = None) -> Array | None:
         """The matrix. To save memory, one process may get the result's own array: copy it before changing it."""
         with self._job.running("to_numpy"), ledger.phase("gather"):
             if self._whole is not None:
                 return answer(self._whole, root and checked_root(root))
-            require("the whole matrix", each=self._dense_bytes(), remedy="write() in place of to_numpy()")
+            require("the whole matrix", each=self._form.dense_bytes, remedy="write() in place of to_numpy()")
             matrix = np.empty(self.shape if world().rank == checked_root(root) else (0, 0), self._form.dtype)
-            for wave in self._pieces.stream(lambda stripe: stripe, root or 0):
-                for stripe in wave:
-                    matrix[stripe.rows] = self._dense(stripe)
+            self._gather(matrix, root or 0)
             return answer(matrix, root)
 
     def to_scipy(self, root: int | None = None) -> Any:
@@ -85,8 +104,10 @@ class MatrixResult(Result):
             )
             return answer(scipy.sparse.csr_array((entries.values, (entries.rows, entries.columns)), self.shape), root)
 
-    def _dense_bytes(self) -> int:
-        return self.shape[0] * self.shape[1] * self._form.dtype.itemsize
+    def _gather(self, matrix: Array, root: int) -> None:
+        for wave in self._pieces.stream(lambda stripe: stripe, root):
+            for stripe in wave:
+                matrix[stripe.rows] = self._dense(stripe)
 
     def _dense(self, stripe: Stripe) -> Array:
         if isinstance(stripe.cells, np.ndarray):
@@ -96,30 +117,29 @@ class MatrixResult(Result):
         return block
 
     def _entries(self, stripe: Stripe) -> Entries:
+        diagonal = self._form.diagonal
         if isinstance(stripe.cells, Entries):
-            return stripe.cells.take(stripe.cells.values != self._form.absent)
+            cells = stripe.cells
+            present = cells.values != self._form.absent
+            return cells.take(present if diagonal is None else present & (cells.columns != diagonal[cells.rows]))
         present = stripe.cells != self._form.absent
-        if self._form.of_nodes:
-            np.fill_diagonal(present[:, stripe.rows], False)
+        if diagonal is not None:
+            own = np.flatnonzero(diagonal[stripe.rows] >= 0)
+            present[own, diagonal[stripe.rows][own]] = False
         rows, columns = np.nonzero(present)
         return Entries(rows + stripe.rows.start, columns, stripe.cells[present])
 
     def _table(self, piece: Stripe) -> pa.Table:
-        entries = self._entries(piece)
-        rows = pa.DictionaryArray.from_arrays(entries.rows, self._form.row_names, safe=False)
-        columns = pa.DictionaryArray.from_arrays(entries.columns, self._form.column_names, safe=False)
-        return pa.table([rows, columns, entries.values], names=self._form.columns)
+        return self._form.table(self._entries(piece))
 
     def _open(self, files: ExitStack, path: str, ending: str) -> BinaryIO:
-        file = super()._open(files, path, ending)
-        if ending == ".npy":
-            check_room(path, self._dense_bytes())
-        if ending in (".npy", ".mtx") and self._form.of_nodes:
-            names = [str(name) for name in self.nodes]
-            if odd := next((name for name in names if "\n" in name or "\r" in name), None):
-                raise InputError(f"the name {odd!r} holds a line break, so it cannot be listed; write .parquet instead")
-            files.enter_context(whole_file(names_path(path))).write("".join(f"{name}\n" for name in names).encode())
-            note(f"the names of the {plural(len(names), 'node')} are in {names_path(path)}")
+        file, form = super()._open(files, path, ending), self._form
+        check_room(path, self._size)
+        if ending in (".npy", ".mtx") and form.diagonal is not None:
+            is_square = form.row_names.equals(form.column_names)
+            _list_names(files, names_path(path), self.nodes, "node" if is_square else "row")
+            if not is_square:
+                _list_names(files, columns_path(path), self.columns, "column")
         return file
 
     def _writer(self, ending: str, verbatim: bool) -> Writer:
@@ -129,14 +149,20 @@ class MatrixResult(Result):
             return Writer(self._market_lines, self._append_market)
         return super()._writer(ending, verbatim)
 
-    def _append_npy(self, file: BinaryIO, stripes: Iterable[Stripe]) -> None:
+    def _npy_header(self) -> bytes:
         header = io.BytesIO()
         description = {"descr": self._form.dtype.str, "fortran_order": False, "shape": self.shape}
         np.lib.format.write_array_header_1_0(header, description)
-        file.write(header.getvalue())
+        return header.getvalue()
+
+    def _npy_cells(self, stripe: Stripe) -> Iterator[memoryview]:
+        for part in _short_stripes(stripe, self.shape[1]):
+            yield np.ascontiguousarray(self._dense(part), self._form.dtype).data
+
+    def _append_npy(self, file: BinaryIO, stripes: Iterable[Stripe]) -> None:
+        file.write(self._npy_header())
         for stripe in stripes:
-            for part in _short_stripes(stripe, self.shape[1]):
-                file.write(np.ascontiguousarray(self._dense(part), self._form.dtype).data)
+            file.writelines(self._npy_cells(stripe))
 
     def _market_lines(self, stripe: Stripe) -> tuple[bytes, int]:
         entries = self._entries(stripe)
@@ -165,9 +191,9 @@ def _short_stripes(stripe: Stripe, width: int) -> Iterator[Stripe]:
         yield Stripe(rows, stripe.cells.take(slice(*np.searchsorted(stripe.cells.rows, [rows.start, rows.stop]))))
 
 
-def check_room(path: str, size: int) -> None:
-    free = shutil.disk_usage(os.path.dirname(os.path.realpath(path))).free
-    if size > free:
-        raise InputError(
-            f"cannot write {path}: it needs {format_size(size)}, and the disk has {format_size(free)} free"
-        )
+def _list_names(files: ExitStack, path: str, nodes: list[Any], what: str) -> None:
+    names = list(map(str, nodes))
+    if odd := next((name for name in names if "\n" in name or "\r" in name), None):
+        raise InputError(f"the name {odd!r} holds a line break, so it cannot be listed; write .parquet instead")
+    files.enter_context(whole_file(path)).write("".join(f"{name}\n" for name in names).encode())
+    note(f"the names of the {plural(len(names), what)} are in {path}")

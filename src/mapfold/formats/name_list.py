@@ -35,6 +35,28 @@ def read_names(source: Any, encoding: str | None) -> list[pa.Array]:
     return all_tasks("read", table.select([column]), lambda _, rows: as_names(rows.column(0), rows.place, "the name"))
 
 
+def read_nodes(source: Any, graph: Graph, encoding: str | None, option: str) -> Array:
+    """The numbers of the nodes that a file or a sequence names, as listed. Collective."""
+    is_file = isinstance(source, str | os.PathLike)
+    if not is_file and not isinstance(source, Iterable):
+        raise InputError(f"{option} takes a file or a list of nodes, not {source!r}")
+    place = f"{option} {os.fspath(source)}" if is_file else option
+    parts = [find_nodes(names, graph, lambda _: place) for names in read_names(source, encoding)]
+    if not sum(map(len, parts)):
+        raise InputError(f"{place} lists no node; list at least one")
+    return np.concatenate(parts)
+
+
+def find_nodes(names: pa.Array, graph: Graph, place: Place) -> Array:
+    kind = names.type if names.type == graph.names.type else pa.large_string()
+    nodes: Array = pc.index_in(names.cast(kind), graph.names.cast(kind)).fill_null(-1).to_numpy()
+    if len(odd := np.flatnonzero(nodes < 0)):
+        raise InputError(
+            f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} is not a node of {graph.name}; correct or remove it"
+        )
+    return nodes
+
+
 def read_node_weights(source: Any, graph: Graph, encoding: str | None) -> Array:
     """For each node, its share of the weights in a file, dict or list. A name alone weighs 1. Collective."""
     if isinstance(source, str | os.PathLike):
@@ -74,11 +96,9 @@ def _weights_in_file(path: Any, graph: Graph, encoding: str | None) -> list[tupl
 
 def _weighted_nodes(names: pa.Array, weights: Array, place: Place, graph: Graph) -> tuple[Array, Array]:
     check_values(weights, place, "the weight", infinity=False)
-    kind = names.type if names.type == graph.names.type else pa.large_string()
-    nodes = pc.index_in(names.cast(kind), graph.names.cast(kind)).fill_null(-1).to_numpy()
-    if len(odd := np.flatnonzero((nodes < 0) | (weights < 0))):
-        problem = f"is not a node of {graph.name}" if nodes[odd[0]] < 0 else "has a negative weight"
-        raise InputError(f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} {problem}; correct or remove it")
+    nodes = find_nodes(names, graph, place)
+    if len(odd := np.flatnonzero(weights < 0)):
+        raise InputError(f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} has a negative weight; correct or remove it")
     return nodes, weights
 
 

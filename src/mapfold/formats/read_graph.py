@@ -71,7 +71,7 @@ def _from_files(source: Any, options: ReadOptions) -> Graph:
     if format_name == "adjacency":
         return read_adjacency(name, files, _more_nodes(options))
     if format_name in ("dimacs", "metis"):
-        return read_dimacs(files) if format_name == "dimacs" else read_metis(files)
+        return replace(read_dimacs(files), holds_lengths=True) if format_name == "dimacs" else read_metis(files)
     if format_name != "mtx":
         return _from_matrix(name, load_array(files, format_name), options)
     market = read_matrix_market(files, infinity=True)
@@ -94,7 +94,7 @@ def _from_memory(source: Any, options: ReadOptions) -> Graph:
             "{'source': [...], 'target': [...]} for edges, or a NumPy array for a matrix"
         )
     options.refuse_for("a matrix in memory", allowed=(*_ALWAYS, "no_edge"))
-    return _from_matrix("the graph", source, options)
+    return replace(_from_matrix("the graph", source, options), holds_lengths=True)
 
 
 def _from_matrix(name: str, source: Any, options: ReadOptions, first: int = 0) -> Graph:

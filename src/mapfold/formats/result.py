@@ -18,11 +18,13 @@ from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.store import Stored
 from mapfold.runtime.tasks import tasks
+from mapfold.runtime.threads import thread_count
 
 T = TypeVar("T")
 
 #: About the size of a piece. Pieces depend on the input alone, which keeps compressed output the same.
 PIECE_BYTES = 1 << 21
+_ENCODED_GROWTH, _WAVE_PER_THREAD = 16, 16
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Pieces:
 
     count: int
     fetch: Callable[[slice], Splits[Any]]
+    #: For pieces that are computed as they are loaded, the size of one. Idle ranks take those, many to a wave.
+    computed_bytes: int = 0
 
     @staticmethod
     def of(splits: Splits[Any]) -> "Pieces":
@@ -44,15 +48,21 @@ class Pieces:
         return Pieces.of(Splits([rank for _, rank in places], lambda index: own[places[index][0]].get()))
 
     def then(self, step: Callable[[Any], Any]) -> "Pieces":
-        return Pieces(self.count, lambda span: self.fetch(span).then(step))
+        return Pieces(self.count, lambda span: self.fetch(span).then(step), self.computed_bytes)
 
     def stream(self, encode: Callable[[Any], T], root: int = 0) -> Iterator[list[T]]:
         """Collective: each wave of encoded pieces on the root, and an empty list elsewhere."""
         ranks = world()
-        width = ranks.allreduce(min(max(budget() // (32 * PIECE_BYTES), 1), max(16, ranks.size)), min)
+        if self.computed_bytes:
+            width = min(
+                budget() // (_ENCODED_GROWTH * self.computed_bytes), _WAVE_PER_THREAD * thread_count() * ranks.size
+            )
+        else:
+            width = min(budget() // (32 * PIECE_BYTES), max(16, ranks.size))
         with terminal.progress("write", self.count, shown=ranks.rank == 0) as show:
-            for span in spans(self.count, width):
-                mine = tasks("write", self.fetch(span).dealt(), lambda _, piece: encode(piece))
+            for span in spans(self.count, ranks.allreduce(max(width, 1), min)):
+                splits = self.fetch(span)
+                mine = tasks("write", splits if self.computed_bytes else splits.dealt(), lambda _, piece: encode(piece))
                 wave = {index: piece for part in ranks.gather(mine, root) for index, piece in part.items()}
                 yield [wave.pop(index) for index in sorted(wave)]
                 show(span.stop)
@@ -68,8 +78,9 @@ class Result:
 
     @staticmethod
     def of_table(job: Job, table: pa.Table) -> "Result":
-        """A small table that every rank has."""
-        return Result(job, table.schema, Pieces.of(Splits.of([table])))
+        """A table that every rank has."""
+        bands = spans(len(table), PIECE_BYTES // (8 * table.num_columns))
+        return Result(job, table.schema, Pieces.of(Splits.of(bands).then(table.__getitem__)))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {', '.join(self._schema.names)}>"
@@ -92,13 +103,7 @@ class Result:
                 file = self._open(files, name, ending) if world().rank == 0 else None
             else:
                 ending, file = ".csv", path if world().rank == 0 else None
-            writer = self._writer(ending, verbatim)
-            pieces = (piece for wave in self._pieces.stream(writer.encode) for piece in wave)
-            if file is not None:
-                writer.append(file, pieces)
-                file.flush()
-            for _ in pieces:  # the other ranks' part in the stream
-                pass
+            self._write_pieces(file, ending, verbatim)
 
     def to_arrow(self, root: int | None = None) -> pa.Table | None:
         """The whole table on every rank or, if given, on the root alone."""
@@ -120,6 +125,16 @@ class Result:
                 if len(table) == rows:
                     break
             return table
+
+    def _write_pieces(self, file: BinaryIO | None, ending: str, verbatim: bool) -> None:
+        """Only rank 0 has the file."""
+        writer = self._writer(ending, verbatim)
+        pieces = (piece for wave in self._pieces.stream(writer.encode) for piece in wave)
+        if file is not None:
+            writer.append(file, pieces)
+            file.flush()
+        for _ in pieces:  # the other ranks' part in the stream
+            pass
 
     def _table(self, piece: Any) -> pa.Table:
         """Columns may be dictionary-encoded."""

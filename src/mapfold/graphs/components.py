@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.formats.forecast import forecast
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix import Entries
 from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_options import read_options, separate
 from mapfold.formats.result import Result
-from mapfold.graphs.node_table import node_table
+from mapfold.graphs.node_table import node_table, node_table_size
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array
@@ -44,12 +45,13 @@ def components(graph: Any, **options: Any) -> Result:
         with resumable("components", network.identity):
             roots = _roots(network)
         note(plural(int((roots == np.arange(len(roots))).sum()), "component"))
-        return node_table(job, network, "component", network.names.take(roots))
+        return node_table(job, network, {"component": network.names.take(roots)})
 
 
 def _roots(graph: Graph) -> Array:
     splits = graph.arcs.entries
     require(f"the edges of {graph.name}", divided=16 * sum(graph.arcs.survey(len)), each=32 * len(graph))
+    forecast(node_table_size(graph, ["component"]))
     edges = SharedTable("replace", max(len(splits), 1), releases_gil(lambda partition: partition))
     offers = SharedTable("min", size=len(graph), dtype=np.int32)
     roots = np.arange(len(graph), dtype=np.int32)

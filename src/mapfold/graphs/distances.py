@@ -1,56 +1,87 @@
-"""`distances`: the length of the shortest path between every two nodes.
+"""`distances`: the length of the shortest path between every two nodes, or between those that are asked for."""
 
-Whole-number weights run in 16 or 32 bits, where any distance past the type's limit comes out as infinite. Along a
-shortest path, distances grow by at most the heaviest edge; so if the largest finite one leaves that much room, none
-was cut off and the result is exact. Otherwise the next wider type takes over.
-"""
-
+import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from mapfold.formats.forecast import OutputSize
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix_result import MatrixForm, MatrixResult
+from mapfold.formats.name_list import read_nodes
 from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_options import read_options, separate
-from mapfold.graphs import floyd_warshall, squaring
-from mapfold.graphs.negative_cycles import cycle_error, refuse_negative_cycle
-from mapfold.graphs.tiled import TiledMatrix
-from mapfold.graphs.weights import Weights, survey_weights, working_types
+from mapfold.graphs import dense_distances
+from mapfold.graphs.paths.request import Request
+from mapfold.graphs.sparse_distances import Plan, plan_searches, search_distances
+from mapfold.graphs.weights import Weights, refuse_overflow, survey_weights
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.job import Job, note, note_method
-from mapfold.runtime.memory import require
-from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import resumable
+from mapfold.runtime.records import checksum
+from mapfold.runtime.resume import fingerprint, resumable
 
-#: Each method, its tile size, and the most memory that it takes as a multiple of the matrix.
-_METHODS = {
-    "floyd-warshall": (floyd_warshall.floyd_warshall, floyd_warshall.tile_side, 1.0),
-    "squaring": (squaring.squaring, squaring.tile_side, 1.5),
-}
-_PANELS = 4
-#: The early search for a negative cycle gets about a tenth of the job's time: one step an edge for this many of n^3.
-_CHECK_COST, _LEAST_CHECKS = 1000, 4
+_SEARCHES = ("bfs", "dijkstra", "sweeps")
+#: Up to this many nodes, Floyd-Warshall is done before a trial would be.
+_TINY = 128
+#: Arranging an edge for the searches costs about this much, which may be this share of Floyd-Warshall's cost.
+_EDGE_COST, _TRIAL_SHARE = 40, 0.25
+#: A graph with more edges, and one for this share of its pairs, is better spread over the ranks than held by each node.
+_MANY_EDGES, _DENSE_SHARE = 1 << 26, 1 / 8
 
 
-def distances(graph: Any, *, method: str = "auto", dtype: Any = "float64", **options: Any) -> MatrixResult:
-    """All-pairs shortest-path distances. Collective.
+def distances(
+    graph: Any,
+    *,
+    method: str = "auto",
+    sources: Any = None,
+    targets: Any = None,
+    cutoff: float | None = None,
+    dtype: Any = "float64",
+    **options: Any,
+) -> MatrixResult:
+    """Shortest-path distances. Collective.
 
-    `method` is "auto", "floyd-warshall" or "squaring"; `dtype` is "float64" or "float32". Other keywords are those of
-    `read_graph`. The result has `.to_numpy()` and `.nodes`; as a table its columns are source, target and distance.
+    `method` is "auto", "bfs", "dijkstra", "sweeps", "floyd-warshall" or "squaring". `sources` and `targets` are files
+    or lists of nodes, which come out in node order. Distances past `cutoff` count as unreachable. `dtype` is "float64"
+    or "float32". Other keywords are those of `read_graph`.
+
+    The result has `.to_numpy()`, `.nodes` and `.columns`; as a table its columns are source, target and distance.
+    Searches run while it is written or gathered.
     """
     reading, common = separate(options)
     with (job := Job(**common)).running("distances"):
-        check_choice("--method", method, ("auto", *_METHODS))
-        result_type = _result_type(dtype)
+        check_choice("--method", method, ("auto", *_SEARCHES, *dense_distances.METHODS))
+        result_type, limit = _result_type(dtype), _checked_cutoff(cutoff)
         network = open_graph(graph, read_options(reading))
-        method = "floyd-warshall" if method == "auto" else method
+        ends = (_ends(n, network, reading, option) for n, option in ((sources, "--sources"), (targets, "--targets")))
+        request = Request.of(len(network), next(ends), next(ends), limit, result_type)
+        weights = survey_weights(network)
+        refuse_overflow(network, weights, result_type)
+        method, plan = _choose(network, weights, request, method)
         note_method(method)
-        with resumable("distances", lambda: {**network.identity(), "--method": method, "--dtype": result_type.name}):
-            matrix = _solve(network, method, result_type)
-        form = MatrixForm(("source", "target", "distance"), network.names, network.names, result_type, np.inf, True)
-        whole = matrix.cells if world().size == 1 and matrix.cells.dtype == result_type else None
-        return MatrixResult(job, form, matrix.stripes(result_type), whole)
+        form = _form(network, request)
+        remedy = f"ask for less with --sources, --targets{' or --cutoff' * (limit == math.inf)}"
+        remedy += ", or use --dtype float32" * (result_type == np.float64)
+        size = plan.size(form, remedy) if plan else _size_without_trial(form, remedy)
+        with resumable("distances", lambda: {**network.identity(), "--method": method, **_identity(request)}):
+            if plan and method in _SEARCHES:
+                return search_distances(job, plan, form, size)
+            return dense_distances.dense_distances(job, network, weights, request, method, form, size)
+
+
+def _choose(graph: Graph, weights: Weights, request: Request, method: str) -> tuple[str, Plan | None]:
+    if method in dense_distances.METHODS:
+        return method, None
+    if method in _SEARCHES:
+        return method, plan_searches(graph, request, method, math.inf)
+    dense_cost = dense_distances.cost(graph, weights, request)
+    is_large_and_dense = weights.count > max(_MANY_EDGES, _DENSE_SHARE * len(graph) ** 2)
+    share = 1 if weights.alike else _TRIAL_SHARE  # once arranged, hops are sure to be quick
+    if len(graph) <= _TINY or is_large_and_dense or _EDGE_COST * weights.count > share * dense_cost:
+        return "floyd-warshall", None
+    plan = plan_searches(graph, request, method, dense_cost)
+    return "floyd-warshall" if dense_cost < plan.choice.cost else plan.choice.method.name, plan
 
 
 def _result_type(dtype: Any) -> np.dtype[Any]:
@@ -59,57 +90,39 @@ def _result_type(dtype: Any) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _solve(graph: Graph, method: str, result_type: np.dtype[Any]) -> TiledMatrix:
-    solve, tile_side, _ = _METHODS[method]
-    weights = survey_weights(graph)
-    types = working_types(graph, weights, result_type)
-    certain = next(dtype for dtype in types if _cannot_be_cut_off(dtype, weights, weights.greatest * len(graph)))
-    _require_memory(graph, method, certain)
-    if weights.least < 0:
-        edges = sum(graph.arcs.survey(len))
-        refuse_negative_cycle(graph, max(_LEAST_CHECKS, len(graph) ** 3 // (_CHECK_COST * edges)))
-
-    def attempt(dtype: np.dtype[Any]) -> TiledMatrix | None:
-        matrix = TiledMatrix(len(graph), tile_side(len(graph)), dtype)
-        matrix.fill(graph)
-        solve(matrix, weights.least < 0)
-        return matrix if dtype == certain or _cannot_be_cut_off(dtype, weights, _longest(matrix)) else None
-
-    matrix = next(filter(None, map(attempt, types)))
-    if matrix.cells.dtype != result_type:
-        note(f"the weights are whole numbers, so the distances were found exactly in {8 * matrix.cells.itemsize} bits")
-    if weights.least < 0:
-        _refuse_missed_cycle(graph, matrix)
-    return matrix
+def _checked_cutoff(cutoff: Any) -> float:
+    if cutoff is not None and not (isinstance(cutoff, Real) and float(cutoff) >= 0):
+        raise InputError(f"--cutoff must be a distance of at least 0, not {cutoff!r}")
+    return math.inf if cutoff is None else float(cutoff)
 
 
-def _cannot_be_cut_off(dtype: np.dtype[Any], weights: Weights, longest: float) -> bool:
-    return dtype.kind == "f" or longest + weights.greatest < np.iinfo(dtype).max // 2
+def _ends(listed: Any, graph: Graph, reading: dict[str, Any], option: str) -> Any:
+    if listed is None:
+        return None
+    nodes = read_nodes(listed, graph, read_options(reading).encoding, option)
+    if (np.diff(nodes) <= 0).any():
+        note(f"{option}: the nodes come out in node order, each once, and not as listed")
+    return nodes
 
 
-def _longest(matrix: TiledMatrix) -> int:
-    def longest(band: slice) -> int:
-        # Adding one and dropping the top bit turns infinity into zero, and keeps the order of the rest.
-        return int(((matrix.cells[band] + 1) & matrix.infinity).max(initial=0)) - 1
-
-    return world().allreduce(max(matrix.each_band(longest), default=0), max)
-
-
-def _require_memory(graph: Graph, method: str, dtype: np.dtype[Any]) -> None:
-    _, tile_side, factor = _METHODS[method]
-    side = len(graph)
-    require(
-        f"the {side:,} x {side:,} matrix of distances",
-        divided=factor * side * side * dtype.itemsize,
-        each=_PANELS * min(tile_side(side), side) * side * dtype.itemsize,
-        remedy="--dtype float32" if dtype == np.float64 else "",
+def _form(graph: Graph, request: Request) -> MatrixForm:
+    names = (
+        graph.names if len(end) == len(graph) else graph.names.take(end) for end in (request.sources, request.targets)
     )
+    columns = ("source", "target", "distance")
+    return MatrixForm(columns, next(names), next(names), request.dtype, np.inf, request.columns[request.sources])
 
 
-def _refuse_missed_cycle(graph: Graph, matrix: TiledMatrix) -> None:
-    """A cycle that the early search missed leaves a negative diagonal, though not only at its own nodes."""
-    nodes, rows, columns = matrix.diagonal()
-    spoiled = nodes[~(matrix.cells[rows, columns] >= 0)]
-    if (node := world().allreduce(int(spoiled.min(initial=len(graph))), min)) < len(graph):
-        refuse_negative_cycle(graph, len(graph) + 1)
-        raise InputError(f"{cycle_error(graph, node)}. The cycle's length is within rounding of zero")
+def _size_without_trial(form: MatrixForm, remedy: str) -> OutputSize:
+    """Any number of pairs may be connected, so only .npy has a known size."""
+    rows, columns = form.shape
+    return OutputSize(lambda: (0, rows * columns), None, form.dense_bytes, remedy)
+
+
+def _identity(request: Request) -> dict[str, Any]:
+    ends = {"--sources": request.sources, "--targets": request.targets}
+    return {
+        "--dtype": request.dtype.name,
+        "--cutoff": f"{request.limit:.17g}",
+        **{option: fingerprint((len(nodes), checksum(nodes))) for option, nodes in ends.items()},
+    }

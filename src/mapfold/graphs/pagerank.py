@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.formats.forecast import forecast
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix import Entries
 from mapfold.formats.name_list import read_node_weights
@@ -25,7 +26,7 @@ from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_options import read_options, separate
 from mapfold.formats.result import Result
 from mapfold.graphs.links import UNIT, arrange
-from mapfold.graphs.node_table import node_table
+from mapfold.graphs.node_table import node_table, node_table_size
 from mapfold.graphs.placement import equal_stretches, inverse, neighbourly_order
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.keys import hash_keys
@@ -81,7 +82,7 @@ def pagerank(
         identity["--personalize"] = None if teleport is None else fingerprint(checksum(teleport))
         with resumable("pagerank", lambda: {**network.identity(), **identity}):
             ranks = _iterate(_survey(network), teleport, float(damping), tolerance, iterations, placement)
-        return node_table(job, network, "pagerank", ranks)
+        return node_table(job, network, {"pagerank": ranks})
 
 
 def _checked(damping: Any, tolerance: Any, iterations: Any) -> float | None:
@@ -125,6 +126,7 @@ def _survey(graph: Graph) -> _Web:
     degrees = world().allreduce(degrees, np.add)
     links, varied = int(degrees.sum()), bool(least != greatest or not least)
     require(f"the {links:,} links of {graph.name}", divided=links * (40 if varied else 20), each=64 * len(graph))
+    forecast(node_table_size(graph, ["pagerank"]))
     return _Web(graph, links, degrees + max(1, links // len(graph)), varied)
 
 

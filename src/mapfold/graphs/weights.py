@@ -16,12 +16,18 @@ from mapfold.runtime.tasks import all_tasks
 
 @dataclass(frozen=True)
 class Weights:
-    least: float
-    greatest: float
-    whole: bool
+    least: float = np.inf
+    greatest: float = 0
+    whole: bool = True
+    count: int = 0
+
+    @property
+    def alike(self) -> bool:
+        return not self.count or 0 < self.least == self.greatest
 
     def join(self, other: "Weights") -> "Weights":
-        return Weights(min(self.least, other.least), max(self.greatest, other.greatest), self.whole and other.whole)
+        least, greatest = min(self.least, other.least), max(self.greatest, other.greatest)
+        return Weights(least, greatest, self.whole and other.whole, self.count + other.count)
 
 
 def survey_weights(graph: Graph) -> Weights:
@@ -30,22 +36,32 @@ def survey_weights(graph: Graph) -> Weights:
         parts = graph.arcs.survey(lambda entries: _survey(entries.values))
     else:
         bands = Splits.of(spans(len(array), max(1, (1 << 17) // len(array))))
-        parts = all_tasks("read", bands, lambda _, band: _survey(array[band]))
-    return reduce(Weights.join, parts, Weights(0, 0, True))
+        parts = all_tasks("read", bands, lambda _, band: _survey_cells(array[band], band.start, graph.no_edge))
+    return reduce(Weights.join, parts, Weights())
+
+
+def _survey_cells(cells: Array, top: int, no_edge: float) -> Weights:
+    present = cells != no_edge
+    np.fill_diagonal(present[:, top:], cells.diagonal(top) < 0)
+    return _survey(cells[present])
 
 
 def _survey(values: Array) -> Weights:
-    greatest = values.max(initial=0)
-    if greatest == np.inf:
-        greatest = values[values < np.inf].max(initial=0)
+    if len(values) and values.max() == np.inf:
+        values = values[values < np.inf]
+    if not len(values):
+        return Weights()
     whole = values.dtype.kind != "f" or bool((values == np.floor(values)).all())
-    return Weights(float(values.min(initial=0)), float(greatest), whole)
+    return Weights(float(values.min()), float(values.max()), whole, len(values))
 
 
-def working_types(graph: Graph, weights: Weights, result: np.dtype[Any]) -> list[np.dtype[Any]]:
-    """The types to try, narrowest first. The last is the result's own, which is always right."""
+def refuse_overflow(graph: Graph, weights: Weights, result: np.dtype[Any]) -> None:
     if max(weights.greatest, -weights.least) * 2 * len(graph) > float(np.finfo(result).max):
         raise InputError(f"{graph.name} has weights so large that a distance could overflow {result}; scale them down")
+
+
+def working_types(weights: Weights, result: np.dtype[Any]) -> list[np.dtype[Any]]:
+    """The types for a dense matrix to try, narrowest first. The last is the result's own, which is always right."""
     narrow: list[np.dtype[Any]] = (
         [np.dtype(np.uint16), np.dtype(np.uint32)] if weights.whole and weights.least >= 0 else []
     )

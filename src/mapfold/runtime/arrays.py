@@ -1,5 +1,6 @@
 """The array type that every layer passes, and the few array idioms that several of them need."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -8,6 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
+#: An integer in a kernel, where it may be of any width.
+Index: TypeAlias = int | np.integer[Any]
 
 
 def plain(array: Any, dtype: npt.DTypeLike | None = None) -> Array:
@@ -66,3 +69,11 @@ def grown(array: Array, rows: int, fill: Any = 0) -> Array:
     if fill:
         larger[len(array) :] = fill
     return larger
+
+
+def aligned(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
+    """An empty array that starts on a cache line, since a vector load that crosses one costs two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)

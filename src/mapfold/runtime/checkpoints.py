@@ -17,6 +17,7 @@ from typing import Any
 
 from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.memory import working_bytes
 from mapfold.runtime.ranks import world
 from mapfold.runtime.records import append_records, read_record, saving, scan_records
 from mapfold.runtime.settings import settings
@@ -52,7 +53,7 @@ class Checkpoint:
 
     def __init__(self, top: Path, name: str) -> None:
         self._top, self.folder = top, top / name
-        self._interval = _DEFAULT_SECONDS if (every := settings().checkpoint_every) is None else every
+        self.interval = _DEFAULT_SECONDS if (every := settings().checkpoint_every) is None else every
         self._last = time.monotonic()
 
     def claim(self, identity: dict[str, Any]) -> None:
@@ -61,7 +62,7 @@ class Checkpoint:
 
     def is_due(self, share: float = 1) -> bool:
         """Whether that share of the interval has passed, by this rank's clock. Not collective."""
-        return time.monotonic() - self._last >= share * self._interval
+        return time.monotonic() - self._last >= share * self.interval
 
     def mark_saved(self) -> None:
         self._last = time.monotonic()
@@ -151,13 +152,22 @@ class Journal:
         self.saved, self._path, self._home = saved, path, home
         self._lock = threading.Lock()
         self._unsaved: list[tuple[str, Callable[[], Any]]] = []
+        self._held_bytes = 0
 
-    def add(self, name: str, value: Callable[[], Any]) -> None:
-        """Not collective. The value is fetched when a save is due, so it may wait in a Store."""
+    @property
+    def is_kept(self) -> bool:
+        return self._home is not None
+
+    def add(self, name: str, value: Callable[[], Any], held_bytes: int = 0) -> None:
+        """Not collective. The value is fetched when a save is due, so it may wait in a Store.
+
+        `held_bytes` is the memory that it keeps alive till then. Too much of that brings the save forward.
+        """
         if self._home:
             with self._lock:
                 self._unsaved.append((name, value))
-                self._save_if_due(1)
+                self._held_bytes += held_bytes
+                self._save_if_due(self._held_bytes <= working_bytes())
 
     def close(self) -> None:
         """No later task will come by to save what is left, so that is done now unless it is little."""
@@ -166,7 +176,7 @@ class Journal:
     def _save_if_due(self, share: float) -> None:
         if self._home and self._path and self._unsaved and self._home.is_due(share):
             append_records(self._path, ((name, value()) for name, value in self._unsaved))
-            self._unsaved.clear()
+            self._unsaved, self._held_bytes = [], 0
             self._home.mark_saved()
 
 

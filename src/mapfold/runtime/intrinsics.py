@@ -1,7 +1,4 @@
-"""Loads and stores of eight bytes at any address, for kernels.
-
-Numba's cache does not notice a change here. Give a changed intrinsic a new name.
-"""
+"""Single instructions that Numba lacks, for kernels."""
 
 from typing import Any
 
@@ -35,3 +32,14 @@ def store_bytes(typing: Any, data: Any, position: Any, word: Any) -> Any:
         builder.store(arguments[2], _word_at(context, builder, data, arguments), align=1)
 
     return numba.void(data, numba.intp, numba.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The position of the lowest bit that is set, of which there must be one."""
+    return numba.intp(numba.uint64), lambda context, builder, _, words: builder.cttz(words[0], ir.IntType(1)(1))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def bit_count(typing: Any, word: Any) -> Any:
+    return numba.intp(numba.uint64), lambda context, builder, _, words: builder.ctpop(words[0])

@@ -24,6 +24,7 @@ class Job:
             self._settings = settings()
         self.method: str | None = None
         self.notes: list[str] = []
+        self.needs: dict[str, float] = {}  # bytes on a rank, by what they hold
         self.stats: dict[str, Any] = {}
         self._spent: ledger.Reading = defaultdict(int)
 
@@ -119,6 +120,11 @@ def note(line: str) -> None:
 def note_method(method: str) -> None:
     for job in _enclosing.get():
         job.method = method
+
+
+def note_need(what: str, size: float) -> None:
+    for job in _enclosing.get():
+        job.needs[what] = size
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,7 +1,4 @@
-"""Compiles kernels with Numba: on first use, without the GIL, and cached on disk for this processor.
-
-Numba's cache does not notice changes to a callee in another file, so a kernel's helpers live beside it.
-"""
+"""Compiles kernels with Numba: on first use, without the GIL, and cached on disk for this processor."""
 
 import os
 import sys
@@ -31,6 +28,9 @@ def lean_kernel(function: F) -> F:
 def kernel(function: F, **flags: bool) -> F:
     dispatcher = numba.njit(cache=True, error_model="numpy", **{"nogil": True, **flags})(function)
     load_or_compile = dispatcher.compile
+    # Numba's cache would not notice a change to a callee in another file.
+    index = dispatcher._cache._cache_file
+    index._source_stamp = (index._source_stamp, _callee_stamps(function.__module__))
 
     def compile_in_turn(signature: Any) -> Any:
         """Ranks take turns, so that one compiles and the rest load. Numba's cache index is not safe otherwise."""
@@ -50,6 +50,15 @@ def kernel(function: F, **flags: bool) -> F:
 def helper(function: F) -> F:
     """A function that only kernels call. It is compiled into them."""
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+@cache
+def _callee_stamps(module: str) -> tuple[tuple[float, int], ...]:
+    """The times and sizes of the files from which a module imports kernels, helpers or intrinsics, at any remove."""
+    compiled = (value for value in vars(sys.modules[module]).values() if type(value).__module__.startswith("numba."))
+    homes = sorted({home for value in compiled if (home := value.__module__).startswith("mapfold.")} - {module})
+    files = [os.stat(sys.modules[home].__file__ or "") for home in homes]
+    return (*((file.st_mtime, file.st_size) for file in files), *(s for home in homes for s in _callee_stamps(home)))
 
 
 class _NotCached(BaseException):

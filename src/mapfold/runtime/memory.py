@@ -3,6 +3,7 @@
 import math
 
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import note_need
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resources import node_memory
 from mapfold.runtime.settings import format_size, settings
@@ -19,9 +20,11 @@ def working_bytes() -> int:
     return max(budget() // (10 * thread_count()), 1 << 10)
 
 
-def require(what: str, *, divided: float = 0, each: float = 0, remedy: str = "") -> None:
-    """Refuse a job that must hold `divided` bytes across the ranks, and `each` more on every one of them."""
+def require(what: str, *, divided: float = 0, each: float = 0, shared: float = 0, remedy: str = "") -> None:
+    """Refuse a job that must hold `divided` bytes across the ranks, `each` on every rank and `shared` on every node."""
+    each += shared / len(world().neighbours or [0])
     needed = divided / world().size + each
+    note_need(what, needed)
     if needed <= budget():
         return
     remedies = [f"--memory {format_size(needed * 1.06)} if the machine has that much"]

@@ -50,7 +50,9 @@ class MpiWorld(World):
         raise_on_sigterm()
         atexit.register(self._leave)
         host = socket.gethostname()
-        self.neighbours = [cores for name, cores in self.allgather((host, allowed_cores())) if name == host]
+        places = self.allgather((host, allowed_cores()))
+        self.neighbours = [cores for name, cores in places if name == host]
+        self.node_leader = [name for name, _ in places].index(host)
         leftovers.unlink_mpi_segments()  # every rank has mapped them by now
 
     @property

@@ -1,7 +1,9 @@
-"""The two loops that every driver goes through. They supply the progress bar, the timing and checkpoints."""
+"""The loops that every driver goes through. They supply the progress bar, the timing and checkpoints."""
 
 import heapq
+import operator
 import threading
+import time
 from collections.abc import Callable, Iterator
 from itertools import chain, takewhile
 from typing import TypeVar
@@ -13,12 +15,12 @@ from mapfold.runtime.memory import budget, require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import Keeping, State, current_checkpoint, journal
 from mapfold.runtime.splits import ANYONE, Splits
-from mapfold.runtime.threads import parallel
+from mapfold.runtime.threads import parallel, thread_count
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_ROUNDS_DONE = "rounds done"
+_ROUNDS_DONE, _TASKS_DONE = "rounds done", "tasks done"
 
 
 def tasks(
@@ -113,6 +115,35 @@ def rounds(phase: str, count: int, state: State | None = None) -> Iterator[int]:
             show(number + 1)
             if state and checkpoint and ranks.any(checkpoint.is_due()):
                 checkpoint.save(state.name, chain([(_ROUNDS_DONE, number + 1)] * (ranks.rank == 0), state.save()))
+
+
+def waves(phase: str, count: int, state: State) -> Iterator[slice]:
+    """Spans that cover `count` tasks, whose results add up to `state` in a way that no order or grouping changes.
+
+    There is one span, unless the job is resumable. Then the state is saved between spans, of a length that suits the
+    interval, and the first starts where the saved state ends.
+    """
+    ranks, checkpoint = world(), current_checkpoint()
+    if checkpoint is None:
+        yield slice(0, count)
+        return
+    first, width = 0, ranks.allreduce(thread_count(), operator.add)
+    if saved := checkpoint.latest(state.name):
+        first = saved[_TASKS_DONE]
+        with ledger.phase("checkpoint"):
+            state.load(saved)
+            ledger.count("tasks_restored", first if ranks.rank == 0 else 0)
+        note(f"resumed after {plural(first, 'task')}, from {checkpoint.folder}")
+    with terminal.progress(phase, count, shown=ranks.rank == 0) as show:
+        while first < count:
+            start = time.monotonic()
+            yield slice(first, stop := min(first + width, count))
+            first = stop
+            show(first)
+            if ranks.broadcast(time.monotonic() - start < checkpoint.interval / 4):
+                width *= 2
+            if ranks.any(checkpoint.is_due()):
+                checkpoint.save(state.name, chain([(_TASKS_DONE, first)] * (ranks.rank == 0), state.save()))
 
 
 def _without_exit(task: Callable[[], R]) -> R:

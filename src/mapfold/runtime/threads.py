@@ -42,6 +42,18 @@ def runs_on_threads(function: Any) -> bool:
     return bool(getattr(function, "releases_gil", False) or getattr(function, "targetoptions", {}).get("nogil"))
 
 
+class PerThread(threading.local):
+    """Working space that each thread makes once and keeps between tasks. Other ranks receive it empty."""
+
+    def get(self, name: str, make: Callable[[], T]) -> T:
+        if name not in vars(self):
+            vars(self)[name] = make()
+        return vars(self)[name]  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerThread, ()
+
+
 def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> list[R]:
     """work(item) for each item, in the items' order. Threads take the next item as they fall idle.
 

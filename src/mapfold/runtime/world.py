@@ -16,6 +16,8 @@ class World:
 
     rank = 0
     size = 1
+    #: The lowest rank on this node.
+    node_leader = 0
 
     def __init__(self) -> None:
         #: The cores that each rank on this node may use; None where this is the only one.

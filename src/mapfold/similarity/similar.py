@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.adjacency import is_networkx
+from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix import Entries
 from mapfold.formats.read_graph import open_graph
@@ -49,6 +50,7 @@ def similar(
             )
             names = None
         note_method("outer")
+        forecast(OutputSize())
         identity = {"--measure": measure, "--threshold": threshold, "the rule for repeats": merge.__name__}
         with resumable("similar", lambda: {"the input": vectors.fingerprint(), **identity}):
             pairs = outer_search(vectors, merge, measure, threshold)

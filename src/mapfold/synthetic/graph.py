@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.matrix import LARGEST_SIDE
 from mapfold.formats.result import Pieces, Result
 from mapfold.runtime.arrays import Array, run_starts
@@ -64,6 +65,7 @@ def generate_graph(nodes: int, edges: int, *, weighted: bool = False, **options:
                 [names[sources], names[targets], 1 - own.random(len(sources))][: len(schema)], schema=schema
             )
 
+        forecast(OutputSize(lambda: (edges, edges), lambda: make(blocks[0]), remedy="ask for fewer --edges"))
         return Result(job, schema, Pieces.of(Splits.of(blocks).then(make)))
 
 

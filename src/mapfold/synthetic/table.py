@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.layout import MOST_COLUMNS
 from mapfold.formats.result import PIECE_BYTES, Pieces, Result
 from mapfold.runtime.errors import check_whole
@@ -36,5 +37,6 @@ def generate_table(rows: int, columns: int, **options: Any) -> Result:
             signal = 10 * np.sin(np.pi * x1 * x2) + 20 * (x3 - 0.5) ** 2 + 10 * x4 + 5 * x5
             return pa.table([*x, signal + np.random.default_rng([seed, 1, top]).standard_normal(count)], schema=schema)
 
+        forecast(OutputSize(lambda: (rows, rows), lambda: make(0), remedy="ask for fewer --rows or --columns"))
         tops = range(0, rows, height)
         return Result(job, schema, Pieces(len(tops), lambda span: Splits.of(tops[span]).then(make)))

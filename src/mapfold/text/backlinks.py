@@ -10,6 +10,7 @@ import pyarrow as pa
 from selectolax.lexbor import LexborHTMLParser
 
 from mapfold.formats.files import File, label
+from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.result import Result
 from mapfold.formats.text import whole_text
 from mapfold.mapreduce.batch import Stream
@@ -41,6 +42,7 @@ def backlinks(pages: Any, *, encoding: str | None = None, **options: Any) -> Res
             raise InputError(f"{label(pages)} holds no page that ends in {', '.join(_PAGE_ENDINGS)}; check the path")
         note(f"{label(pages)}: {plural(len(files), 'page')} among {plural(len(found), 'file')}")
         note_method("reversed links")
+        forecast(OutputSize())
         by_name = _named(pages, files)
         names = sorted(by_name)  # a stable sort by target then leaves each target's sources in order
 

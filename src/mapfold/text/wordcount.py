@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfold.formats.files import label
+from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.result import Result
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.text import Text, check_plain_text
@@ -46,6 +47,7 @@ def wordcount(
         found = text_files(files, encoding)
         note(f"{label(files)}: {plural(len(found), 'file')}")
         note_method("word count")
+        forecast(OutputSize())
         with resumable("wordcount", lambda: text_identity(found)):
             words = Pairs(saved_if_resumable(split_text([Body(f, ends=_BLANK) for f in found]).then(_count), "counts"))
         counts = (words.map_batches(_lowered) if lower else words).fold("sum")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.layout import Expect
 from mapfold.formats.read_options import ColumnName, read_options, separate
 from mapfold.formats.read_table import names_among, open_table
@@ -125,6 +126,7 @@ def _binned(labelled: Labelled, width: int, bins: int) -> Examples:
     require(
         f"{firsts[-1]:,} binned rows", divided=firsts[-1] * (width + _BYTES_PER_ROW), each=3 * width * HISTOGRAM_BYTES
     )
+    forecast(OutputSize())
     edges = _edges(labelled, width, bins)
     places, count = {}, 0
     for index, owner in enumerate(labelled.splits.owners):

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from mapfold.formats.atomic import whole_file
 from mapfold.formats.files import find_files
+from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.layout import Expect
 from mapfold.formats.read_options import ColumnName, read_options, separate
 from mapfold.formats.read_table import names_among, open_table
@@ -63,6 +64,8 @@ class Model:
             features, store, types = self._features(source), Store(), set()
             names = [*(source.names[column] if source.has_header else "id" for column in ids), "prediction"]
 
+            forecast(OutputSize())
+
             def predict(_: int, rows: Rows) -> Any:
                 copied = [pa.concat_arrays([rows.column(len(features))])] if ids else []
                 piece = pa.Table.from_arrays([*copied, self._apply(rows.matrix(len(features)))], names)
@@ -89,6 +92,7 @@ class Model:
             note_method("regression tree")
             source = self._open(table, reading, None)
             features = self._features(source)
+            forecast(OutputSize())
             labelled = read_labelled(source, features, self._target(source, target), lambda *_: None)
             rows = labelled.firsts[-1]
             (total,) = _totals(labelled, lambda _, targets: [targets])

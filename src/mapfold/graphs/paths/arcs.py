@@ -1,0 +1,148 @@
+"""A graph as lists of out-neighbours, in the one form that does not depend on the order of the input."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from mapfold.formats.graph import Graph
+from mapfold.formats.matrix import Entries
+from mapfold.graphs.negative_cycles import cycle_error
+from mapfold.graphs.paths.heights import find_heights
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array, plain, stable_order
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.kernels import lean_kernel
+from mapfold.runtime.memory import require
+from mapfold.runtime.ranks import world
+from mapfold.runtime.sharing import shared_from_root
+from mapfold.runtime.tasks import tasks
+
+T = TypeVar("T")
+
+MOST_ARCS = 2**32 - 1
+_BYTES_PER_ARC, _BYTES_PER_NODE = 48, 64  # at the peak of building
+
+
+class Arcs(NamedTuple):
+    """Node u leads to heads[offsets[u]:offsets[u + 1]], in rising order, without loops or repeats.
+
+    Numbers are unsigned, which spares kernels the test for a negative index.
+    """
+
+    offsets: Array
+    heads: Array
+    lengths: Array
+    step: float = 0.0  # the length of every arc, if they share a positive one
+    heights: Array = np.empty(0)  # if any length is negative: length + heights[tail] - heights[head] never is
+
+    @property
+    def nodes(self) -> int:
+        return len(self.offsets) - 1
+
+    def tails(self) -> Array:
+        return np.repeat(np.arange(self.nodes, dtype=np.uint32), np.diff(self.offsets))
+
+    def reversed(self) -> "Arcs":
+        return _transposed(self)._replace(step=self.step, heights=-self.heights)
+
+
+def prepare_on_root(graph: Graph, prepare: Callable[[Arcs], T]) -> T:
+    """Collective. Rank 0 builds the arcs, and every rank gets what `prepare` makes of them."""
+    count = sum(graph.arcs.survey(len))
+    if count > MOST_ARCS:
+        raise InputError(f"{graph.name} has {count:,} edges, and a search takes at most {MOST_ARCS:,}")
+    require(f"the {count:,} edges of {graph.name}", shared=_BYTES_PER_ARC * count + _BYTES_PER_NODE * len(graph))
+    with ledger.phase("prepare"):
+        gathered = world().gather(list(tasks("prepare", graph.arcs.entries, lambda _, part: part).values()))
+        return shared_from_root(lambda: prepare(_build(graph, gathered)))
+
+
+def _build(graph: Graph, gathered: list[list[Entries]]) -> Arcs:
+    edges = Entries.join([part for parts in gathered for part in parts])
+    gathered.clear()
+    lengths = edges.values
+    arcs = _transposed(grouped(len(graph), edges.columns, edges.rows, lengths))
+    if (least := float(lengths.min(initial=np.inf))) < 0:
+        if len(loops := edges.rows[(edges.rows == edges.columns) & (lengths < 0)]):
+            raise cycle_error(graph, int(loops.min()))
+        heights, on_cycle = find_heights(arcs.offsets, arcs.heads, arcs.lengths)
+        if on_cycle >= 0:
+            raise cycle_error(graph, on_cycle)
+        return arcs._replace(heights=heights)
+    least, greatest = (arcs.lengths.min(), arcs.lengths.max()) if len(arcs.lengths) else (1, 1)
+    return arcs._replace(step=float(least) if least == greatest else 0.0)
+
+
+def grouped(nodes: int, tails: Array, heads: Array, lengths: Array) -> Arcs:
+    """By tail, and otherwise as given."""
+    tails, heads = plain(tails, np.uint32), plain(heads, np.uint32)
+    arcs = Arcs(_offsets(tails, nodes), np.empty_like(heads), np.empty(len(heads)))
+    _group(tails, heads, plain(lengths, np.float64), arcs.offsets.copy(), arcs.heads, arcs.lengths)
+    return arcs
+
+
+def _offsets(tails: Array, nodes: int) -> Array:
+    offsets = np.zeros(nodes + 1, np.uint32)
+    _count(tails, offsets)
+    return offsets
+
+
+def _transposed(arcs: Arcs) -> Arcs:
+    turned = grouped(arcs.nodes, arcs.heads, arcs.tails(), arcs.lengths)
+    count = _drop_loops_and_repeats(turned.offsets, turned.heads, turned.lengths)
+    return Arcs(turned.offsets, turned.heads[:count], turned.lengths[:count])
+
+
+@lean_kernel
+def _count(tails: Array, offsets: Array) -> None:
+    for tail in tails:
+        offsets[tail + 1] += 1
+    for node in range(1, len(offsets)):
+        offsets[node] += offsets[node - 1]
+
+
+@lean_kernel
+def _group(tails: Array, heads: Array, lengths: Array, ends: Array, to_heads: Array, to_lengths: Array) -> None:
+    for arc in range(len(tails)):
+        place = ends[tails[arc]]
+        ends[tails[arc]] = place + 1
+        to_heads[place], to_lengths[place] = heads[arc], lengths[arc] + 0.0  # -0.0 would show in a minimum
+
+
+@lean_kernel
+def _drop_loops_and_repeats(offsets: Array, heads: Array, lengths: Array) -> int:
+    count = 0
+    for node in range(len(offsets) - 1):
+        start, offsets[node] = offsets[node], count
+        for arc in range(start, offsets[node + 1]):
+            if count > offsets[node] and heads[arc] == heads[count - 1]:
+                lengths[count - 1] = min(lengths[count - 1], lengths[arc])
+            elif heads[arc] != node:
+                heads[count], lengths[count] = heads[arc], lengths[arc]
+                count += 1
+    offsets[-1] = count
+    return count
+
+
+def in_walk_order(arcs: Arcs, nodes: Array) -> Array:
+    """The nodes as breadth-first walks from the hubs meet them, which keeps neighbours together."""
+    order, seen = np.empty(arcs.nodes, np.uint32), np.zeros(arcs.nodes, bool)
+    _walk(arcs, stable_order(-np.diff(arcs.offsets).astype(np.int64)), order, seen)
+    seen[nodes] = False
+    return order[~seen[order]]
+
+
+@lean_kernel
+def _walk(arcs: Arcs, starts: Array, order: Array, seen: Array) -> None:
+    done = count = 0
+    for start in starts:
+        if not seen[start]:
+            seen[start], order[count] = True, start
+            count += 1
+        while done < count:
+            for head in arcs.heads[arcs.offsets[order[done]] : arcs.offsets[order[done] + 1]]:
+                if not seen[head]:
+                    seen[head], order[count] = True, head
+                    count += 1
+            done += 1

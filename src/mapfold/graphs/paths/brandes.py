@@ -1,0 +1,202 @@
+"""Brandes' algorithm: what each source's shortest paths add to the betweenness of nodes and arcs.
+
+A search lists the arcs that lie on shortest paths, in order. One pass along that list counts the paths to each node,
+and one pass back shares each path out among what it crosses. The work is that of a search for each source.
+Where sweeps find the distances faster than a search would, the list is put in order afterwards.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mapfold.graphs.paths.arcs import Arcs
+from mapfold.graphs.paths.request import DEPENDENCY, DEPENDENCY_SQUARES, TIE, count_distance
+from mapfold.graphs.paths.search import NO_GOAL, Space, search
+from mapfold.graphs.paths.sweeps import Sweeps
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.kernels import helper, lean_kernel
+from mapfold.runtime.splits import spans
+from mapfold.runtime.threads import PerThread
+
+_UNSEEN = 2**32 - 1
+#: A node's row holds its number of paths, and the sum over the nodes behind it of one over theirs.
+_PATHS, _BEHIND = range(2)
+#: Beyond this, one over a count could lose digits.
+MOST_PLAIN_PATHS = 1e290
+NO_FLOWS = _UNKNOWN = np.empty((0, 2))
+
+
+@dataclass(frozen=True)
+class Brandes:
+    arcs: Arcs
+    tails: Array
+    with_distances: bool  # whether their tallies are wanted too
+    sweeps: Sweeps | None = None
+    _own: PerThread = field(default_factory=PerThread)
+    name = "brandes"
+
+    @property
+    def working_bytes(self) -> int:
+        swept = self.sweeps.working_bytes + 8 * self.sweeps.lanes * self.arcs.nodes if self.sweeps else 0
+        return 64 * self.arcs.nodes + 4 * len(self.tails) + swept
+
+    def tally(self, sources: Array, tallies: Array, flows: Array = NO_FLOWS) -> None:
+        """`flows` has a row for each arc: the sum of what the sources send along it, and of the squares."""
+        nodes = self.arcs.nodes
+        own = self._own.get(
+            "space",
+            lambda: (
+                Space.of(nodes),
+                np.full(nodes, _UNSEEN, np.uint32),
+                np.empty(len(self.tails) + 1, np.uint32),
+                np.zeros((nodes, 2)),
+                np.zeros(nodes, np.int64),
+            ),
+        )
+        for lanes in spans(len(sources), self.sweeps.lanes if self.sweeps else len(sources)):
+            known = self.sweeps.all_rows(sources[lanes]) if self.sweeps else _UNKNOWN
+            _tally(self.arcs, self.tails, *own, sources[lanes], known, self.with_distances, tallies, flows)
+
+
+@lean_kernel
+def _tally(
+    arcs: Arcs,
+    tails: Array,
+    space: Space,
+    levels: Array,
+    listed: Array,
+    state: Array,
+    exponents: Array,
+    sources: Array,
+    known: Array,
+    with_distances: bool,
+    tallies: Array,
+    flows: Array,
+) -> None:
+    """`known` has a row of distances for each source, or no rows."""
+    for lane in range(len(sources)):
+        source, count, used = sources[lane], 0, 0
+        if arcs.step:
+            count, used = _list_by_level(arcs, space.order, levels, listed, source)
+        elif len(known):
+            count, used = _list_by_readiness(arcs, tails, known[lane], space, listed, source)
+        if not count:
+            count = search(arcs, space, np.int64(source), np.inf, np.int64(NO_GOAL))
+            used = _list_by_length(arcs, space, levels, listed, count)
+        reached, shortest = space.order[:count], listed[:used]
+        if not _share_paths(arcs.heads, tails, reached, shortest, state, flows):
+            _share_very_many_paths(arcs.heads, tails, reached, shortest, state, exponents, flows)
+        for node in reached:
+            if node != source:
+                if with_distances:
+                    distance = levels[node] * arcs.step if arcs.step else space.distances[node]
+                    count_distance(tallies, node, distance, 1)
+                dependency = state[node, _PATHS] * state[node, _BEHIND]
+                tallies[node, DEPENDENCY] += dependency
+                tallies[node, DEPENDENCY_SQUARES] += dependency * dependency
+            levels[node], space.distances[node], state[node, _PATHS], state[node, _BEHIND] = _UNSEEN, np.inf, 0, 0
+
+
+@lean_kernel
+def _list_by_level(arcs: Arcs, order: Array, levels: Array, listed: Array, source: int) -> tuple[int, int]:
+    """A breadth-first search. Returns the numbers of nodes and of listed arcs."""
+    levels[source], order[0] = 0, source
+    done, count, used = 0, 1, 0
+    while done < count:
+        tail = order[done]
+        level = np.uint32(levels[tail] + 1)
+        for arc in range(arcs.offsets[tail], arcs.offsets[tail + 1]):
+            head = arcs.heads[arc]
+            if levels[head] >= level:
+                order[np.uint32(count)], listed[np.uint32(used)] = head, arc
+                count, used = count + (levels[head] == _UNSEEN), used + 1
+                levels[head] = level
+        done += 1
+    return count, used
+
+
+@lean_kernel
+def _list_by_length(arcs: Arcs, space: Space, done: Array, listed: Array, count: int) -> int:
+    """An arc never leads back to a node that was settled earlier, or a very short one could close a cycle."""
+    used = 0
+    for tail in space.order[:count]:
+        done[tail] = 0
+        for arc in range(arcs.offsets[tail], arcs.offsets[tail + 1]):
+            head, listed[np.uint32(used)] = arcs.heads[arc], arc
+            tied = space.distances[tail] + arcs.lengths[arc] <= space.distances[head] * (1 + TIE)
+            used += tied & (done[head] == _UNSEEN)
+    return used
+
+
+@lean_kernel
+def _list_by_readiness(
+    arcs: Arcs, tails: Array, distances: Array, space: Space, listed: Array, source: int
+) -> tuple[int, int]:
+    """A node is next once all its shortest arcs are listed. Gives no nodes if very short arcs close a cycle."""
+    waiting, order, total = space.places, space.order, 0
+    for node in range(len(distances)):
+        waiting[node] = 0
+    for arc in range(len(tails)):
+        head = arcs.heads[arc]
+        tied = (distances[head] < np.inf) & (distances[tails[arc]] + arcs.lengths[arc] <= distances[head] * (1 + TIE))
+        waiting[head], total = waiting[head] + tied, total + tied
+    order[0], done, count, used = source, 0, 1, 0
+    while done < count:
+        tail = order[done]
+        for arc in range(arcs.offsets[tail], arcs.offsets[tail + 1]):
+            head = arcs.heads[arc]
+            tied = distances[tail] + arcs.lengths[arc] <= distances[head] * (1 + TIE)
+            waiting[head] -= tied
+            order[np.uint32(count)], listed[np.uint32(used)] = head, arc
+            count, used = count + (tied & (waiting[head] == 0)), used + tied
+        done += 1
+    if used < total:
+        return 0, 0
+    for node in order[:count]:
+        space.distances[node] = distances[node]
+    return count, used
+
+
+@lean_kernel
+def _share_paths(heads: Array, tails: Array, reached: Array, shortest: Array, state: Array, flows: Array) -> bool:
+    """Returns False, with nothing shared, if there are too many paths for a float."""
+    state[reached[0], _PATHS] = most = 1.0
+    for arc in shortest:
+        state[heads[arc], _PATHS] = paths = state[heads[arc], _PATHS] + state[tails[arc], _PATHS]
+        most = paths if paths > most else most
+    if most > MOST_PLAIN_PATHS:
+        return False
+    for arc in shortest[::-1]:
+        share = 1 / state[heads[arc], _PATHS] + state[heads[arc], _BEHIND]
+        state[tails[arc], _BEHIND] += share
+        if len(flows):
+            count_flow(flows, arc, state[tails[arc], _PATHS] * share)
+    return True
+
+
+@lean_kernel
+def _share_very_many_paths(
+    heads: Array, tails: Array, reached: Array, shortest: Array, state: Array, exponents: Array, flows: Array
+) -> None:
+    """The same, with each node's row scaled by a power of two of its own."""
+    for node in reached:
+        state[node, _PATHS], exponents[node] = node == reached[0], 0
+    for arc in shortest:
+        tail, head = tails[arc], heads[arc]
+        top = max(exponents[tail], exponents[head])
+        paths = math.ldexp(state[head, _PATHS], exponents[head] - top)
+        state[head, _PATHS], rise = math.frexp(paths + math.ldexp(state[tail, _PATHS], exponents[tail] - top))
+        exponents[head] = top + rise
+    for arc in shortest[::-1]:
+        tail, head = tails[arc], heads[arc]
+        share = math.ldexp(1 / state[head, _PATHS] + state[head, _BEHIND], exponents[tail] - exponents[head])
+        state[tail, _BEHIND] += share
+        if len(flows):
+            count_flow(flows, arc, state[tail, _PATHS] * share)
+
+
+@helper
+def count_flow(flows: Array, arc: int, flow: float) -> None:
+    flows[arc, 0] += flow
+    flows[arc, 1] += flow * flow

@@ -1,0 +1,98 @@
+"""What is asked of a method, and the two forms in which it answers: rows of distances, and tallies by node."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from mapfold.formats.matrix import Entries
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.kernels import helper, lean_kernel
+
+#: Lengths this close, relatively, are equal: to a cutoff, and as rivals for the shortest path.
+TIE = 1e-10
+
+#: The columns of a node's tallies over the sources that reach it. Squares serve the errors of a sample.
+REACH, TOTAL, INVERSE, DEPENDENCY, TOTAL_SQUARES, INVERSE_SQUARES, DEPENDENCY_SQUARES, LONGEST = range(TALLIES := 8)
+
+_TILE_COLUMNS = 64
+
+
+@dataclass(frozen=True)
+class Request:
+    nodes: int
+    sources: Array  # uint32; rising, if rows are asked for
+    targets: Array
+    limit: float  # the longest distance that is wanted
+    dtype: np.dtype[Any]
+
+    @staticmethod
+    def of(
+        nodes: int, sources: Array | None, targets: Array | None, cutoff: float = np.inf, dtype: Any = np.float64
+    ) -> "Request":
+        """None is all nodes."""
+        ends = ((np.arange(nodes) if end is None else np.unique(end)).astype(np.uint32) for end in (sources, targets))
+        return Request(nodes, next(ends), next(ends), cutoff * (1 + TIE), np.dtype(dtype))
+
+    @cached_property
+    def columns(self) -> Array:
+        """Each node's place among the targets, or -1."""
+        columns = np.full(self.nodes, -1, np.int32)
+        columns[self.targets] = np.arange(len(self.targets))
+        return columns
+
+    @property
+    def working_type(self) -> np.dtype[Any]:
+        """float32 is too coarse to tell on which side of a cutoff a distance lies."""
+        return self.dtype if self.limit == np.inf else np.dtype(np.float64)
+
+    def reversed(self) -> "Request":
+        return Request(self.nodes, self.targets, self.sources, self.limit, self.dtype)
+
+    def room_for(self, sources: Array, room: Array | None) -> Array:
+        return np.empty((len(sources), len(self.targets)), self.dtype) if room is None else room
+
+
+class Method(Protocol):
+    """Any thread may call a method, for any sources. No result depends on which sources come together."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def working_bytes(self) -> int:
+        """For each thread."""
+
+    def rows(self, sources: Array, request: Request, room: Array | None) -> Array | Entries:
+        """Distances to the targets, in `room` if it is given. Entries are in order, with rows from 0."""
+
+    def tally(self, sources: Array, tallies: Array) -> None:
+        """Add each source's distance to every other node that it reaches."""
+
+
+@helper
+def count_distance(tallies: Array, node: int, distance: float, sources: int) -> None:
+    inverse = 1 / distance if distance > 0 else 0.0
+    tallies[node, REACH] += sources
+    tallies[node, TOTAL] += sources * distance
+    tallies[node, INVERSE] += sources * inverse
+    tallies[node, TOTAL_SQUARES] += sources * distance * distance
+    tallies[node, INVERSE_SQUARES] += sources * inverse * inverse
+    tallies[node, LONGEST] = max(tallies[node, LONGEST], distance)
+
+
+def unpack(table: Array, scale: float, most: float, request: Request, rows: Array) -> None:
+    """From a row a node and a column a source, to `rows`. Values past `most` in the table stand for infinity."""
+    _unpack(table, request.targets, scale, min(request.limit, most * scale), rows)
+
+
+@lean_kernel
+def _unpack(table: Array, targets: Array, scale: float, limit: float, rows: Array) -> None:
+    for first in range(0, len(targets), _TILE_COLUMNS):
+        nodes = targets[first : first + _TILE_COLUMNS]
+        for lane in range(len(rows)):
+            row = rows[lane, first:]
+            for column in range(len(nodes)):
+                distance = table[nodes[column], lane] * scale
+                row[column] = distance if distance <= limit else np.inf

@@ -1,0 +1,117 @@
+"""Distances by searches. Batches of sources are tasks, which run while the result is written.
+
+Nothing is sent but the graph, once to each node, and the rows that go to rank 0. For few targets, the searches start
+from those and run against the arcs; their results are then held, and shuffled into rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mapfold.formats.computed_matrix import ComputedMatrix, RowMaker
+from mapfold.formats.forecast import OutputSize, forecast
+from mapfold.formats.graph import Graph
+from mapfold.formats.matrix import Entries
+from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
+from mapfold.formats.result import PIECE_BYTES, Pieces
+from mapfold.graphs.paths.arcs import Arcs, prepare_on_root
+from mapfold.graphs.paths.bit_search import LANES
+from mapfold.graphs.paths.choice import Choice, Trial, choose
+from mapfold.graphs.paths.request import Request
+from mapfold.graphs.paths.search import Search
+from mapfold.runtime.arrays import Array, positions_by_label, stable_order
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import Job
+from mapfold.runtime.memory import require
+from mapfold.runtime.splits import Splits, spans
+from mapfold.runtime.store import Store, Stored, deliver
+from mapfold.runtime.tasks import tasks
+from mapfold.runtime.threads import thread_count
+
+#: Searches run backwards if there are this many sources for each target.
+_BACKWARDS_FROM = 16
+_MOST_STRIPE_CELLS = 1 << 23
+#: However few nodes the trial reached, a stripe of entries has at most these rows: others may reach far more.
+_MOST_SPARSE_ROWS = 1024
+_ENTRY_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    choice: Choice
+    trial: Trial  # of the searches as they run
+    backwards: bool
+
+    def size(self, form: MatrixForm, remedy: str) -> OutputSize:
+        def sample() -> object:
+            return form.table(self.trial.sample().transposed() if self.backwards else self.trial.sample())
+
+        return OutputSize(self.trial.pairs, sample, form.dense_bytes, remedy)
+
+
+def plan_searches(graph: Graph, request: Request, method: str, rival: float) -> Plan:
+    """Collective. `rival` is the cost of a dense method."""
+    backwards = len(request.sources) >= _BACKWARDS_FROM * len(request.targets)
+
+    def plan(arcs: Arcs) -> Plan:
+        if method == "bfs" and not arcs.step:
+            raise InputError(
+                f"--method bfs counts hops, but {graph.name} has weights; add --unweighted, or leave it out"
+            )
+        trial = Trial.of(arcs.reversed(), request.reversed()) if backwards else Trial.of(arcs, request)
+        return Plan(choose(trial, method, rival), trial, backwards)
+
+    return prepare_on_root(graph, plan)
+
+
+def search_distances(job: Job, plan: Plan, form: MatrixForm, size: OutputSize) -> MatrixResult:
+    """Collective."""
+    maker = _maker(plan)
+    each = thread_count() * (plan.choice.method.working_bytes + 2 * maker.stripe_bytes)
+    require(f"searches on {thread_count()} thread(s)", each=each, remedy="fewer --threads" * (thread_count() > 1))
+    forecast(size)
+    if plan.backwards:
+        return MatrixResult(job, form, _turned(maker.kept(), form), size=size)
+    return ComputedMatrix(job, form, maker.kept(), size)
+
+
+def _maker(plan: Plan) -> RowMaker:
+    method, request = plan.choice.method, plan.trial.request
+
+    def make(rows: slice, room: Array | None) -> Array | Entries:
+        cells = method.rows(request.sources[rows], request, room)
+        return Entries(cells.rows + rows.start, cells.columns, cells.stated) if isinstance(cells, Entries) else cells
+
+    if isinstance(method, Search) and method.sparse:
+        row_bytes = _ENTRY_BYTES * int(plan.trial.counts[:, 2].max() + 1)
+        height = min(max(PIECE_BYTES // row_bytes, 1), _MOST_SPARSE_ROWS)
+    else:
+        row_bytes = 8 * len(request.targets)
+        most = 1 << max(_MOST_STRIPE_CELLS // len(request.targets), 1).bit_length() - 1
+        height = min(LANES // 4 if isinstance(method, Search) else LANES, most)
+    return RowMaker(height, height * row_bytes, make)
+
+
+def _turned(maker: RowMaker, form: MatrixForm) -> Pieces:
+    """The stripes of a matrix of which `maker` makes the columns. Collective."""
+    (rows, columns), store = form.shape, Store()
+    height = max(PIECE_BYTES // (_ENTRY_BYTES * columns), min(rows // 256, _MOST_STRIPE_CELLS // (4 * columns)), 1)
+    bands = Splits.of(spans(rows, height)).dealt()
+
+    def search(_: int, targets: slice) -> list[tuple[int, int, Stored[Entries]]]:
+        if not isinstance(found := maker.make(targets, None), Entries):
+            sources, places = (index.astype(np.int32) for index in np.nonzero(np.inf > found.T))
+            found = Entries(places + targets.start, sources, found[places, sources])
+        parts = ((band, found.take(at).transposed()) for band, at in positions_by_label(found.columns // height))
+        return [(bands.owners[band], band, store.put(part, part.nbytes)) for band, part in parts]
+
+    arrived: dict[int, list[Stored[Entries]]] = {}
+    searched = tasks("search", Splits.of(spans(columns, maker.height)), search).values()
+    for band, part in deliver(parcel for parcels in searched for parcel in parcels):
+        arrived.setdefault(band, []).append(part)
+
+    def assemble(band: int) -> Stripe:
+        cells = Entries.join([part.get() for part in arrived.get(band, [])])
+        return Stripe(bands.load(band), cells.take(stable_order(cells.rows.astype(np.int64) * columns + cells.columns)))
+
+    return Pieces.of(Splits(bands.owners, assemble))
