@@ -2,11 +2,12 @@
 
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from support import BIN, execute
+from support import BIN, data, execute
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,11 +19,18 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page):
+    if page.name == "linking.md":
+        for path in data("similarity/dblp-acm").iterdir():
+            shutil.copyfile(path, path.name)
     for language, code in blocks(page):
         if saved := re.match(r"# (\w+\.py)\n", code):
             Path(saved[1]).write_text(code)
             continue
-        lines = [shlex.split(line, comments=True) for line in code.splitlines()] if language == "sh" else []
+        lines = (
+            [shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()]
+            if language == "sh"
+            else []
+        )
         commands = [
             [BIN / word if word in ("mapfold", "mpiexec") else word for word in words]
             for words in lines
@@ -31,6 +39,7 @@ def test_examples_run(page):
         for command in commands if language == "sh" else [[sys.executable, "-c", code]]:
             done = execute(*command)
             assert done.returncode == 0, done.stderr
+            assert not done.stdout.startswith("|") or done.stdout in page.read_text()  # a row of the page's table
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from mapfold.runtime.settings import options as options
     from mapfold.runtime.splits import local as local
     from mapfold.runtime.threads import releases_gil as releases_gil
+    from mapfold.similarity.result import SimilarPairs as SimilarPairs
     from mapfold.similarity.similar import similar as similar
     from mapfold.synthetic.graph import generate_graph as generate_graph
     from mapfold.synthetic.table import generate_table as generate_table
@@ -86,6 +87,7 @@ _HOMES = {
     "options": "runtime.settings",
     "local": "runtime.splits",
     "releases_gil": "runtime.threads",
+    "SimilarPairs": "similarity.result",
     "similar": "similarity.similar",
     "generate_graph": "synthetic.graph",
     "generate_table": "synthetic.table",

@@ -208,3 +208,27 @@ def test_the_commands(file):
     mapfold("distances", path, "--directed", "--sources", file("s.txt", "node\nb\na\n"), "-o", "d.npy")
     assert np.load("d.npy").tolist() == [[0, 1, 3], [np.inf, 0, 2]]
     assert (Path("d.nodes.txt").read_text(), Path("d.columns.txt").read_text()) == ("a\nb\n", "a\nb\nc\n")
+
+
+def test_a_few_far_reaching_sources_do_not_fill_one_stripe():
+    tails, heads = [*range(300), *[300] * 20_000], [*[300] * 300, *range(301, 20_301)]
+    result = mf.distances(scipy.sparse.coo_array((np.ones(len(tails)), (tails, heads)), (200_000, 200_000)))
+    assert max(band.stop - band.start for band in result._maker.bands if band.start < 280) < 20
+
+
+def test_cycles_of_length_zero_in_decimals_are_not_negative():
+    random = np.random.default_rng(0)
+    heights, ends = random.integers(0, 1000, 100), random.integers(0, 100, (2, 600))
+    tenths = scipy.sparse.coo_array(
+        (heights[ends[0]] - heights[ends[1]] + random.integers(0, 2, 600), ends), (100, 100)
+    )
+    decimals = scipy.sparse.coo_array((tenths.data / 10, ends), (100, 100))
+    np.testing.assert_allclose(mf.distances(decimals).to_numpy(), mf.distances(tenths).to_numpy() / 10, atol=1e-12)
+
+
+def test_a_listed_node_is_never_taken_for_a_comment_or_a_heading(file):
+    graph = mf.read_graph({"from": ["#x", "id", "a"], "to": ["a", "a", "b"]}, directed=True)
+    assert mf.distances(graph, sources=file("s.txt", "# my list\n#x\na\n")).nodes == ["#x", "a"]
+    assert mf.distances(graph, sources=file("s.txt", "node\nid\na\n")).nodes == ["a", "id"]
+    with pytest.raises(mf.InputError, match="may be a heading or a node"):
+        mf.distances(graph, sources=file("s.txt", "id\na\n"))

@@ -31,6 +31,7 @@ JOBS = {
     "sparse matmul": lambda: mf.matmul(SPARSE, SPARSE),
     "dense matmul": lambda: mf.matmul(DENSE, DENSE.T),
     "similar": lambda: mf.similar(SPARSE, threshold=0.1),
+    "outer": lambda: mf.similar(SPARSE, threshold=0.1, method="outer"),
     "tree": lambda: mf.fit_tree(DENSE, 1, min_leaf=5),
     "wordcount": lambda: mf.wordcount("site", split_bytes=50),
     "backlinks": lambda: mf.backlinks("site"),
@@ -57,9 +58,9 @@ def test_a_stopped_job_resumes(file, name):
 
     whole = RANKS[1](main, "whole.parquet")
     # Blocks of a product are saved as they are finished, and some of these products have few.
-    saves = {"dense matmul": 8, "similar": 1, "sparse matmul": 1}.get(name, 2)
+    saves = {"dense matmul": 8, "outer": 1, "sparse matmul": 1}.get(name, 2)
     with pytest.raises(RuntimeError, match="stopped at save"):
-        RANKS[1 if "matmul" in name or name in ("similar", "near pairs") else 3](
+        RANKS[1 if "matmul" in name or name in ("outer", "near pairs") else 3](
             main, "never.parquet", saves, checkpoint="ck", checkpoint_every=0, threads=1
         )
     resumed = RANKS[2](main, "resumed.parquet", checkpoint="ck")

@@ -10,7 +10,7 @@ Group = list[inspect.Parameter]
 GraphPath = Annotated[list[str], typer.Argument(metavar="GRAPH", help="A file, a folder or a glob.")]
 
 
-def _group(panel: str, *options: tuple[str, Any, str, str | None, str]) -> Group:
+def group(panel: str, *options: tuple[str, Any, str, str | None, str]) -> Group:
     """Each option is (name, type, flags, placeholder, help). Its default, None, leaves the choice to the API."""
     return [
         inspect.Parameter(
@@ -25,7 +25,7 @@ def _group(panel: str, *options: tuple[str, Any, str, str | None, str]) -> Group
     ]
 
 
-RUNNING = _group(
+RUNNING = group(
     "Running",
     ("ranks", int, "--ranks", "N", "Start N MPI ranks here. Under mpiexec or srun, the launcher's are used."),
     ("threads", int, "--threads", "N", "Threads per rank. Default: this rank's share of the cores."),
@@ -37,26 +37,26 @@ RUNNING = _group(
     ("seed", int, "--seed", "N", "For random draws. Default: 0."),
     ("quiet", bool, "--quiet -q", None, "No progress bar and no summary."),
 )
-OUTPUT = _group(
+OUTPUT = group(
     "Output",
     ("output", str, "--output -o", "PATH", "One file, its format by its ending. Default: a preview, or CSV to a pipe."),
     ("verbatim", bool, "--verbatim", None, "Leave text that a spreadsheet would run as a formula unchanged."),
 )
-DRY_RUN = _group(
+DRY_RUN = group(
     "Running",
     ("dry_run", bool, "--dry-run", None, "Say how the input was read, the method, the memory and the output's size."),
 )
 OUTPUT += DRY_RUN
-TEXT = _group("Reading", ("encoding", str, "--encoding", "NAME", "Such as latin-1 or utf-16. Default: UTF-8."))
-FILE = TEXT + _group("Reading", ("format", str, "--format", "NAME", "The format, where the name does not give it."))
-TABLE = FILE + _group(
+TEXT = group("Reading", ("encoding", str, "--encoding", "NAME", "Such as latin-1 or utf-16. Default: UTF-8."))
+FILE = TEXT + group("Reading", ("format", str, "--format", "NAME", "The format, where the name does not give it."))
+TABLE = FILE + group(
     "Reading",
     ("delimiter", str, "--delimiter", "MARK", "One character, or comma, semicolon, tab, bar or blanks."),
     ("decimal", str, "--decimal", "MARK", "The decimal mark: point or comma."),
     ("skip_rows", int, "--skip-rows", "N", "Lines to skip at the top of each file."),
     ("header", bool, "--header/--no-header", None, "Whether the first row names the columns."),
 )
-GRAPH = TABLE + _group(
+GRAPH = TABLE + group(
     "Reading a graph",
     ("directed", bool, "--directed", None, "Edges lead one way."),
     ("undirected", bool, "--undirected", None, "Edges lead both ways."),

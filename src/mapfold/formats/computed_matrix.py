@@ -17,7 +17,7 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.job import Job
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import journal
-from mapfold.runtime.splits import Splits, spans
+from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
 
 
@@ -25,7 +25,7 @@ from mapfold.runtime.tasks import tasks
 class RowMaker:
     """Any rank can make any stripe. `make` gets its rows, and an array that it may use for dense cells."""
 
-    height: int
+    bands: list[slice]
     stripe_bytes: int
     make: Callable[[slice, Array | None], Array | Entries]
 
@@ -45,7 +45,7 @@ class RowMaker:
             return cells
 
         # The journal saves later, so it must not be given the caller's own array.
-        return RowMaker(self.height, self.stripe_bytes, lambda rows, _: make(rows, None)) if done.is_kept else self
+        return RowMaker(self.bands, self.stripe_bytes, lambda rows, _: make(rows, None)) if done.is_kept else self
 
 
 def _storable(cells: Array | Entries) -> Any:
@@ -54,7 +54,7 @@ def _storable(cells: Array | Entries) -> Any:
 
 class ComputedMatrix(MatrixResult):
     def __init__(self, job: Job, form: MatrixForm, maker: RowMaker, size: OutputSize) -> None:
-        self._maker, self._bands = maker, Splits.of(spans(form.shape[0], maker.height))
+        self._maker, self._bands = maker, Splits.of(maker.bands)
         self._stripes = self._bands.then(lambda rows: Stripe(rows, maker.make(rows, None)))
         super().__init__(job, form, Pieces(len(self._bands), self._stripes.part, maker.stripe_bytes), size=size)
 

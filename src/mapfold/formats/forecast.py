@@ -37,6 +37,9 @@ class OutputSize:
     remedy: str = ""
     sample_is_longest: bool = False
 
+    def row_count(self) -> str:
+        return _between(*self.rows(), lambda count: f"{round(count):,}") if self.rows else "unknown"
+
     def bytes_in(self, path: str) -> tuple[float, float] | None:
         """The least and the most, if they can be told."""
         from mapfold.formats.writers import MATRIX_ENDINGS, output_ending, table_writer
@@ -112,8 +115,7 @@ def _description(intent: _Intent, size: OutputSize) -> Iterator[str]:
     held = "; ".join(f"{format_size(need)} for {what}" for what, need in intent.job.needs.items())
     yield f"memory: {held or 'the data streams'}"
     yield f"budget: {format_size(budget())} a rank, on {plural(world().size, 'rank')}"
-    if size.rows:
-        yield f"rows: {_between(*size.rows(), lambda count: f'{round(count):,}')}"
+    yield f"rows: {size.row_count()}"
     if needed := size.bytes_in(intent.output or "output.csv"):
         yield f"output: {_between(*needed, format_size)} " + (f"in {intent.output}" if intent.output else "as CSV")
 

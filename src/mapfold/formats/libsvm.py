@@ -42,7 +42,8 @@ def read_libsvm(name: str, files: list[File]) -> Matrix:
         entries = parts.load(index)[1]
         return Entries(entries.rows + np.int32(firsts[index]), entries.columns - np.int32(base), entries.stated)
 
-    return Matrix(name, (firsts[-1], max(highest for _, _, highest in extents) + 1 - base), Splits(parts.owners, load))
+    shape = (firsts[-1], max(highest for _, _, highest in extents) + 1 - base)
+    return Matrix(name, shape, Splits(parts.owners, load), first_index=base)
 
 
 def _parse(_: int, text: Text) -> tuple[int, Entries]:

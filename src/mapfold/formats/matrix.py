@@ -65,6 +65,7 @@ class Matrix:
     entries: Splits[Entries]
     first: int = 0  # what the source calls its first row and column
     dense: Array | None = None  # the same, where the source is an array that every rank has
+    first_index: int | None = None  # where the source declares no shape, what it is taken to call its first column
 
     def fingerprint(self) -> str:
         """Collective."""

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.formats.frames import is_frame
 from mapfold.formats.graph import Graph
 from mapfold.formats.layout import Expect
 from mapfold.formats.names import as_names
@@ -28,23 +29,42 @@ def read_names(source: Any, encoding: str | None) -> list[pa.Array]:
     """The names in pieces, on every rank. Collective."""
     if not isinstance(source, str | os.PathLike):
         return [_listed(source)]
-    table = open_table(
-        source, ReadOptions(encoding=encoding), Expect([[name] for name in _USUAL_NAMES], names=True, blanks=False)
-    )
-    column = _column_of_names(table, 1)
-    return all_tasks("read", table.select([column]), lambda _, rows: as_names(rows.column(0), rows.place, "the name"))
+    return _names_in(_open_names(source, encoding))
+
+
+def _open_names(path: Any, encoding: str | None) -> Table:
+    expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=False)
+    return open_table(path, ReadOptions(encoding=encoding), expect)
+
+
+def _names_in(table: Table) -> list[pa.Array]:
+    rows = table.select([_column_of_names(table, 1)])
+    return all_tasks("read", rows, lambda _, part: as_names(part.column(0), part.place, "the name"))
 
 
 def read_nodes(source: Any, graph: Graph, encoding: str | None, option: str) -> Array:
     """The numbers of the nodes that a file or a sequence names, as listed. Collective."""
-    is_file = isinstance(source, str | os.PathLike)
-    if not is_file and not isinstance(source, Iterable):
-        raise InputError(f"{option} takes a file or a list of nodes, not {source!r}")
-    place = f"{option} {os.fspath(source)}" if is_file else option
-    parts = [find_nodes(names, graph, lambda _: place) for names in read_names(source, encoding)]
-    if not sum(map(len, parts)):
+    if isinstance(source, str | os.PathLike):
+        place, table = f"{option} {os.fspath(source)}", _open_names(source, encoding)
+        names = [_skipped_nodes(table, graph, place), *_names_in(table)]
+    elif not isinstance(source, Iterable) or is_frame(source) or np.asarray(source).dtype == bool:
+        raise InputError(f"{option} takes a file or a list of the nodes' names, not {type(source).__name__} values")
+    else:
+        place, names = option, [_listed(source)]
+    if not sum(map(len, names)):
         raise InputError(f"{place} lists no node; list at least one")
-    return np.concatenate(parts)
+    return np.concatenate([find_nodes(part, graph, lambda _: place) for part in names])
+
+
+def _skipped_nodes(table: Table, graph: Graph, place: str) -> pa.Array:
+    """A line that looks like a comment is a node, if the graph has one of that name."""
+    nodes, heading = graph.names.cast(pa.large_string()), table.names[:1] if table.has_header else []
+    if len(table.names) == 1 and heading and pc.index(nodes, heading[0]).as_py() >= 0 and heading not in table.sample:
+        raise InputError(
+            f"{place}: the first line, {heading[0]!r}, may be a heading or a node; put 'node' or 'id' above it"
+        )
+    lines = pa.array(table.comments, pa.large_string())
+    return lines.filter(pc.is_in(lines, nodes))
 
 
 def find_nodes(names: pa.Array, graph: Graph, place: Place) -> Array:
@@ -52,7 +72,8 @@ def find_nodes(names: pa.Array, graph: Graph, place: Place) -> Array:
     nodes: Array = pc.index_in(names.cast(kind), graph.names.cast(kind)).fill_null(-1).to_numpy()
     if len(odd := np.flatnonzero(nodes < 0)):
         raise InputError(
-            f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} is not a node of {graph.name}; correct or remove it"
+            f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} is not a node of {graph.name}, whose names are spelled "
+            f"like {graph.names[0].as_py()!r}; correct or remove it"
         )
     return nodes
 

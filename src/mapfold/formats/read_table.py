@@ -8,12 +8,13 @@ from mapfold.formats.detect import detect_format
 from mapfold.formats.files import find_files, is_path, label
 from mapfold.formats.frames import open_frame
 from mapfold.formats.layout import Expect
+from mapfold.formats.lines import open_lines
 from mapfold.formats.read_options import TABLE_OPTIONS, ColumnName, ReadOptions, read_options, separate
 from mapfold.formats.table import Table
 from mapfold.runtime import ledger
 from mapfold.runtime.job import Job, note
 
-TABLE_FORMATS = ("csv", "parquet")
+TABLE_FORMATS = ("csv", "parquet", "lines")
 
 
 def read_table(source: Any, **options: Any) -> Table:
@@ -40,7 +41,11 @@ def _open(source: Any, options: ReadOptions, expect: Expect, also: tuple[str, ..
         options.refuse_for("a table that is already in memory or open", allowed=also)
         return source if isinstance(source, Table) else open_frame(source)
     files = find_files(source, options.encoding)
-    if detect_format(files, options, TABLE_FORMATS, "a table", "csv") == "parquet":
+    format_name = detect_format(files, options, TABLE_FORMATS, "a table", "csv")
+    if format_name == "lines":
+        options.refuse_for("one text a line", allowed=("format", "encoding", "skip_rows", "header", *also))
+        return open_lines(label(source), files, options)
+    if format_name == "parquet":
         from mapfold.formats.parquet import open_parquet
 
         options.refuse_for("a Parquet table", allowed=("format", *also))

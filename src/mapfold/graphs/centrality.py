@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.forecast import forecast
-from mapfold.formats.graph import Graph
+from mapfold.formats.graph import Graph, finite_edges
 from mapfold.formats.matrix import Entries
 from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_options import read_options, separate
@@ -27,7 +27,7 @@ from mapfold.graphs.paths.request import DEPENDENCY, LONGEST, TALLIES, Method, R
 from mapfold.graphs.paths.sweeps import Sweeps
 from mapfold.graphs.scores import MEASURES, Sample, Tallies
 from mapfold.graphs.source_sums import BYTES_PER_SUM, Part, sum_over_sources
-from mapfold.graphs.weights import refuse_overflow, survey_weights
+from mapfold.graphs.weights import survey_weights
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError, check_choice, check_whole
 from mapfold.runtime.job import Job, note, note_method
@@ -41,6 +41,7 @@ from mapfold.runtime.threads import thread_count
 _SUM_COST, _SUM_SHARE = 8, 0.03
 #: So that there are tasks for every rank, a larger share is accepted until there are this many.
 _LEAST_TASKS = 32
+_LONGEST = 1e120
 _NODE_COST, _LANE_COST = 15, 3
 
 
@@ -117,16 +118,17 @@ def _with_lengths(graph: Graph, weights_are: str | None, counts_paths: bool) -> 
             )
 
     def as_lengths(part: Entries) -> Entries:
-        part = part.take((part.rows != part.columns) & ((part.values > 0) | (weights_are != "strength")))
-        with np.errstate(over="ignore"):
-            return replace(part, stated=1 / part.values) if weights_are == "strength" else part
+        part = part.take(part.rows != part.columns)
+        with np.errstate(over="ignore", divide="ignore"):
+            return finite_edges(replace(part, stated=1 / (part.values + 0.0))) if weights_are == "strength" else part
 
     if weights.least <= 0:
         graph.arcs.survey(refuse_unfit)
     if weights_are == "strength" or weights.least < 0:
         graph = replace(graph, arcs=replace(graph.arcs, entries=graph.arcs.entries.then(as_lengths), dense=None))
         weights = survey_weights(graph)
-    refuse_overflow(graph, weights, np.dtype(np.float64))
+    if weights.count and (weights.greatest > _LONGEST or 0 < weights.least < 1 / _LONGEST):
+        raise InputError(f"{graph.name} has lengths outside 1e-120 to 1e120, whose squares would not fit; scale them")
     return graph
 
 

@@ -78,7 +78,9 @@ def _choose(graph: Graph, weights: Weights, request: Request, method: str) -> tu
     dense_cost = dense_distances.cost(graph, weights, request)
     is_large_and_dense = weights.count > max(_MANY_EDGES, _DENSE_SHARE * len(graph) ** 2)
     share = 1 if weights.alike else _TRIAL_SHARE  # once arranged, hops are sure to be quick
-    if len(graph) <= _TINY or is_large_and_dense or _EDGE_COST * weights.count > share * dense_cost:
+    if weights.least < 0 and not weights.whole and not is_large_and_dense:
+        dense_cost = math.inf  # its rounding could turn a cycle of length zero negative
+    elif len(graph) <= _TINY or is_large_and_dense or _EDGE_COST * weights.count > share * dense_cost:
         return "floyd-warshall", None
     plan = plan_searches(graph, request, method, dense_cost)
     return "floyd-warshall" if dense_cost < plan.choice.cost else plan.choice.method.name, plan

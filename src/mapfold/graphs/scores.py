@@ -65,7 +65,7 @@ class Measure:
 def _ratio(top: Any, bottom: Any) -> Array:
     """0 where the bottom is."""
     top, bottom = np.broadcast_arrays(top, bottom)
-    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom != 0)  # type: ignore[no-any-return]
+    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom != 0)
 
 
 def _betweenness(scale: Callable[[Tallies], float]) -> Measure:

@@ -19,7 +19,7 @@ from mapfold.graphs.paths.bit_search import LANES
 from mapfold.graphs.paths.choice import Choice, Trial, choose
 from mapfold.graphs.paths.request import Request
 from mapfold.graphs.paths.search import Search
-from mapfold.runtime.arrays import Array, positions_by_label, stable_order
+from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable_order
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job
 from mapfold.runtime.memory import require
@@ -31,7 +31,6 @@ from mapfold.runtime.threads import thread_count
 #: Searches run backwards if there are this many sources for each target.
 _BACKWARDS_FROM = 16
 _MOST_STRIPE_CELLS = 1 << 23
-#: However few nodes the trial reached, a stripe of entries has at most these rows: others may reach far more.
 _MOST_SPARSE_ROWS = 1024
 _ENTRY_BYTES = 16
 
@@ -41,6 +40,7 @@ class Plan:
     choice: Choice
     trial: Trial  # of the searches as they run
     backwards: bool
+    row_lengths: Array | None  # estimates, if rows are listed and not whole
 
     def size(self, form: MatrixForm, remedy: str) -> OutputSize:
         def sample() -> object:
@@ -59,7 +59,9 @@ def plan_searches(graph: Graph, request: Request, method: str, rival: float) -> 
                 f"--method bfs counts hops, but {graph.name} has weights; add --unweighted, or leave it out"
             )
         trial = Trial.of(arcs.reversed(), request.reversed()) if backwards else Trial.of(arcs, request)
-        return Plan(choose(trial, method, rival), trial, backwards)
+        choice = choose(trial, method, rival)
+        is_listed = isinstance(choice.method, Search) and choice.method.sparse
+        return Plan(choice, trial, backwards, trial.row_lengths if is_listed else None)
 
     return prepare_on_root(graph, plan)
 
@@ -67,7 +69,7 @@ def plan_searches(graph: Graph, request: Request, method: str, rival: float) -> 
 def search_distances(job: Job, plan: Plan, form: MatrixForm, size: OutputSize) -> MatrixResult:
     """Collective."""
     maker = _maker(plan)
-    each = thread_count() * (plan.choice.method.working_bytes + 2 * maker.stripe_bytes)
+    each = thread_count() * (plan.choice.method.working_bytes + (8 if plan.backwards else 2) * maker.stripe_bytes)
     require(f"searches on {thread_count()} thread(s)", each=each, remedy="fewer --threads" * (thread_count() > 1))
     forecast(size)
     if plan.backwards:
@@ -82,14 +84,13 @@ def _maker(plan: Plan) -> RowMaker:
         cells = method.rows(request.sources[rows], request, room)
         return Entries(cells.rows + rows.start, cells.columns, cells.stated) if isinstance(cells, Entries) else cells
 
-    if isinstance(method, Search) and method.sparse:
-        row_bytes = _ENTRY_BYTES * int(plan.trial.counts[:, 2].max() + 1)
-        height = min(max(PIECE_BYTES // row_bytes, 1), _MOST_SPARSE_ROWS)
-    else:
-        row_bytes = 8 * len(request.targets)
-        most = 1 << max(_MOST_STRIPE_CELLS // len(request.targets), 1).bit_length() - 1
-        height = min(LANES // 4 if isinstance(method, Search) else LANES, most)
-    return RowMaker(height, height * row_bytes, make)
+    if plan.row_lengths is not None:
+        sizes = _ENTRY_BYTES * plan.row_lengths + PIECE_BYTES // _MOST_SPARSE_ROWS
+        tops = run_starts((np.cumsum(sizes) - sizes) // PIECE_BYTES).tolist()
+        return RowMaker(list(map(slice, tops[:-1], tops[1:])), PIECE_BYTES + int(sizes.max()), make)
+    most = 1 << max(_MOST_STRIPE_CELLS // len(request.targets), 1).bit_length() - 1
+    height = min(LANES // 4 if isinstance(method, Search) else LANES, most)
+    return RowMaker(spans(len(request.sources), height), 8 * height * len(request.targets), make)
 
 
 def _turned(maker: RowMaker, form: MatrixForm) -> Pieces:
@@ -106,7 +107,7 @@ def _turned(maker: RowMaker, form: MatrixForm) -> Pieces:
         return [(bands.owners[band], band, store.put(part, part.nbytes)) for band, part in parts]
 
     arrived: dict[int, list[Stored[Entries]]] = {}
-    searched = tasks("search", Splits.of(spans(columns, maker.height)), search).values()
+    searched = tasks("search", Splits.of(maker.bands), search).values()
     for band, part in deliver(parcel for parcels in searched for parcel in parcels):
         arrived.setdefault(band, []).append(part)
 

@@ -54,8 +54,8 @@ def to_objects(column: Column) -> list[Any]:
     if isinstance(column, np.ndarray):
         return list(column.copy()) if column.ndim > 1 or column.dtype.kind in "mM" else column.tolist()
     if column.type in (TEXT, BYTES):
-        return column.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
-    return column.to_pylist()  # type: ignore[no-any-return]
+        return column.to_numpy(zero_copy_only=False).tolist()
+    return column.to_pylist()
 
 
 def as_objects(column: Column) -> Array:

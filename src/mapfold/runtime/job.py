@@ -13,6 +13,7 @@ from mapfold.runtime.settings import in_force, options, settings
 from mapfold.runtime.threads import in_task, thread_count
 
 _MEASURES = ("bytes_sent", "bytes_spilled", "tasks_run", "tasks_restored")
+_BY_RANK = (*_MEASURES[:3], "steps")
 _enclosing: ContextVar[tuple["Job", ...]] = ContextVar("mapfold_jobs", default=())
 
 
@@ -58,7 +59,7 @@ class Job:
             return sum(reading.get((name, measure), 0) for name in names)
 
         def by_rank(name: str) -> dict[str, list[float]]:
-            counts = {m: [int(reading.get((name, m), 0)) for reading in readings] for m in _MEASURES[:3]}
+            counts = {m: [int(reading.get((name, m), 0)) for reading in readings] for m in _BY_RANK}
             return {"seconds": [round(reading.get((name, "seconds"), 0), 6) for reading in readings], **counts}
 
         return {

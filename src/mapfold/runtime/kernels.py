@@ -25,6 +25,11 @@ def lean_kernel(function: F) -> F:
     return kernel(function, _nrt=False)
 
 
+def inlined_kernel(function: F) -> F:
+    """A lean kernel that others call often, and with many arrays: passing each would copy seven words."""
+    return kernel(function, _nrt=False, forceinline=True)
+
+
 def kernel(function: F, **flags: bool) -> F:
     dispatcher = numba.njit(cache=True, error_model="numpy", **{"nogil": True, **flags})(function)
     load_or_compile = dispatcher.compile

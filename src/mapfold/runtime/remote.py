@@ -33,7 +33,7 @@ def run(main: Callable[..., R], *args: Any, ranks: int = 1, **common: Any) -> R:
         Path(folder, "call").write_bytes(cloudpickle.dumps((sys.path, call)))
         status = _launch(ranks, folder)
         if status == 0 and Path(folder, "result").exists():
-            return cloudpickle.loads(Path(folder, "result").read_bytes())  # type: ignore[no-any-return]
+            return cloudpickle.loads(Path(folder, "result").read_bytes())
         message = launcher.failure_message(folder, status).removeprefix("mapfold: error: ")
         raise InputError(message) if status == 2 else JobError(message)
 

@@ -48,7 +48,7 @@ def shared_from_root(build: Callable[[], T]) -> T:
             # A private mapping is writable, as kernels expect, and its pages stay shared while none is written.
             whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
         ranks.barrier("the mapping of shared data")
-    return wire.decode([whole[start : start + size] for start, size in zip(starts, sizes, strict=False)])  # type: ignore[no-any-return]
+    return wire.decode([whole[start : start + size] for start, size in zip(starts, sizes, strict=False)])
 
 
 def _write(path: str, start: int, data: Any) -> None:

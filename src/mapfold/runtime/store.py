@@ -39,7 +39,7 @@ class Stored(Generic[T]):
         if self._place is None:
             return self._item  # type: ignore[return-value]
         store, offset, sizes = self._place
-        return wire.decode(store.read(offset, sizes))  # type: ignore[no-any-return]
+        return wire.decode(store.read(offset, sizes))
 
     def __del__(self) -> None:
         global _resident

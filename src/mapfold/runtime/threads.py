@@ -48,7 +48,7 @@ class PerThread(threading.local):
     def get(self, name: str, make: Callable[[], T]) -> T:
         if name not in vars(self):
             vars(self)[name] = make()
-        return vars(self)[name]  # type: ignore[no-any-return]
+        return vars(self)[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PerThread, ()

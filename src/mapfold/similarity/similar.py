@@ -1,72 +1,148 @@
-"""`similar`: every pair of rows, or of nodes, that is at least as alike as a threshold."""
+"""`similar`: the pairs of texts, sets, nodes or vectors that reach a threshold, or each one's best."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from mapfold.formats.adjacency import is_networkx
 from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.graph import Graph
-from mapfold.formats.matrix import Entries
-from mapfold.formats.read_graph import open_graph
-from mapfold.formats.read_matrix import open_matrix
-from mapfold.formats.read_options import read_options, separate
+from mapfold.formats.matrix import Entries, check_side
+from mapfold.formats.read_options import ColumnName, read_options, separate
 from mapfold.formats.result import Result
-from mapfold.runtime.errors import InputError, check_choice
-from mapfold.runtime.job import Job, note_method
-from mapfold.runtime.resume import resumable
+from mapfold.runtime import terminal
+from mapfold.runtime.errors import InputError, check_choice, check_whole
+from mapfold.runtime.job import Job, note, note_method, plural
+from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import fingerprint, resumable
+from mapfold.runtime.store import Stored
+from mapfold.similarity.collapse import Classes
+from mapfold.similarity.expansion import Expansion
+from mapfold.similarity.groups import first_of_groups, forest
+from mapfold.similarity.inputs import Columns, Input, kind_of, open_inputs
+from mapfold.similarity.measures import MEASURES, TOLERANCE, Question
 from mapfold.similarity.outer import outer_search
+from mapfold.similarity.pruned import PrunedSearch
+from mapfold.similarity.result import SimilarPairs, group_table, pair_table
+from mapfold.similarity.sources import Source
+from mapfold.similarity.vectors import Survey, Vectors, survey, vectors
+
+#: Smaller jobs end before an estimate could be read.
+_ANNOUNCED_FROM_ROWS = 10_000
 
 
 def similar(
     source: Any,
     *,
+    against: Any = None,
     threshold: float | None = None,
-    measure: str = "cosine",
+    top: int | None = None,
+    measure: str | None = None,
+    text: Columns = None,
+    tokens: str | None = None,
+    sets: bool = False,
     graph: bool = False,
+    id: ColumnName | None = None,
+    groups: bool = False,
+    show_text: bool = False,
+    against_text: Columns = None,
+    against_id: ColumnName | None = None,
+    against_encoding: str | None = None,
     method: str = "auto",
     **options: Any,
 ) -> Result:
-    """Each pair with similarity >= threshold, once and in order, as left, right and similarity. Collective.
+    """Pairs as left, right and similarity: all that reach `threshold`, or each row's `top` few, or both. Collective.
 
-    `source` is a matrix whose rows are vectors or, with `graph`, a graph whose nodes are compared by their
-    out-neighbours. `measure` is "cosine" or "dot". Other keywords are the reader's options and the common ones.
+    `source` is a matrix whose rows are vectors, a table with a `text` column, `sets`, or a `graph`. With `against`, a
+    second one, pairs join a row of each. `measure` is "cosine", "dot", "jaccard", "dice" or "overlap". With `groups`,
+    the result is each row with the first row of its connected group. Pairs also have `.to_scipy()`.
+
+    Other keywords are the reader's options and the common ones. docs/similarity.md describes them all.
     """
     reading, common = separate(options)
     with (job := Job(**common)).running("similar"):
-        check_choice("--measure", measure, ("cosine", "dot"))
         check_choice("--method", method, ("auto", "outer"))
-        threshold = _checked(threshold, measure)
-        merge: np.ufunc = np.add
-        if graph or isinstance(source, Graph) or is_networkx(source):
-            network = open_graph(source, read_options(reading))
-            vectors, names, merge = network.arcs, network.names, np.add if network.weighted else np.maximum
-        else:
-            vectors = open_matrix(
-                source, read_options(reading), "the matrix", other_uses=" (for a graph, give --graph)"
-            )
-            names = None
+        inputs = [Input(source, read_options(reading), text, id)]
+        if against is not None:
+            own = read_options({**reading, "encoding": against_encoding or reading.get("encoding")})
+            inputs.append(Input(against, own, against_text or text, against_id or id))
+        elif any(value is not None for value in (against_text, against_id, against_encoding)):
+            raise InputError("--against-text, --against-id and --against-encoding need --against; give it")
+        for_text = {
+            "--tokens": tokens,
+            "--id": id or against_id,
+            "--show-text": show_text,
+            "--against-text": against_text,
+        }
+        kind = kind_of(inputs[0], sets=sets, graph=graph, for_text=for_text)
+        question = _question(measure or ("jaccard" if sets else "cosine"), threshold, top)
+        sources = open_inputs(inputs, kind, tokens, show_text)
+        check_side(sum(len(one.names) for one in sources), "the two inputs")
+        rows = vectors(sources, question, tf_idf=kind == "text")
+        surveys = list(map(survey, rows.sides))
+        _note_rows(sources, surveys)
+        question = question._replace(
+            top=min(question.top, max(rows.counts[-1], 1)), signed=any(s.signed for s in surveys)
+        )
+        identity = {"--measure": MEASURES[question.measure], "--threshold": threshold and float(threshold)}
+        identity |= {"--top": top and int(top), "--groups": bool(groups), "--method": method}
+        with resumable("similar", lambda: {"the input": fingerprint([s.checksums for s in surveys]), **identity}):
+            expansion, found = _search(sources, rows, surveys, question, method, groups)
+        if groups:
+            return Result.of_table(job, group_table(sources, _groups(expansion, found)))
+        return SimilarPairs(job, sources, question, expansion.pieces(found))
+
+
+def _question(measure: str, threshold: Any, top: Any) -> Question:
+    check_choice("--measure", measure, MEASURES)
+    if threshold is None and top is None:
+        raise InputError("give --threshold, the least similarity to report, such as 0.8, or --top, such as 10")
+    if top is not None:
+        check_whole("--top", top, 1)
+    most = 1e300 if measure == "dot" else 1
+    if threshold is not None and not (isinstance(threshold, Real) and 0 < float(threshold) <= most):
+        raise InputError(
+            f"--threshold for {measure} must be above 0{' and at most 1' * (most == 1)}, not {threshold!r}"
+        )
+    least = -math.inf if threshold is None else float(threshold) * (1 - TOLERANCE)
+    return Question(MEASURES.index(measure), least, int(top or 0))
+
+
+def _note_rows(sources: Sequence[Source], surveys: Sequence[Survey]) -> None:
+    for source, found in zip(sources, surveys, strict=True):
+        empty = len(source.names) - found.rows
+        note(f"{source.name}: {plural(len(source.names), 'row')}" + f", of which {empty:,} empty" * bool(empty))
+
+
+def _search(
+    sources: Sequence[Source], rows: Vectors, surveys: list[Survey], question: Question, method: str, groups: bool
+) -> tuple[Expansion, list[Stored[Entries]]]:
+    count = sum(rows.counts)
+    if method == "outer":
         note_method("outer")
         forecast(OutputSize())
-        identity = {"--measure": measure, "--threshold": threshold, "the rule for repeats": merge.__name__}
-        with resumable("similar", lambda: {"the input": vectors.fingerprint(), **identity}):
-            pairs = outer_search(vectors, merge, measure, threshold)
-        names = pa.array(np.arange(vectors.first, vectors.first + vectors.shape[0])) if names is None else names
-        schema = pa.schema([("left", names.type), ("right", names.type), ("similarity", pa.float64())])
+        each_alone = Classes(np.arange(count, dtype=np.int32))
+        return Expansion(each_alone, question.top, len(sources) == 1 and not question.top), outer_search(rows, question)
+    search = PrunedSearch(rows, surveys, question, forest if groups and not question.top else None)
+    if groups:
+        forecast(OutputSize(lambda: (count, count)))
+        return search.expansion, search.matches()
+    estimate = search.estimate()
+    remedy = "ask for --groups, for each row's best with --top, or for a higher --threshold"
+    size = OutputSize(
+        lambda: (estimate.least, estimate.most), lambda: pair_table(sources, estimate.examples), 0, remedy
+    )
+    forecast(size)
+    if world().rank == 0 and count >= _ANNOUNCED_FROM_ROWS and terminal.is_terminal("stderr"):
+        terminal.notice(f"Going by a sample, there are {size.row_count()} pairs.")
+    note(f"a sample foretold {size.row_count()} pairs")
+    return search.expansion, search.matches()
 
-        def named(found: Entries) -> pa.Table:
-            return pa.table([names.take(found.rows), names.take(found.columns), found.values], schema=schema)
 
-        return Result(job, schema, pairs.then(named))
-
-
-def _checked(threshold: Any, measure: str) -> float:
-    if threshold is None:
-        raise InputError("give --threshold, the least similarity to report, such as 0.8")
-    if not isinstance(threshold, Real) or not 0 < float(threshold) <= (1 if measure == "cosine" else math.inf):
-        bounds = "above 0 and at most 1" if measure == "cosine" else "above 0"
-        raise InputError(f"--threshold for {measure} must be {bounds}, not {threshold!r}")
-    return float(threshold)
+def _groups(expansion: Expansion, found: list[Stored[Entries]]) -> Any:
+    if not expansion.top:
+        return first_of_groups(expansion.classes, (part.get() for part in found))
+    pieces = expansion.pieces(found)  # which of a class's rows are among the best matters here
+    each_alone = Classes(np.arange(len(expansion.classes.first)))
+    return first_of_groups(each_alone, pieces.fetch(slice(0, pieces.count)).mine())

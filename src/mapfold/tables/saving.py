@@ -108,7 +108,7 @@ def _folder(scope: CheckpointScope) -> Checkpoint:
         folder = Checkpoint(Path(scope.path), "program")
         folder.claim({})
         scope.program = folder
-    return scope.program  # type: ignore[no-any-return]
+    return scope.program
 
 
 def _designs(chosen: Chosen) -> dict[str, str]:

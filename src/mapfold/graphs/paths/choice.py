@@ -21,6 +21,7 @@ from mapfold.graphs.paths.request import Method, Request
 from mapfold.graphs.paths.search import Search
 from mapfold.graphs.paths.sweeps import Sweeps
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError
 
 _QUEUE_NODE, _QUEUE_ARC, _HEAP_NODE, _HEAP_ARC = 9, 1.0, 50, 2.0
 _BIT_NODE, _BIT_ARC, _BIT_CELL = 16, 1.2, 0.6
@@ -65,12 +66,33 @@ class Trial:
             counts.append((len(nodes), degrees[nodes].sum(), targets, distances.max()))
         return np.array(counts, float)
 
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether rows are better listed than held whole."""
+        return bool(self.counts[:, 2].mean() * _SPARSE_CELL < len(self.request.targets) * _DENSE_CELL)
+
+    @cached_property
+    def row_lengths(self) -> Array:
+        """For sparse rows, an estimate for each. Searches back from some targets find the few that reach far."""
+        request = self.request
+        search, hits = Search(self.arcs.reversed()), np.zeros(len(request.sources))
+        count = min(len(request.targets), max(len(request.sources) // _TRIED_SHARE, _LEAST_TRIED))
+        targets = np.random.default_rng(0).choice(request.targets, count, replace=False)
+        for entries in search.listed(targets, request.reversed()):
+            np.add.at(hits, entries.columns, len(request.targets) / count)
+        return hits
+
     def pairs(self) -> tuple[float, float]:
-        """Bounds on the number of pairs, two standard errors from its estimate."""
+        """Likely bounds on the number of pairs."""
         found, sources = self.counts[:, 2], len(self.request.sources)
-        error = 2 * found.std() * math.sqrt((1 - len(found) / sources) / len(found))
-        most = sources * len(self.request.targets) - np.count_nonzero(self.request.columns[self.request.sources] >= 0)
-        return max(sources * (found.mean() - error), 0), min(sources * (found.mean() + error), float(most))
+        error = 2 * max(found.std(), found.mean() / 100) * math.sqrt((1 - len(found) / sources) / len(found))
+        diagonal = np.count_nonzero(self.request.columns[self.request.sources] >= 0)
+        high = max(
+            sources * (found.mean() + error), self.row_lengths.sum() - diagonal if error and self.is_sparse else 0
+        )
+        return max(sources * (found.mean() - error), 0), min(
+            high, float(sources * len(self.request.targets) - diagonal)
+        )
 
     def sample(self) -> Entries:
         rows = self.rows[np.argsort(-self.counts[:, 2], kind="stable")[:2]]
@@ -105,7 +127,7 @@ def _one_at_a_time(trial: Trial) -> Choice:
     nodes, arcs, found, _ = trial.counts.mean(axis=0)
     search = nodes * _QUEUE_NODE + arcs * _QUEUE_ARC if trial.arcs.step else nodes * _HEAP_NODE + arcs * _HEAP_ARC
     dense, sparse = len(trial.request.targets) * _DENSE_CELL, found * _SPARSE_CELL
-    return Choice(Search(trial.arcs, sparse < dense), len(trial.request.sources) * (search + min(dense, sparse)))
+    return Choice(Search(trial.arcs, trial.is_sparse), len(trial.request.sources) * (search + min(dense, sparse)))
 
 
 def _bit_parallel(trial: Trial) -> Choice:
@@ -121,7 +143,9 @@ def _sweeps(trial: Trial, allowed: float, *, forced: bool) -> Choice:
     method = Sweeps.of(arcs, eliminate(arcs, _TRIAL_SHARE * allowed / _ELIMINATION_STEP), _narrowest_type(trial))
     lists, batches = method.hierarchy, -(-len(request.sources) // method.lanes)
     # Rounding around a cycle of length zero could keep a core busy for as many passes as it has nodes.
-    if len(arcs.heights) and lists.core < arcs.nodes and not forced and not _is_whole(arcs):
+    if len(arcs.heights) and lists.core < arcs.nodes and not _is_whole(arcs):
+        if forced:
+            raise InputError("--method sweeps could lose digits to this graph's negative weights; use dijkstra")
         return Choice(method, math.inf)
     most_steps = allowed / batches / _CORE_STEP
     steps = method.work(_middle_batch(request, method.lanes), most_steps) if lists.core < arcs.nodes else 0

@@ -11,6 +11,7 @@ import numpy as np
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.runtime.arrays import Array, Index
 from mapfold.runtime.kernels import helper, lean_kernel
+from mapfold.runtime.memory import require
 
 _NONE = -1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -19,8 +20,8 @@ _CORE_PASSES = 5
 #: A graph whose remaining edges outgrow its original ones by this much is not going to dissolve.
 _MOST_GROWTH = 2.5
 _MOST_EDGES_PER_ARC = 16
-#: For each edge that there is room for.
-BYTES_PER_EDGE = 48
+#: For each edge that there is room for, with the lists that are made of it.
+_BYTES_PER_EDGE = 120
 
 
 class Eliminated(NamedTuple):
@@ -44,8 +45,9 @@ class _Web(NamedTuple):
 
 def eliminate(arcs: Arcs, most_steps: float) -> Eliminated:
     """All nodes if that can be done in so many steps, and otherwise as many as makes sweeps cheapest."""
-    nodes, count, edges = arcs.nodes, arcs.nodes, 2 * len(arcs.heads) + 16
+    nodes, count, edges = arcs.nodes, arcs.nodes, 5 * len(arcs.heads) // 4 + 16
     while True:
+        require("the shortcuts for sweeps", shared=_BYTES_PER_EDGE * edges, remedy="--method dijkstra or bfs")
         web = _Web(
             np.empty(2 * edges, np.int32),
             np.empty(2 * edges),

@@ -5,6 +5,7 @@ many small pieces and for few sources. With negative lengths, the heap is ordere
 still add up the true lengths, so that nothing is lost to cancellation.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,15 +65,17 @@ class Search:
         return room
 
     def entries(self, sources: Array, request: Request) -> Entries:
+        return Entries.join(list(self.listed(sources, request)))
+
+    def listed(self, sources: Array, request: Request) -> Iterator[Entries]:
         size = max(2 * self.arcs.nodes, _LEAST_ENTRIES)
         keys, values = self._own.get("entries", lambda: (np.empty(size, np.int64), np.empty(size)))
-        parts, row = [], 0
+        row = 0
         while row < len(sources):
             row, count = _list_rows(self.arcs, self.space, sources, row, request.columns, request.limit, keys, values)
             order = stable_order(keys[:count])
             rows, columns = (keys[order] >> 32).astype(np.int32), keys[order].astype(np.int32)
-            parts.append(Entries(rows, columns, values[order].astype(request.dtype, copy=False)))
-        return Entries.join(parts)
+            yield Entries(rows, columns, values[order].astype(request.dtype, copy=False))
 
     def tally(self, sources: Array, tallies: Array) -> None:
         _tally(self.arcs, self.space, sources, tallies)

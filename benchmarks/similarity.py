@@ -1,0 +1,230 @@
+"""Similarity search, from a matrix in memory to pairs in memory unless a table says otherwise."""
+
+import gzip
+import tempfile
+import zlib
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from SetSimilaritySearch import all_pairs
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sparse_dot_topn import sp_matmul_topn
+
+import mapfold as mf
+from benchmarks.harness import DATA, SCALING, in_child, peak_megabytes, race, ratio, row, scaling, seconds, table
+
+PLACES = DATA / "similarity" / "rg_cities1000.csv.gz"
+#: The peers are asked for a little less than the threshold, or rounding would cost them the pairs that lie on it.
+SLACK = 1 - 1e-12
+
+
+def trigrams(names):
+    return TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3)).fit_transform(names)
+
+
+def read_places():
+    return pd.read_csv(PLACES, keep_default_na=False)["name"]
+
+
+@cache
+def places():
+    return trigrams(read_places())
+
+
+def newsgroups():
+    with gzip.open(DATA / "similarity" / "20newsgroups-train.tab.gz", "rt") as file:
+        return TfidfVectorizer().fit_transform(line.partition("\t")[2] for line in list(file)[4:])
+
+
+def ours(source, **options):
+    pairs = mf.similar(source, **options).to_arrow()
+    return [column.to_numpy() for column in pairs.columns]
+
+
+def most_matches(pairs):
+    """A top-n that is just large enough: it counts the row itself."""
+    return int(np.bincount(np.concatenate(pairs[:2])).max()) + 1
+
+
+def upper_triangle(product):
+    pairs = scipy.sparse.triu(product, 1).tocsr().sorted_indices().tocoo()
+    return pairs.row, pairs.col, pairs.data
+
+
+def compare(work, peer, theirs, own, same):
+    """`same` checks their result against ours, and is not timed."""
+    times = race({"peer": theirs, "own": own}, lambda results: same(results["peer"], results["own"]))
+    row(work, peer, seconds(times["peer"]), seconds(times["own"]), ratio(times["peer"] / times["own"]))
+
+
+def same_pairs(theirs, own, tolerance=1e-12):
+    np.testing.assert_array_equal(theirs[:2], own[:2])
+    np.testing.assert_allclose(theirs[2], own[2], rtol=tolerance)
+
+
+def same_best(product, own):
+    """Ties may go to other rows, so the scores are compared. Their lists hold the row itself, or a copy."""
+    lengths = np.diff(product.indptr)
+    np.testing.assert_array_equal(np.maximum(lengths - 1, 0), np.bincount(own[0], minlength=len(lengths)))
+    np.testing.assert_allclose(np.delete(product.data, product.indptr[:-1][lengths > 0]), own[2], rtol=1e-10)
+
+
+COLUMNS = ("Work", "Peer", "Its time", "Mapfold", "Ratio")
+
+
+def thresholds():
+    """TF-IDF matrices by cosine, one core."""
+    table(*COLUMNS)
+    for name, matrix, threshold in (
+        ("Place names", places(), 0.8),
+        *(("20 Newsgroups", newsgroups(), threshold) for threshold in (0.8, 0.5)),
+    ):
+        own = partial(ours, matrix, threshold=threshold)
+        theirs = partial(sp_matmul_topn, matrix, matrix.T.tocsr(), most_matches(own()), threshold * SLACK)
+        compare(
+            f"{name}, at least {threshold}",
+            "sparse_dot_topn",
+            theirs,
+            own,
+            lambda t, o: same_pairs(upper_triangle(t), o),
+        )
+
+
+def best_ten():
+    """The place names' TF-IDF matrix by cosine, one core."""
+    table(*COLUMNS)
+    theirs = partial(sp_matmul_topn, places(), places().T.tocsr(), 11, sort=True)
+    compare("Place names, top 10", "sparse_dot_topn", theirs, partial(ours, places(), top=10), same_best)
+
+
+def sets():
+    """retail.dat as lists in memory, one core."""
+    table(*COLUMNS)
+    baskets = [line.split() for line in (DATA / "similarity" / "retail.dat").read_text().splitlines()]
+
+    def same(found, own):
+        same_pairs(np.array(sorted((min(a, b), max(a, b), score) for a, b, score in found)).T, own)
+
+    own = partial(ours, baskets, sets=True, threshold=0.8)
+    compare(
+        "Jaccard at least 0.8",
+        "SetSimilaritySearch",
+        lambda: list(all_pairs(baskets, "jaccard", 0.8 * SLACK)),
+        own,
+        same,
+    )
+
+
+def files():
+    """The place names by cosine of at least 0.8, from the gzipped CSV file to a CSV file, one core."""
+    table(*COLUMNS)
+    top = most_matches(ours(places(), threshold=0.8))
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "theirs.csv"), Path(folder, "own.csv")
+
+        def theirs():
+            matrix = trigrams(read_places())
+            pairs = upper_triangle(sp_matmul_topn(matrix, matrix.T.tocsr(), top, 0.8 * SLACK))
+            pd.DataFrame(dict(zip(("left", "right", "similarity"), pairs, strict=True))).to_csv(paths[0], index=False)
+
+        def own():
+            mf.similar(PLACES, text="name", threshold=0.8).write(paths[1])
+
+        def same(*_):
+            same_pairs(*(pd.read_csv(path).to_numpy().T for path in paths))
+
+        compare("File to file", "pandas, TfidfVectorizer, sparse_dot_topn", theirs, own, same)
+
+
+def embeddings(count=50_000, width=384):
+    """In clusters of about ten, so that many pairs lie near 0.9."""
+    random = np.random.default_rng(0)
+    centres = random.standard_normal((count // 10, width), np.float32)
+    return centres[random.integers(0, len(centres), count)] + random.standard_normal((count, width), np.float32) / 3
+
+
+def dense():
+    """50,000 vectors of 384 float32 values, one core."""
+    table(*COLUMNS)
+    vectors, step = embeddings(), 2048
+
+    def theirs():
+        unit, found = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), []
+        for top in range(0, len(unit), step):
+            for left in range(top, len(unit), step):
+                tile = unit[top : top + step] @ unit[left : left + step].T
+                rows, columns = np.divmod(np.flatnonzero(tile >= 0.9), tile.shape[1])
+                found.append(np.array([rows + top, columns + left, tile[rows, columns]]))
+        return np.hstack(found)
+
+    def same(found, own):
+        """Within float32's rounding of the threshold, the peer may be wrong."""
+        found = found[:, found[0] < found[1]]
+        scores = [{(a, b): score for a, b, score in zip(*pairs, strict=True)} for pairs in (found, own)]
+        assert max(abs(scores[0].get(p, 0.9) - scores[1].get(p, 0.9)) for p in scores[0].keys() | scores[1]) < 1e-5
+
+    compare("Cosine at least 0.9", "Blocked NumPy product", theirs, partial(ours, vectors, threshold=0.9), same)
+
+
+def two_cores():
+    """The result is gathered on rank 0."""
+
+    def setup(make, **options):
+        source = make()
+
+        def call():
+            pairs = mf.similar(source, **options).to_arrow(root=0)
+            return pairs is None or zlib.crc32(pairs["similarity"].to_numpy())
+
+        return call
+
+    table(*SCALING)
+    matrix = places()
+    for name, make, small, options in (
+        ("Place names, top 10", lambda: matrix, lambda: matrix[:2000], {"top": 10}),
+        ("Dense vectors, cosine at least 0.9", embeddings, partial(embeddings, 2000), {"threshold": 0.9}),
+    ):
+        scaling(name, partial(setup, make, **options), partial(setup, small, **options))
+
+
+def many_ranks():
+    """An R-MAT graph of 65,536 nodes and 1M edges, cosine of at least 0.5, on 16 ranks."""
+    with tempfile.TemporaryDirectory() as folder:
+        mf.generate_graph(1 << 16, 1_000_000).write(path := Path(folder, "graph.parquet"))
+
+        def measure(method):
+            result = mf.similar(path, graph=True, threshold=0.5, method=method, threads=1)
+            stats = result.stats
+            return (
+                stats["bytes_sent"],
+                stats["phases"].get("search", {}).get("steps"),
+                zlib.crc32(result.to_arrow()["right"].to_numpy()),
+            )
+
+        (sent, steps, digest), (outer, _, expected) = (mf.run(measure, m, ranks=16) for m in ("auto", "outer"))
+    assert digest == expected, "the results differ"
+    table("Busiest rank's steps, over the mean", "Sent", "Sent by `outer`", "Share")
+    row(
+        ratio(max(steps) / np.mean(steps)), f"{sent / 2**20:,.0f} MB", f"{outer / 2**20:,.0f} MB", f"{sent / outer:.3f}"
+    )
+
+
+def live_journal():
+    """An R-MAT graph of LiveJournal's size, 4.8M nodes and 69M edges, top 10 of at least 0.9, file to file."""
+
+    def measure(folder):
+        result = mf.similar(Path(folder, "graph.parquet"), graph=True, top=10, threshold=0.9, memory="8G", threads=2)
+        result.write(Path(folder, "pairs.parquet"))
+        return result.stats["seconds"], peak_megabytes()
+
+    table("Threads", "Budget", "Time", "Peak memory")
+    with tempfile.TemporaryDirectory() as folder:
+        mf.generate_graph(4_800_000, 69_000_000).write(Path(folder, "graph.parquet"))
+        time, peak = in_child(partial(measure, folder))
+    row(2, "8,192 MB", seconds(time), f"{peak:,.0f} MB")
+
+
+BENCHMARKS = (thresholds, best_ten, sets, files, dense, two_cores, many_ranks, live_journal)

@@ -1,0 +1,123 @@
+"""Identical rows become one class, which the first of them stands for and names.
+
+Rows are shuffled by a hash of their content, and compared in full where they land. That sends the collection once, and
+leaves it in partitions that are each a random sample of it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array, positions_by_label, stable_order
+from mapfold.runtime.kernels import lean_kernel
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.store import Store, Stored, deliver
+from mapfold.runtime.tasks import tasks
+from mapfold.similarity.rows import Rows
+
+_PARTITION_BYTES, _MOST_PARTITIONS = 1 << 16, 32
+_LARGEST_PARTITION_BYTES = 1 << 24
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Classes:
+    first: Array  # for each row, that of its class
+
+    @cached_property
+    def members(self) -> Array:
+        """By class, and then rising."""
+        return stable_order(self.first).astype(np.int32)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """By a class's first row; 0 for other rows."""
+        return np.bincount(self.first, minlength=len(self.first)).astype(np.int32)
+
+    @cached_property
+    def ends(self) -> Array:
+        return np.cumsum(self.sizes, dtype=np.int32)
+
+    def runs(self, starts: Array, counts: Array) -> tuple[Array, Array]:
+        """The members in these runs of `members`, each with the number of its run."""
+        runs = np.repeat(np.arange(len(counts)), counts)
+        return self.members[np.arange(len(runs)) + (starts - np.cumsum(counts) + counts)[runs]], runs
+
+    def of(self, classes: Array, most: int | None = None) -> tuple[Array, Array]:
+        """As `runs`, for the members of these classes, or the first few of each."""
+        sizes = self.sizes[classes]
+        return self.runs(self.ends[classes] - sizes, sizes if most is None else np.minimum(sizes, most))
+
+
+def collapse(blocks: Splits[Rows], size: int) -> tuple[Splits[Rows], tuple[Array, Array]]:
+    """Partitions of the first rows; and this rank's other rows, with their firsts. `size` is in bytes. Collective."""
+    count = max(min(size // _PARTITION_BYTES, _MOST_PARTITIONS), size // _LARGEST_PARTITION_BYTES, 1)
+    partitions, store = Splits.of(range(count)).dealt(), Store()
+
+    def route(index: int, rows: Rows) -> list[tuple[int, tuple[int, int], Stored[Rows]]]:
+        pieces = ((part, rows.take(at)) for part, at in positions_by_label((_hashes(rows) >> 24) % count))
+        return [(partitions.owners[part], (part, index), store.put(piece, piece.nbytes)) for part, piece in pieces]
+
+    arrived: dict[int, list[Stored[Rows]]] = {}
+    routed = tasks("collate", blocks, route)
+    with ledger.phase("collate"):
+        for (part, _), piece in sorted(deliver(p for i in list(routed) for p in routed.pop(i)), key=lambda p: p[0]):
+            arrived.setdefault(part, []).append(piece)
+
+    def merge(part: int, _: int) -> tuple[Stored[Rows], Array]:
+        rows = Rows.join([piece.get() for piece in arrived.pop(part, [])])
+        order = stable_order(_hashes(rows))
+        _mark_firsts(rows.offsets, rows.features, rows.values, order, is_first := np.ones(rows.size, bool))
+        ids, kept = rows.ids[order], rows.take(order[is_first])
+        return store.put(kept, kept.nbytes), np.array([ids, kept.ids[np.cumsum(is_first) - 1]])[:, ~is_first]
+
+    merged = tasks("reduce", partitions, merge)
+    copies, firsts = np.concatenate([np.empty((2, 0), np.int32), *(pairs for _, pairs in merged.values())], axis=1)
+    return Splits(partitions.owners, lambda part: merged[part][0].get()), (copies, firsts)
+
+
+def classes_of(count: int, copies: list[tuple[Array, Array]]) -> Classes:
+    """Collective."""
+    first = np.arange(count, dtype=np.int32)
+    with ledger.phase("collate"):
+        for rows, firsts in (pair for pairs in world().allgather(copies) for pair in pairs):
+            first[rows] = firsts
+    return Classes(first)
+
+
+def _hashes(rows: Rows) -> Array:
+    words = rows.values.view(np.uint32).reshape(len(rows.values), rows.values.itemsize // 4)
+    _hash(rows.offsets, rows.features, words, hashes := np.empty(rows.size, np.int64))
+    return hashes
+
+
+@lean_kernel
+def _hash(offsets: Array, features: Array, words: Array, hashes: Array) -> None:
+    for row in range(len(hashes)):
+        total = np.uint64(0)
+        for entry in range(offsets[row], offsets[row + 1]):
+            term = np.uint64(features[entry] if len(features) else entry - offsets[row]) + _ODD
+            if len(words):
+                term = term * _ODD + (np.uint64(words[entry, 0]) << np.uint64(29) ^ np.uint64(words[entry, -1]))
+            term *= _ODD
+            total += (term ^ term >> np.uint64(32)) * _ODD ^ term >> np.uint64(23)
+        hashes[row] = total * _ODD >> np.uint64(18)
+
+
+@lean_kernel
+def _mark_firsts(offsets: Array, features: Array, values: Array, order: Array, is_first: Array) -> None:
+    """A chance collision of hashes can only leave equal rows apart, and then they are compared as any others are."""
+    for place in range(1, len(order)):
+        own, other = offsets[order[place]], offsets[order[place - 1]]
+        length, entry = offsets[order[place] + 1] - own, 0
+        if length == offsets[order[place - 1] + 1] - other:
+            while (
+                entry < length
+                and (not len(features) or features[own + entry] == features[other + entry])
+                and (not len(values) or values[own + entry] == values[other + entry])
+            ):
+                entry += 1
+        is_first[place] = entry < length

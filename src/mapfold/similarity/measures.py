@@ -1,0 +1,152 @@
+"""The measures, and what each allows a search to skip.
+
+All are functions of two rows' dot product and of their masses, which are their squared norms. The measures of sets
+take each entry as 1, so that the product counts the shared items and a mass is a size.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.kernels import helper, lean_kernel
+
+MEASURES = ("cosine", "dot", "jaccard", "dice", "overlap")
+COSINE, DOT, JACCARD, DICE, OVERLAP = range(len(MEASURES))
+
+#: A score this close below the threshold is taken to be at it, since sums round.
+TOLERANCE = 1e-12
+#: Where terms cancel, a cosine this small is what rounding leaves of zero.
+_NOISE = 1e-14
+
+
+class Question(NamedTuple):
+    measure: int
+    least: float  # score; minus infinity without a threshold
+    top: int  # 0 for all
+    signed: bool = False  # whether any value is negative
+
+    @property
+    def of_sets(self) -> bool:
+        return self.measure >= JACCARD
+
+
+@helper
+def score(question: Question, dot: float, left: float, right: float) -> float:
+    """NaN, which passes no test, for no match. Identical rows score exactly 1, as sqrt(x * x) is x."""
+    measure, norms = question.measure, math.sqrt(left * right)
+    if abs(dot) <= question.signed * _NOISE * norms:
+        return np.nan
+    if measure == COSINE:
+        return max(min(dot / norms, 1.0), -1.0)
+    if measure == JACCARD:
+        return dot / (left + right - dot)
+    if measure == DICE:
+        return 2 * dot / (left + right)
+    if measure == OVERLAP:
+        return dot / min(left, right)
+    return dot
+
+
+@helper
+def needed_dot(measure: int, least: float, left_norm: float, right_norm: float) -> float:
+    """The product that two rows need for a score of `least`."""
+    if measure == COSINE:
+        return least * left_norm * right_norm
+    if measure == JACCARD:
+        return least / (1 + least) * (left_norm**2 + right_norm**2)
+    if measure == DICE:
+        return least / 2 * (left_norm**2 + right_norm**2)
+    if measure == OVERLAP:
+        return least * min(left_norm, right_norm) ** 2
+    return least
+
+
+@helper
+def needed_mass(measure: int, least: float, mass: float, others: tuple[float, float]) -> float:
+    """A row reaches `least` only on shared entries of this much mass. `others` bounds the masses of its partners."""
+    if measure == COSINE:
+        return least * least * mass
+    if measure == JACCARD:
+        return least * mass
+    if measure == DICE:
+        return least / (2 - least) * mass
+    if measure == OVERLAP:
+        return least * min(mass, others[0])
+    return least * least / others[1]
+
+
+@helper
+def least_cosine(measure: int, least: float, mass: float, others: tuple[float, float]) -> float:
+    """Of a row with any partner, for a score of `least`."""
+    if measure == DOT:
+        return least / math.sqrt(mass * others[1])
+    if measure == OVERLAP:
+        return least * math.sqrt(min(mass / others[1], others[0] / mass))
+    return least
+
+
+@helper
+def bar_below(least: float) -> float:
+    """For bounds, which must let through whatever rounding could make a tie. No bound helps below 0."""
+    return max(least * (1 - 1e-9), 0.0)
+
+
+def standing(scores: Any) -> Any:
+    """Scores rounded to 37 bits, so that those which differ only by rounding are tied."""
+    return scores * 65537.0 - (scores * 65537.0 - scores)
+
+
+_standing = helper(standing)
+
+
+def scores(question: Question, dots: Array, left: Array, right: Array) -> Array:
+    _scores(question, dots, left, right, found := np.empty(len(dots)))
+    return found
+
+
+@lean_kernel
+def _scores(question: Question, dots: Array, left: Array, right: Array, found: Array) -> None:
+    for pair in range(len(dots)):
+        found[pair] = score(question, dots[pair], left[pair], right[pair])
+
+
+@helper
+def _is_worse(row: int, value: float, other_row: int, other_value: float) -> bool:
+    own, other = _standing(value), _standing(other_value)
+    return bool((own < other) | ((own == other) & (row > other_row)))
+
+
+@lean_kernel
+def offer(question: Question, rows: Array, values: Array, size: int, row: int, value: float) -> int:
+    """Adds a match to a row's `size` matches, and returns their number. The best few are a heap, the worst on top."""
+    if not value >= question.least:
+        return size
+    place = size
+    if not question.top or size < question.top:
+        while question.top and place and _is_worse(row, value, rows[(place - 1) // 2], values[(place - 1) // 2]):
+            rows[place], values[place] = rows[(place - 1) // 2], values[(place - 1) // 2]
+            place = (place - 1) // 2
+        rows[place], values[place] = row, value
+        return size + 1
+    if _is_worse(row, value, rows[0], values[0]):
+        return size
+    place = 0
+    while 2 * place + 1 < size:
+        below = 2 * place + 1
+        if below + 1 < size and _is_worse(rows[below + 1], values[below + 1], rows[below], values[below]):
+            below += 1
+        if _is_worse(row, value, rows[below], values[below]):
+            break
+        rows[place], values[place], place = rows[below], values[below], below
+    rows[place], values[place] = row, value
+    return size
+
+
+@helper
+def least_wanted(question: Question, values: Array, size: int) -> float:
+    """The score that a further match must reach."""
+    if question.top and size == question.top:
+        return float(values[0])
+    return question.least

@@ -1,0 +1,94 @@
+"""The default method: collapse identical rows, index the rest, search with a sample, and then with all the others."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mapfold.formats.matrix import Entries
+from mapfold.runtime.job import note, note_method, plural
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.store import Store, Stored
+from mapfold.runtime.tasks import tasks
+from mapfold.similarity.collapse import Classes, classes_of, collapse
+from mapfold.similarity.dense_index import DenseSearch
+from mapfold.similarity.expansion import Expansion
+from mapfold.similarity.measures import Question, scores
+from mapfold.similarity.meeting import Meeting, Search
+from mapfold.similarity.rows import Rows
+from mapfold.similarity.sparse_index import SparseSearch
+from mapfold.similarity.vectors import Survey, Vectors
+
+_SHOWN_MATCHES = 4096
+
+
+@dataclass(frozen=True)
+class Estimate:
+    least: float
+    most: float
+    examples: Entries  # on rank 0
+
+
+class PrunedSearch:
+    """Every method is collective."""
+
+    def __init__(
+        self, vectors: Vectors, surveys: list[Survey], question: Question, reduce: Callable[[Entries], Entries] | None
+    ) -> None:
+        once = len(vectors.sides) == 1 and not question.top
+        collapsed = [collapse(side, survey.nbytes) for side, survey in zip(vectors.sides, surveys, strict=True)]
+        classes = classes_of(sum(vectors.counts), [copies for _, copies in collapsed])
+        if copies := len(classes.first) - np.count_nonzero(classes.sizes):
+            note(f"{plural(int(copies), 'row')} that repeat an earlier one were compared through it")
+        search = _search(vectors, surveys, question, once)
+        note_method(search.name)
+        self.expansion, self._top = Expansion(classes, question.top, once), question.top
+        self._within = _within_classes(collapsed[0][0], classes, question) if len(collapsed) == 1 else []
+        self._meeting = Meeting(search, [partitions for partitions, _ in collapsed], reduce)
+        self._sampled = self._meeting.matches(self._meeting.sample)
+        self._left_rows = vectors.counts[0]
+
+    def estimate(self) -> Estimate:
+        """The number of pairs, within two standard errors. Those of identical rows are counted, not sampled."""
+        sampled, within = (Entries.join([part.get() for part in parts]) for parts in (self._sampled, self._within))
+        searchers, ends = np.unique(sampled.rows, return_inverse=True)
+        own = searchers, np.bincount(ends, self.expansion.count(sampled)), self.expansion.count(within).sum()
+        reports = world().allgather(own)
+        searchers, ends = np.unique(np.concatenate([report[0] for report in reports]), return_inverse=True)
+        counts = np.bincount(ends, np.concatenate([report[1] for report in reports]))
+        if self._top:
+            counts = np.minimum(counts, self._top * self.expansion.classes.sizes[searchers])
+        population, drawn = self._meeting.searching, max(sum(b.stop - b.start for b in self._meeting.sample), 1)
+        total = counts.sum() * population / drawn + sum(report[2] for report in reports)
+        spread = max((counts**2).sum() / drawn - (counts.sum() / drawn) ** 2, 1 / drawn)
+        error = 2 * math.sqrt(spread * population * max(population - drawn, 0) / drawn)
+        most = self._top * self._left_rows or math.inf
+        examples = world().gather(Entries.join([sampled, within]).take(slice(_SHOWN_MATCHES)))
+        return Estimate(min(max(total - error, 0), most), min(total + error, most), Entries.join(examples))
+
+    def matches(self) -> list[Stored[Entries]]:
+        """This rank's share. It ends the search."""
+        found = [*self._within, *self._sampled, *self._meeting.matches(self._meeting.rest)]
+        del self._meeting, self._within, self._sampled
+        return found
+
+
+def _search(vectors: Vectors, surveys: list[Survey], question: Question, once: bool) -> Search:
+    if vectors.frequencies is None:
+        return DenseSearch(question, vectors.width, vectors.counts[-1], once)
+    extremes = min(survey.least_mass for survey in surveys), max(survey.most_mass for survey in surveys)
+    return SparseSearch(question, vectors.frequencies, extremes, once)
+
+
+def _within_classes(partitions: Splits[Rows], classes: Classes, question: Question) -> list[Stored[Entries]]:
+    """The matches of classes with themselves."""
+    store, sizes = Store(), classes.sizes
+
+    def match(_: int, rows: Rows) -> Stored[Entries]:
+        rows = rows.take(np.flatnonzero(sizes[rows.ids] > 1))
+        found = Entries(rows.ids, rows.ids, scores(question, masses := rows.masses(), masses, masses))
+        return store.put(found := found.take(found.values >= question.least), found.nbytes)
+
+    return list(tasks("search", partitions, match).values())

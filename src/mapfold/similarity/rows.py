@@ -1,0 +1,130 @@
+"""Rows of a collection, sparse or dense, in the form in which they are compared and sent."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mapfold.formats.matrix import Entries
+from mapfold.runtime.arrays import Array, plain, run_starts, stable_order
+from mapfold.runtime.kernels import lean_kernel
+
+_NO_FEATURES, NO_VALUES = np.empty(0, np.uint32), np.empty(0)
+
+
+class Rows(NamedTuple):
+    """No row is empty. Sparse rows list their features from the rarest; dense ones list none."""
+
+    ids: Array  # int32: places in the input
+    offsets: Array  # int64
+    features: Array  # uint32
+    values: Array  # none if all are 1
+
+    @property
+    def size(self) -> int:
+        return len(self.ids)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    @staticmethod
+    def sparse(entries: Entries, features: Array) -> "Rows":
+        """The entries are by row, and their columns are places in `features`."""
+        offsets, values = run_starts(entries.rows), NO_VALUES if entries.stated is None else plain(entries.stated)
+        rows = Rows(entries.rows[offsets[:-1]], offsets, np.empty(len(entries), np.uint32), np.empty_like(values))
+        columns, order = plain(entries.columns).view(np.uint32), stable_order(features)
+        ends = np.empty(len(features), np.int64)
+        counts = np.bincount(entries.columns, minlength=len(features))[order]
+        ends[order] = np.cumsum(counts) - counts
+        by_feature = np.empty(len(entries), np.uint32), np.empty_like(values)
+        _order_features(rows, columns, values, ends, *by_feature, offsets.copy(), features[order], counts)
+        return rows
+
+    @staticmethod
+    def dense(first: int, cells: Array) -> "Rows":
+        filled = np.flatnonzero(cells.any(axis=1))
+        offsets = np.arange(len(filled) + 1) * cells.shape[1]
+        return Rows((first + filled).astype(np.int32), offsets, _NO_FEATURES, cells[filled].ravel())
+
+    @staticmethod
+    def join(parts: "Sequence[Rows]") -> "Rows":
+        if not parts:
+            return Rows(np.empty(0, np.int32), np.zeros(1, np.int64), _NO_FEATURES, NO_VALUES)
+        ids, _, features, values = zip(*parts, strict=True)
+        offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
+        return Rows(np.concatenate(ids), offsets, np.concatenate(features), np.concatenate(values))
+
+    def part(self, span: slice) -> "Rows":
+        offsets = self.offsets[span.start : span.stop + 1]
+        entries = slice(offsets[0], offsets[-1])
+        return Rows(self.ids[span], offsets - offsets[0], self.features[entries], self.values[entries])
+
+    def take(self, rows: Array) -> "Rows":
+        starts = self.offsets[rows]
+        offsets = np.concatenate([[0], np.cumsum(self.offsets[rows + 1] - starts)])
+
+        def taken(array: Array) -> Array:
+            _copy_runs(array, starts, offsets, copy := np.empty(offsets[-1] if len(array) else 0, array.dtype))
+            return copy
+
+        return Rows(self.ids[rows], offsets, taken(self.features), taken(self.values))
+
+    def entries(self) -> Entries:
+        lengths = np.diff(self.offsets)
+        columns = self.features if len(self.features) else np.arange(self.offsets[-1]) % lengths.max(initial=1)
+        values = self.values.astype(np.float64, copy=False) if len(self.values) else None
+        return Entries(np.repeat(self.ids, lengths), columns.astype(np.int32), values)
+
+    def masses(self) -> Array:
+        """Squared norms, summed as a row's product with its copy is."""
+        masses = np.diff(self.offsets).astype(np.float64)
+        if len(self.values):
+            _masses(self.offsets, self.values, masses)
+        return masses
+
+
+@lean_kernel
+def _order_features(
+    rows: Rows,
+    columns: Array,
+    values: Array,
+    ends: Array,
+    holders: Array,
+    held: Array,
+    row_ends: Array,
+    features: Array,
+    counts: Array,
+) -> None:
+    """A counting sort by feature, into `holders` and `held`, and another back to the rows."""
+    for row in range(len(rows.ids)):
+        for entry in range(rows.offsets[row], rows.offsets[row + 1]):
+            place = ends[columns[entry]]
+            ends[columns[entry]], holders[place] = place + 1, row
+            if len(values):
+                held[place] = values[entry]
+    start = 0
+    for feature in range(len(features)):
+        for entry in range(start, start + counts[feature]):
+            place = row_ends[holders[entry]]
+            row_ends[holders[entry]], rows.features[place] = place + 1, features[feature]
+            if len(values):
+                rows.values[place] = held[entry]
+        start += counts[feature]
+
+
+@lean_kernel
+def _copy_runs(source: Array, starts: Array, offsets: Array, copy: Array) -> None:
+    for row in range(len(starts) if len(copy) else 0):
+        start, place = np.uint64(starts[row]), np.uint64(offsets[row])
+        for entry in range(np.uint64(offsets[row + 1]) - place):
+            copy[place + entry] = source[start + entry]
+
+
+@lean_kernel
+def _masses(offsets: Array, values: Array, masses: Array) -> None:
+    for row in range(len(masses)):
+        mass = 0.0
+        for value in values[offsets[row] : offsets[row + 1]]:
+            mass += np.float64(value) * np.float64(value)
+        masses[row] = mass

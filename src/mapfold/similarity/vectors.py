@@ -1,0 +1,161 @@
+"""From the inputs to rows that can be compared: features numbered from the rarest, and values weighted and scaled.
+
+Document frequencies are a MapReduce step: each block counts its own, and a fold adds them up by feature. Every rank
+then has the vocabulary, but only its own blocks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfold.formats.matrix import Entries, Matrix
+from mapfold.mapreduce.batch import Stream
+from mapfold.mapreduce.pairs import Pairs
+from mapfold.mapreduce.steps import batch_of
+from mapfold.runtime.arrays import Array, stable_order
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.ranks import world
+from mapfold.runtime.records import checksum
+from mapfold.runtime.settings import settings
+from mapfold.runtime.splits import Splits, row_spans
+from mapfold.runtime.tasks import all_tasks, hold
+from mapfold.similarity.measures import DOT, Question
+from mapfold.similarity.rows import Rows
+from mapfold.similarity.sources import Block, Source, firsts
+
+#: With more of its cells filled, a matrix is compared faster by dense products.
+_DENSE_SHARE = 0.15
+#: Bounds multiply masses, which must neither overflow nor vanish.
+DOT_RANGE = 1e-70, 1e70
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """Rows are numbered through both sides, of which the second is that of `--against`."""
+
+    sides: list[Splits[Rows]]
+    counts: list[int]
+    width: int
+    frequencies: Array | None  # of each feature; None if the rows are dense
+
+
+def vectors(sources: Sequence[Source], question: Question, *, tf_idf: bool) -> Vectors:
+    """Collective."""
+    counts = [len(source.names) for source in sources]
+    starts, matrices = [0, counts[0]], [source.matrix for source in sources if source.matrix]
+    if matrices and matrices[0].shape[1] and not question.of_sets and all(map(_is_dense, matrices)):
+        is_narrow = all(m.dense is not None and m.dense.dtype == np.float32 for m in matrices)
+        dtype = np.float32 if is_narrow else np.float64
+        sides = [_dense_rows(source, start, dtype) for source, start in zip(sources, starts, strict=False)]
+        return Vectors([s.then(partial(_scaled, question)) for s in sides], counts, matrices[0].shape[1], None)
+    blocks = [source.blocks() for source in sources]
+    features, frequencies = _vocabulary(Splits.chain(blocks))
+    weights = np.log((1 + sum(counts)) / (1 + frequencies)) + 1 if tf_idf else None
+    weighted = tf_idf or world().any(any(block.entries.stated is not None for block in Splits.chain(blocks).mine()))
+
+    def numbered(side: Splits[Block], start: int) -> Splits[Rows]:
+        tops, numbers = firsts(side, start), _numbers(side, features)
+
+        def convert(index: int, block: Block) -> Rows:
+            own = numbers.pop(index)
+            values = block.entries.values if weighted and not question.of_sets else None
+            values = values if weights is None or values is None else values * weights[own][block.entries.columns]
+            rows = Rows.sparse(Entries(block.entries.rows + np.int32(tops[index]), block.entries.columns, values), own)
+            if tf_idf and question.measure == DOT:
+                return rows._replace(values=rows.values / np.repeat(np.sqrt(rows.masses()), np.diff(rows.offsets)))
+            return _scaled(question, rows)
+
+        return hold("map", "the weighted rows", side, convert, lambda rows: rows.nbytes)
+
+    return Vectors(list(map(numbered, blocks, starts)), counts, len(features), frequencies)
+
+
+def _is_dense(matrix: Matrix) -> bool:
+    if matrix.dense is None:
+        filled = sum(matrix.survey(len))
+    else:
+        bands = Splits.of(row_spans(len(matrix.dense), matrix.dense.nbytes)).then(matrix.dense.__getitem__)
+        filled = sum(all_tasks("read", bands, lambda _, cells: int(np.count_nonzero(cells))))
+    return filled > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1]
+
+
+def _dense_rows(source: Source, start: int, dtype: type) -> Splits[Rows]:
+    assert source.matrix is not None
+    array, width = source.matrix.dense, source.matrix.shape[1]
+    if array is not None:
+        bands = Splits.of(row_spans(len(array), array.nbytes))
+        return bands.then(lambda band: Rows.dense(start + band.start, array[band].astype(dtype, copy=False)))
+    tops = firsts(blocks := source.blocks(), start)
+
+    def fill(index: int) -> Rows:
+        block = blocks.load(index)
+        cells = np.zeros((block.rows, width))
+        cells[block.entries.rows, block.features.to_numpy()[block.entries.columns]] = block.entries.values
+        return Rows.dense(tops[index], cells)
+
+    return Splits(blocks.owners, fill)
+
+
+def _vocabulary(blocks: Splits[Block]) -> tuple[pa.Array, Array]:
+    """The features from the rarest, and the number of rows that hold each."""
+
+    def count(block: Block) -> Stream:
+        counts = np.bincount(block.entries.columns, minlength=len(block.features))
+        return Stream(batches=[batch_of(block.features, counts, "similar")] if len(counts) else [])
+
+    totals: pa.Table = Pairs(blocks.then(count)).fold("sum").to_arrow()
+    frequencies = np.asarray(totals.column(1).to_numpy(), np.int64)
+    order = stable_order(frequencies)
+    return totals.column(0).combine_chunks().take(order), frequencies[order]
+
+
+def _numbers(blocks: Splits[Block], features: pa.Array) -> dict[int, Array]:
+    """For each of this rank's blocks, its features' numbers. It takes one call, since each builds a hash table."""
+    own = {i: blocks.load(i).features for i, owner in enumerate(blocks.owners) if owner == world().rank}
+    if not len(features) or not own:
+        return dict.fromkeys(own, np.empty(0, np.int32))
+    wanted = pa.chunked_array(own.values())
+    numbers = np.asarray(pc.index_in(wanted, features.cast(wanted.type)).to_numpy(), np.int32)
+    return dict(zip(own, np.split(numbers, np.cumsum([len(named) for named in own.values()])[:-1]), strict=True))
+
+
+def _scaled(question: Question, rows: Rows) -> Rows:
+    """For cosine, each row times a power of two, which is exact, so that its squares neither overflow nor vanish."""
+    if not len(rows.values) or rows.values.dtype == np.float32:
+        return rows
+    largest = np.maximum.reduceat(np.abs(rows.values), rows.offsets[:-1])
+    if DOT_RANGE[0] <= largest.min() and largest.max() <= DOT_RANGE[1]:
+        return rows
+    if question.measure == DOT or largest.max() == np.inf:
+        odd = largest.max() if largest.max() > DOT_RANGE[1] else largest.min()
+        raise InputError(f"a row's largest value is {odd:g}, but dot takes sizes from 1e-70 to 1e70; scale the values")
+    return rows._replace(values=np.ldexp(rows.values, np.repeat(-np.frexp(largest)[1], np.diff(rows.offsets))))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Of one side."""
+
+    rows: int  # that are not empty
+    nbytes: int
+    least_mass: float
+    most_mass: float
+    signed: bool
+    checksums: list[int]  # if the job is resumable
+
+
+def survey(side: Splits[Rows]) -> Survey:
+    """Collective."""
+
+    def measure(_: int, rows: Rows) -> tuple[int, int, float, float, Any, int]:
+        masses, mark = rows.masses(), checksum(*rows) if settings().checkpoint else 0
+        return rows.size, rows.nbytes, masses.min(initial=np.inf), masses.max(initial=0), (rows.values < 0).any(), mark
+
+    parts = all_tasks("map", side, measure) or [(0, 0, np.inf, 0, False, 0)]
+    rows, nbytes, least, most, signed, marks = zip(*parts, strict=True)
+    return Survey(sum(rows), sum(nbytes), float(min(least)), float(max(most)), bool(any(signed)), list(marks))
