@@ -48,6 +48,12 @@ if TYPE_CHECKING:
     from mapfold.tables.table import SharedTable as SharedTable
     from mapfold.text.backlinks import backlinks as backlinks
     from mapfold.text.wordcount import wordcount as wordcount
+    from mapfold.trees.estimators import BoostedClassifier as BoostedClassifier
+    from mapfold.trees.estimators import BoostedRegressor as BoostedRegressor
+    from mapfold.trees.estimators import ForestClassifier as ForestClassifier
+    from mapfold.trees.estimators import ForestRegressor as ForestRegressor
+    from mapfold.trees.estimators import TreeClassifier as TreeClassifier
+    from mapfold.trees.estimators import TreeRegressor as TreeRegressor
     from mapfold.trees.fit import fit_tree as fit_tree
     from mapfold.trees.model import Model as Model
     from mapfold.trees.model import load_model as load_model
@@ -92,6 +98,12 @@ _HOMES = {
     "generate_graph": "synthetic.graph",
     "generate_table": "synthetic.table",
     "fit_tree": "trees.fit",
+    "BoostedClassifier": "trees.estimators",
+    "BoostedRegressor": "trees.estimators",
+    "ForestClassifier": "trees.estimators",
+    "ForestRegressor": "trees.estimators",
+    "TreeClassifier": "trees.estimators",
+    "TreeRegressor": "trees.estimators",
     "Model": "trees.model",
     "load_model": "trees.model",
 }

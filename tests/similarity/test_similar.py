@@ -191,3 +191,36 @@ def test_libsvm_agrees_with_scikit_learn(run, file):
     found = run(lambda: mf.similar(path, threshold=0.9).to_pandas(), split_bytes=20_000)
     left, right, _ = sklearn_pairs(load_svmlight_file(path)[0], 0.9)
     assert (found.left.tolist(), found.right.tolist()) == (left.tolist(), right.tolist())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options", "message"),
+    [
+        ("a.tsv", "whole milk\trye\nwhole wheat\toats\n", {}, "--delimiter tab or --delimiter blanks"),
+        ("a.csv", "1,0,0\n0,1,1\n", {"delimiter": ","}, "matrix of 0 and 1"),
+        ("a.csv", '"a\nb",c\n', {"delimiter": ","}, "line 1: a quote opens"),
+        ("a.jsonl", '{"a": 1}\n', {}, "from the format jsonl"),
+    ],
+)
+def test_files_that_are_not_plainly_sets(file, name, text, options, message):
+    with pytest.raises(mf.InputError, match=message):
+        mf.similar(file(name, text), sets=True, threshold=0.1, **options)
+
+
+def test_sets_in_other_forms(file):
+    assert rows(mf.similar(iter([{1, 2}, {2, 1}]), sets=True, threshold=1)) == [(0, 1, 1)]
+    assert rows(mf.similar(file("a.txt", 'a\xa0b c\na b c\n"z z"\n'), sets=True, threshold=0.1)) == [(0, 1, 1)]
+    with pytest.raises(mf.InputError, match="--measure jaccard"):
+        mf.similar(np.eye(3), sets=True, threshold=0.5)
+
+
+def test_names_with_commas_and_repeated_ids(file):
+    path = file("names.csv", "name\nSmith, John\nSmith, John\nRoe, Mary\n")
+    assert rows(mf.similar(path, text="name", threshold=0.9)) == [(0, 1, 1)]
+    with pytest.raises(mf.InputError, match="'Smith, John' is repeated"):
+        mf.similar(path, text="name", id="name", threshold=0.9, groups=True)
+
+
+def test_a_small_product_of_large_rows_is_not_noise():
+    vectors = np.array([[1e8, 0, 5, 0], [0, 1e8, 5, 0], [0, 0, 0, -1]])
+    assert rows(mf.similar(vectors, measure="dot", threshold=10)) == [(0, 1, 25)]

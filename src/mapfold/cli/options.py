@@ -56,6 +56,7 @@ TABLE = FILE + group(
     ("skip_rows", int, "--skip-rows", "N", "Lines to skip at the top of each file."),
     ("header", bool, "--header/--no-header", None, "Whether the first row names the columns."),
 )
+DATES = group("Reading", ("dates", str, "--dates", "dmy|mdy", "Whether 03/04/2021 has the day or the month first."))
 GRAPH = TABLE + group(
     "Reading a graph",
     ("directed", bool, "--directed", None, "Edges lead one way."),

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 #: Counts that lie this close together are shown as one estimate.
 _CLOSE = 1.5
 #: A sample compresses less well than the whole, so a refusal counts only this share of the estimate.
-_COMPRESSED_SHARE = 0.5
+_COMPRESSED_SHARE = 0.125
 _SAMPLE_ROWS = 1 << 16
 
 
@@ -115,7 +115,7 @@ def _description(intent: _Intent, size: OutputSize) -> Iterator[str]:
     held = "; ".join(f"{format_size(need)} for {what}" for what, need in intent.job.needs.items())
     yield f"memory: {held or 'the data streams'}"
     yield f"budget: {format_size(budget())} a rank, on {plural(world().size, 'rank')}"
-    yield f"rows: {size.row_count()}"
+    yield f"output rows: {size.row_count()}"
     if needed := size.bytes_in(intent.output or "output.csv"):
         yield f"output: {_between(*needed, format_size)} " + (f"in {intent.output}" if intent.output else "as CSV")
 

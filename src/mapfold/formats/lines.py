@@ -4,7 +4,7 @@ An empty line is a record too, so that rows keep the numbers of their lines.
 """
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import pyarrow as pa
@@ -12,17 +12,20 @@ import pyarrow.compute as pc
 
 from mapfold.formats.cells import records
 from mapfold.formats.delimiter import NAMES
+from mapfold.formats.detect import detect_format
 from mapfold.formats.files import File, find_files, is_path, label
 from mapfold.formats.read_options import BLANKS, ReadOptions
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.table import Rows, Table
 from mapfold.formats.text import Text, check_plain_text, first_lines
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import note
 from mapfold.runtime.ranks import world
 from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
 
 _SAMPLE_LINES = 200
+_FOR_MATRICES = "for the rows of a matrix, such as a .npy file, give --measure jaccard and not --sets"
 _ITEMS = pa.list_(pa.large_string())
 
 
@@ -43,8 +46,9 @@ def read_sets(source: Any, options: ReadOptions) -> tuple[str, Splits[pa.Array]]
         return "the sets", _sets_in_memory(source)
     options.refuse_for("sets, one a line", allowed=("encoding", "delimiter", "skip_rows", "header"))
     files = find_files(source, options.encoding)
-    if options.delimiter is None:
-        world().on_root(lambda: _refuse_other_delimiter(files[0]))
+    detect_format(files, options, ("csv", "lines"), "one set a line", "lines")
+    world().on_root(lambda: _refuse_other_reading(files[0], options.delimiter))
+    note(f"{label(source)}: one set a line, its items {NAMES.get(options.delimiter or BLANKS, 'mark')}-separated")
     return label(source), _texts(files, options).then(lambda text: _items(text, options.delimiter or BLANKS))
 
 
@@ -64,17 +68,34 @@ def _lines(text: Text) -> pa.Array:
 
 def _items(text: Text, delimiter: str) -> pa.Array:
     lines = _lines(text)
-    if b'"' in text.data:
-        cells = (next(records(line, delimiter), None) for line in lines.to_pylist())
-        return pa.array([record.cells if record else [] for record in cells], _ITEMS)
-    lists = pc.utf8_split_whitespace(lines) if delimiter == BLANKS else pc.split_pattern(lines, delimiter)
-    return pa.ListArray.from_arrays(lists.offsets, pc.utf8_trim_whitespace(lists.values))
+    if b'"' not in text.data:
+        lists = pc.utf8_split_whitespace(lines) if delimiter == BLANKS else pc.split_pattern(lines, delimiter)
+        return pa.ListArray.from_arrays(lists.offsets, pc.utf8_trim_whitespace(lists.values))
+
+    def items(number: int, line: str) -> list[str]:
+        record = next(records(line, delimiter), None) if '"' in line else None
+        if record and record.unclosed:
+            raise InputError(f"{text.place(number)}: a quote opens an item and the line ends in it; correct the line")
+        return (
+            record.cells
+            if record
+            else [item.strip() for item in line.split(None if delimiter == BLANKS else delimiter)]
+        )
+
+    return pa.array(map(items, count(), lines.to_pylist()), _ITEMS)
 
 
-def _refuse_other_delimiter(file: File) -> None:
+def _refuse_other_reading(file: File, delimiter: str | None) -> None:
     lines = [line.text for line in islice(first_lines(file), _SAMPLE_LINES) if line.text.strip()]
-    for mark in ",;|":
-        if 4 * sum(mark in line for line in lines) > len(lines):
+    rows = [line.strip().split(None if delimiter in (None, BLANKS) else delimiter) for line in lines[len(lines) > 2 :]]
+    if (
+        len(set(map(len, rows))) == 1
+        and len(rows[0]) > 2
+        and {cell.strip() for row in rows for cell in row} <= {"0", "1"}
+    ):
+        raise InputError(f"{file.path} looks like a matrix of 0 and 1, not like lists of items; {_FOR_MATRICES}")
+    for mark in ",;|" + "\t" * any(" " in line.strip() for line in lines):
+        if delimiter is None and 4 * sum(mark in line.strip() for line in lines) > len(lines):
             raise InputError(
                 f"{file.path}: many lines hold a {NAMES[mark]}, which may lie between items or be part of one; "
                 f"give --delimiter {NAMES[mark]} or --delimiter blanks"
@@ -84,10 +105,10 @@ def _refuse_other_delimiter(file: File) -> None:
 def _sets_in_memory(source: Any) -> Splits[pa.Array]:
     part, as_splits = unwrap(source)
     given = part.to_pylist() if hasattr(part, "to_pylist") else part
-    if not isinstance(given, Iterable) or any(isinstance(one, str) or not isinstance(one, Iterable) for one in given):
-        raise InputError(
-            "sets in memory must be a list of sets or lists; for the rows of a matrix, give measure instead"
-        )
+    is_matrix = getattr(given, "ndim", 1) > 1 or hasattr(given, "columns")
+    given = list(given) if isinstance(given, Iterable) and not is_matrix else [None]
+    if any(isinstance(one, str) or not isinstance(one, Iterable) for one in given):
+        raise InputError(f"sets in memory must be a list of sets or lists; {_FOR_MATRICES}")
     sets = pa.array([sorted(map(str, one)) for one in given], _ITEMS)
     check_same(None if isinstance(source, Local) else sets, "the sets")
     return as_splits(row_spans(len(sets), sets.nbytes)).then(lambda span: pa.concat_arrays([sets[span]]))

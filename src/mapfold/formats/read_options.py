@@ -32,6 +32,7 @@ class ReadOptions:
     decimal: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
+    dates: str | None = None
     # For graphs:
     directed: bool | None = None
     source_column: ColumnName | None = None
@@ -72,6 +73,7 @@ def read_options(given: dict[str, Any]) -> ReadOptions:
     if "decimal" in chosen:
         chosen["decimal"] = {"comma": ",", "point": ".", "dot": "."}.get(chosen["decimal"], chosen["decimal"])
         check_choice("--decimal", chosen["decimal"], (".", ",", "point", "comma"))
+    check_choice("--dates", chosen.get("dates", "dmy"), ("dmy", "mdy"))
     if "skip_rows" in chosen:
         check_whole("--skip-rows", chosen["skip_rows"], 0)
     if "no_edge" in chosen:

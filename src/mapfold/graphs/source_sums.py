@@ -35,8 +35,7 @@ def sum_over_sources(batches: Sequence[Array], sizes: tuple[int, int], work: Cal
             np.maximum(largest, values, out=largest)
 
     def merge(left: Part, right: Part) -> Part:
-        sums.merge_floats(merged := left[0].copy(), places, right[0])
-        return merged, np.maximum(left[1], right[1])
+        return sums.merged_floats(left[0], right[0]), np.maximum(left[1], right[1])
 
     def combined() -> Part:
         with ledger.phase("collate"):

@@ -4,6 +4,7 @@ Nothing is sent but the graph, once to each node, and the rows that go to rank 0
 from those and run against the arcs; their results are then held, and shuffled into rows.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,9 +24,8 @@ from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job
 from mapfold.runtime.memory import require
+from mapfold.runtime.routing import routed
 from mapfold.runtime.splits import Splits, spans
-from mapfold.runtime.store import Store, Stored, deliver
-from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import thread_count
 
 #: Searches run backwards if there are this many sources for each target.
@@ -95,21 +95,17 @@ def _maker(plan: Plan) -> RowMaker:
 
 def _turned(maker: RowMaker, form: MatrixForm) -> Pieces:
     """The stripes of a matrix of which `maker` makes the columns. Collective."""
-    (rows, columns), store = form.shape, Store()
+    rows, columns = form.shape
     height = max(PIECE_BYTES // (_ENTRY_BYTES * columns), min(rows // 256, _MOST_STRIPE_CELLS // (4 * columns)), 1)
     bands = Splits.of(spans(rows, height)).dealt()
 
-    def search(_: int, targets: slice) -> list[tuple[int, int, Stored[Entries]]]:
+    def search(targets: slice) -> Iterator[tuple[int, Entries]]:
         if not isinstance(found := maker.make(targets, None), Entries):
-            sources, places = (index.astype(np.int32) for index in np.nonzero(np.inf > found.T))
+            sources, places = (index.astype(np.int32) for index in np.nonzero(found.T < np.inf))
             found = Entries(places + targets.start, sources, found[places, sources])
-        parts = ((band, found.take(at).transposed()) for band, at in positions_by_label(found.columns // height))
-        return [(bands.owners[band], band, store.put(part, part.nbytes)) for band, part in parts]
+        return ((band, found.take(at).transposed()) for band, at in positions_by_label(found.columns // height))
 
-    arrived: dict[int, list[Stored[Entries]]] = {}
-    searched = tasks("search", Splits.of(maker.bands), search).values()
-    for band, part in deliver(parcel for parcels in searched for parcel in parcels):
-        arrived.setdefault(band, []).append(part)
+    arrived = routed("search", Splits.of(maker.bands), search, bands.owners)
 
     def assemble(band: int) -> Stripe:
         cells = Entries.join([part.get() for part in arrived.get(band, [])])

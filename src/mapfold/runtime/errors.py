@@ -4,7 +4,8 @@ import os
 import signal
 import sysconfig
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,10 @@ _SHARED = "_mapfold_failure"
 
 class InputError(ValueError):
     """Bad input or usage. The message names the place and the remedy; a command exits with status 2."""
+
+
+class MissingExtra(InputError, ImportError):
+    """An optional package is not installed."""
 
 
 class JobError(RuntimeError):
@@ -86,3 +91,12 @@ def check_whole(option: str, value: Any, least: int, most: int | None = None) ->
     if not hasattr(value, "__index__") or value < least or (most is not None and value > most):
         bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
         raise InputError(f"{option} must be a whole number {bounds}, not {value!r}")
+
+
+@contextmanager
+def missing_extra(extra: str, what: str) -> Iterator[None]:
+    """For imports that an extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(f'{what} need {error.name}; install it with: pip install "mapfold[{extra}]"') from None

@@ -4,6 +4,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 
@@ -43,3 +44,31 @@ def lowest_bit(typing: Any, word: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def bit_count(typing: Any, word: Any) -> Any:
     return numba.intp(numba.uint64), lambda context, builder, _, words: builder.ctpop(words[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_pair(typing: Any, table: Any, place: Any, first: Any, second: Any) -> Any:
+    """Adds two int64 at once to the pair at that place of a contiguous array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pair = ir.VectorType(ir.IntType(64), 2)
+        start = builder.bitcast(context.make_array(table)(context, builder, arguments[0]).data, pair.as_pointer())
+        address, terms = builder.gep(start, [arguments[1]]), pair(ir.Undefined)
+        for lane in range(2):
+            terms = builder.insert_element(terms, arguments[2 + lane], ir.IntType(32)(lane))
+        builder.store(builder.add(builder.load(address, align=8), terms), address, align=8)
+
+    return numba.void(table, numba.intp, numba.int64, numba.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, data: Any, position: Any) -> Any:
+    """Starts to load the cache line of that byte."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, number = _word_at(context, builder, data, arguments), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, number(0), number(3), number(1)])
+
+    return numba.void(data, numba.intp), generate

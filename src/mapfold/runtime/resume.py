@@ -34,6 +34,7 @@ class Keeping(Generic[R]):
     name: str
     save: Callable[[R], Any]
     load: Callable[[Any], R]
+    label: Callable[[int], Any] = int  # a task's name, where its number depends on the ranks
 
 
 @contextmanager

@@ -100,4 +100,4 @@ def parse_size(size: int | str) -> int:
 def format_size(count: float) -> str:
     """A size as `parse_size` reads it."""
     power = min(max(int(count).bit_length() - 1, 0) // 10, len(_UNITS) - 1)
-    return f"{count / 1024**power:.1f}".removesuffix(".0") + _UNITS[power]
+    return f"{count / 1024**power if power else round(count):.1f}".removesuffix(".0") + _UNITS[power]

@@ -6,16 +6,20 @@ choice depends only on the largest term, so does what is dropped. A sum may have
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.arrays import Array, plain, read_only
 from mapfold.runtime.kernels import helper, lean_kernel
+from mapfold.runtime.ranks import world
+from mapfold.runtime.splits import spans
 
 #: An integer sum is (low, high). A float sum is (the top place, then four digits from there down).
 INTEGER_WORDS, FLOAT_WORDS = 2, 5
 
+_ONE_GROUP = np.zeros(1 << 14, np.int64)
 _PLACE_BITS = 26
 _DIGIT = (1 << _PLACE_BITS) - 1
 # A sum that has met these has a top place above all real ones, and counts them in its digits.
@@ -119,3 +123,20 @@ def _round_floats(sums: Array, totals: Array) -> None:
         rounded = high + middle
         total = rounded + (middle - (rounded - high) + low)
         totals[group] = math.ldexp(total, (sums[group, 0] - 3) * _PLACE_BITS - 1074)
+
+
+def exact_totals(terms: Iterable[Array]) -> list[float]:
+    """The sum of each array with those in the same place on the other ranks. Collective."""
+
+    def state(values: Array) -> Array:
+        own = np.zeros((1, FLOAT_WORDS), np.int64)
+        for span in spans(len(values), len(_ONE_GROUP)):
+            add_floats(own, _ONE_GROUP[: span.stop - span.start], values[span])
+        return own
+
+    return list(float_totals(world().allreduce(np.concatenate(list(map(state, terms))), merged_floats)).tolist())
+
+
+def merged_floats(first: Array, second: Array) -> Array:
+    merge_floats(merged := first.copy(), np.arange(len(first)), plain(second))
+    return merged

@@ -46,12 +46,12 @@ def tasks(
 
         def run(index: int) -> tuple[int, R]:
             try:
-                if keeping and str(index) in done.saved:
-                    result, measure = keeping.load(done.saved[str(index)]), "tasks_restored"
+                if keeping and (name := str(keeping.label(index))) in done.saved:
+                    result, measure = keeping.load(done.saved[name]), "tasks_restored"
                 else:
                     result, measure = _without_exit(lambda: work(index, splits.load(index))), "tasks_run"
                     if keeping:
-                        done.add(str(index), lambda: keeping.save(result))
+                        done.add(name, lambda: keeping.save(result))
             except Exception as error:
                 ranks.report(error, index)
                 raise

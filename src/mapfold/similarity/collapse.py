@@ -4,6 +4,7 @@ Rows are shuffled by a hash of their content, and compared in full where they la
 leaves it in partitions that are each a random sample of it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,8 +14,9 @@ from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, positions_by_label, stable_order
 from mapfold.runtime.kernels import lean_kernel
 from mapfold.runtime.ranks import world
+from mapfold.runtime.routing import routed
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored, deliver
+from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.tasks import tasks
 from mapfold.similarity.rows import Rows
 
@@ -57,15 +59,10 @@ def collapse(blocks: Splits[Rows], size: int) -> tuple[Splits[Rows], tuple[Array
     count = max(min(size // _PARTITION_BYTES, _MOST_PARTITIONS), size // _LARGEST_PARTITION_BYTES, 1)
     partitions, store = Splits.of(range(count)).dealt(), Store()
 
-    def route(index: int, rows: Rows) -> list[tuple[int, tuple[int, int], Stored[Rows]]]:
-        pieces = ((part, rows.take(at)) for part, at in positions_by_label((_hashes(rows) >> 24) % count))
-        return [(partitions.owners[part], (part, index), store.put(piece, piece.nbytes)) for part, piece in pieces]
+    def cut(rows: Rows) -> Iterator[tuple[int, Rows]]:
+        return ((part, rows.take(at)) for part, at in positions_by_label((_hashes(rows) >> 24) % count))
 
-    arrived: dict[int, list[Stored[Rows]]] = {}
-    routed = tasks("collate", blocks, route)
-    with ledger.phase("collate"):
-        for (part, _), piece in sorted(deliver(p for i in list(routed) for p in routed.pop(i)), key=lambda p: p[0]):
-            arrived.setdefault(part, []).append(piece)
+    arrived = routed("collate", blocks, cut, partitions.owners)
 
     def merge(part: int, _: int) -> tuple[Stored[Rows], Array]:
         rows = Rows.join([piece.get() for piece in arrived.pop(part, [])])

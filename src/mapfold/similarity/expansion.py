@@ -15,9 +15,9 @@ from mapfold.formats.result import PIECE_BYTES, Pieces
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable_order
 from mapfold.runtime.ranks import world
+from mapfold.runtime.routing import routed
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored, deliver
-from mapfold.runtime.tasks import tasks
+from mapfold.runtime.store import Store, Stored
 from mapfold.similarity.collapse import Classes
 from mapfold.similarity.measures import standing
 
@@ -38,24 +38,18 @@ class Expansion:
 
     def pieces(self, found: list[Stored[Entries]]) -> Pieces:
         """Collective. It empties `found`."""
-        found, store = self._coalesced(found), Store()
+        found = self._coalesced(found)
         lengths = self._lengths(found)
         piece_of = np.cumsum(lengths) - lengths
         tops = run_starts(piece_of // _PIECE_PAIRS)
         pieces = Splits.of(range(len(tops) - 1)).dealt()
         piece_of = np.repeat(np.arange(len(pieces), dtype=np.int32), np.diff(tops))
 
-        def route(index: int, _: None) -> list[tuple[int, int, Stored[Entries]]]:
-            halves = self._by_left_row(waiting.pop(index).get())
-            parts = ((piece, half.take(at)) for half in halves for piece, at in positions_by_label(piece_of[half.rows]))
-            return [(pieces.owners[piece], piece, store.put(part, part.nbytes)) for piece, part in parts]
+        def cut(part: Stored[Entries]) -> Iterator[tuple[int, Entries]]:
+            for half in self._by_left_row(part.get()):
+                yield from ((piece, half.take(at)) for piece, at in positions_by_label(piece_of[half.rows]))
 
-        waiting, arrived = dict(enumerate(found)), dict[int, list[Stored[Entries]]]()
-        found.clear()
-        routed = tasks("collate", Splits.own([None] * len(waiting)), route)
-        with ledger.phase("collate"):
-            for piece, part in deliver(parcel for index in list(routed) for parcel in routed.pop(index)):
-                arrived.setdefault(piece, []).append(part)
+        arrived = routed("collate", Splits.own(found), cut, pieces.owners)
         return Pieces.of(
             pieces.then(lambda piece: self._pairs(Entries.join([p.get() for p in arrived.get(piece, [])])))
         )
@@ -73,13 +67,12 @@ class Expansion:
     def _lengths(self, found: list[Stored[Entries]]) -> Array:
         """About how many pairs each row brings, in a way that does not depend on the ranks."""
         first = self.classes.first
-        if self.top:
-            return np.full(len(first), self.top)
         by_class = np.zeros(len(first), np.int64)
         for matches in (self._directed(part.get()) for part in found):
             np.add.at(by_class, matches.rows, self.classes.sizes[matches.columns])
         with ledger.phase("collate"):
-            return world().allreduce(by_class, np.add)[first]
+            lengths = world().allreduce(by_class, np.add)[first]
+        return np.minimum(lengths, self.top) if self.top else lengths
 
     def _directed(self, matches: Entries) -> Entries:
         if not self.once:
@@ -98,11 +91,22 @@ class Expansion:
     def _member_keys(self) -> Array:
         return self.classes.first[self.classes.members].astype(np.int64) << 31 | self.classes.members
 
+    def _contenders(self, halves: Entries) -> Entries:
+        """Less the classes that come after enough rows with a better score."""
+        if (self.classes.sizes[halves.columns] == 1).all():
+            return halves
+        halves = best_of(halves, len(halves))
+        before = np.cumsum(sizes := self.classes.sizes[halves.columns], dtype=np.int64) - sizes
+        ties, rows = run_starts(halves.rows, standing(halves.values)), run_starts(halves.rows)
+        better = np.repeat(before[ties[:-1]], np.diff(ties)) - np.repeat(before[rows[:-1]], np.diff(rows))
+        return halves.take(better <= self.top)
+
     def _pairs(self, halves: Entries) -> Entries:
         if self.once:
             starts = np.searchsorted(self._member_keys, halves.columns.astype(np.int64) << 31 | halves.rows, "right")
             rights, runs = self.classes.runs(starts, self.classes.ends[halves.columns] - starts)
         else:
+            halves = self._contenders(halves) if self.top else halves
             rights, runs = self.classes.of(halves.columns, self.top + 1 if self.top else None)
         pairs = Entries(halves.rows[runs], rights, halves.values[runs])
         pairs = pairs.take(np.flatnonzero(pairs.rows != pairs.columns))

@@ -35,6 +35,8 @@ def kind_of(given: Input, *, sets: bool, graph: bool, for_text: dict[str, Any]) 
     kind = (
         chosen[0] if chosen else "graph" if isinstance(given.source, Graph) or is_networkx(given.source) else "matrix"
     )
+    if kind == "matrix" and type(given.source).__name__ == "Series":
+        raise InputError("to compare texts, give a table and its column: similar({'name': texts}, text='name')")
     if kind != "text" and (
         flag := next((flag for flag, value in for_text.items() if value not in (None, False)), None)
     ):

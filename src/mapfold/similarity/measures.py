@@ -25,7 +25,7 @@ class Question(NamedTuple):
     measure: int
     least: float  # score; minus infinity without a threshold
     top: int  # 0 for all
-    signed: bool = False  # whether any value is negative
+    cancels: bool = False  # whether rounding could pass for a match: with negative values and no threshold
 
     @property
     def of_sets(self) -> bool:
@@ -36,7 +36,7 @@ class Question(NamedTuple):
 def score(question: Question, dot: float, left: float, right: float) -> float:
     """NaN, which passes no test, for no match. Identical rows score exactly 1, as sqrt(x * x) is x."""
     measure, norms = question.measure, math.sqrt(left * right)
-    if abs(dot) <= question.signed * _NOISE * norms:
+    if abs(dot) <= question.cancels * _NOISE * norms:
         return np.nan
     if measure == COSINE:
         return max(min(dot / norms, 1.0), -1.0)

@@ -41,7 +41,7 @@ class PrunedSearch:
         collapsed = [collapse(side, survey.nbytes) for side, survey in zip(vectors.sides, surveys, strict=True)]
         classes = classes_of(sum(vectors.counts), [copies for _, copies in collapsed])
         if copies := len(classes.first) - np.count_nonzero(classes.sizes):
-            note(f"{plural(int(copies), 'row')} that repeat an earlier one were compared through it")
+            note(f"collapsed {plural(int(copies), 'repeated row')}")
         search = _search(vectors, surveys, question, once)
         note_method(search.name)
         self.expansion, self._top = Expansion(classes, question.top, once), question.top
@@ -52,10 +52,13 @@ class PrunedSearch:
 
     def estimate(self) -> Estimate:
         """The number of pairs, within two standard errors. Those of identical rows are counted, not sampled."""
-        sampled, within = (Entries.join([part.get() for part in parts]) for parts in (self._sampled, self._within))
-        searchers, ends = np.unique(sampled.rows, return_inverse=True)
-        own = searchers, np.bincount(ends, self.expansion.count(sampled)), self.expansion.count(within).sum()
-        reports = world().allgather(own)
+        by_row, examples = np.zeros(self._left_rows), Entries.join([])
+        for part in map(Stored.get, self._sampled):
+            np.add.at(by_row, part.rows, self.expansion.count(part))
+        for part in map(Stored.get, [*self._sampled[:8], *self._within[:8]]):
+            examples = Entries.join([examples, part.take(slice(_SHOWN_MATCHES))]).take(slice(_SHOWN_MATCHES))
+        within = sum(self.expansion.count(part.get()).sum() for part in self._within)
+        reports = world().allgather((np.flatnonzero(by_row), by_row[by_row > 0], within))
         searchers, ends = np.unique(np.concatenate([report[0] for report in reports]), return_inverse=True)
         counts = np.bincount(ends, np.concatenate([report[1] for report in reports]))
         if self._top:
@@ -65,8 +68,9 @@ class PrunedSearch:
         spread = max((counts**2).sum() / drawn - (counts.sum() / drawn) ** 2, 1 / drawn)
         error = 2 * math.sqrt(spread * population * max(population - drawn, 0) / drawn)
         most = self._top * self._left_rows or math.inf
-        examples = world().gather(Entries.join([sampled, within]).take(slice(_SHOWN_MATCHES)))
-        return Estimate(min(max(total - error, 0), most), min(total + error, most), Entries.join(examples))
+        return Estimate(
+            min(max(total - error, 0), most), min(total + error, most), Entries.join(world().gather(examples))
+        )
 
     def matches(self) -> list[Stored[Entries]]:
         """This rank's share. It ends the search."""

@@ -78,12 +78,14 @@ def similar(
         kind = kind_of(inputs[0], sets=sets, graph=graph, for_text=for_text)
         question = _question(measure or ("jaccard" if sets else "cosine"), threshold, top)
         sources = open_inputs(inputs, kind, tokens, show_text)
+        for one in sources if groups and (id or against_id) else ():
+            _refuse_repeated_ids(one)
         check_side(sum(len(one.names) for one in sources), "the two inputs")
         rows = vectors(sources, question, tf_idf=kind == "text")
         surveys = list(map(survey, rows.sides))
         _note_rows(sources, surveys)
         question = question._replace(
-            top=min(question.top, max(rows.counts[-1], 1)), signed=any(s.signed for s in surveys)
+            top=min(question.top, max(rows.counts[-1], 1)), cancels=threshold is None and any(s.signed for s in surveys)
         )
         identity = {"--measure": MEASURES[question.measure], "--threshold": threshold and float(threshold)}
         identity |= {"--top": top and int(top), "--groups": bool(groups), "--method": method}
@@ -109,6 +111,15 @@ def _question(measure: str, threshold: Any, top: Any) -> Question:
     return Question(MEASURES.index(measure), least, int(top or 0))
 
 
+def _refuse_repeated_ids(source: Source) -> None:
+    counts = source.names.value_counts()
+    if len(counts) < len(source.names):
+        repeated = counts.field(0)[int(counts.field(1).to_numpy().argmax())].as_py()
+        raise InputError(
+            f"{source.name}: the id {repeated!r} is repeated, so it cannot name a group; choose another --id"
+        )
+
+
 def _note_rows(sources: Sequence[Source], surveys: Sequence[Survey]) -> None:
     for source, found in zip(sources, surveys, strict=True):
         empty = len(source.names) - found.rows
@@ -126,7 +137,7 @@ def _search(
         return Expansion(each_alone, question.top, len(sources) == 1 and not question.top), outer_search(rows, question)
     search = PrunedSearch(rows, surveys, question, forest if groups and not question.top else None)
     if groups:
-        forecast(OutputSize(lambda: (count, count)))
+        forecast(OutputSize(lambda: (count, count), lambda: group_table(sources, np.arange(count))))
         return search.expansion, search.matches()
     estimate = search.estimate()
     remedy = "ask for --groups, for each row's best with --top, or for a higher --threshold"
@@ -136,7 +147,7 @@ def _search(
     forecast(size)
     if world().rank == 0 and count >= _ANNOUNCED_FROM_ROWS and terminal.is_terminal("stderr"):
         terminal.notice(f"Going by a sample, there are {size.row_count()} pairs.")
-    note(f"a sample foretold {size.row_count()} pairs")
+    note(f"pairs, going by a sample: {size.row_count()}")
     return search.expansion, search.matches()
 
 

@@ -1,6 +1,6 @@
 """Each kind of input as blocks of whole rows, whose features are still named as the input names them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
@@ -16,15 +16,15 @@ from mapfold.formats.matrix import Entries, Matrix, check_side
 from mapfold.formats.names import as_names
 from mapfold.formats.read_options import ColumnName, ReadOptions
 from mapfold.formats.read_table import names_among, open_table
-from mapfold.formats.table import Rows
+from mapfold.formats.table import Rows as Cells
 from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable_order
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.kernels import lean_kernel
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
+from mapfold.runtime.routing import routed
 from mapfold.runtime.sharing import shared_from_root
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored, deliver
 from mapfold.runtime.tasks import all_tasks, hold, tasks
 from mapfold.similarity.tokens import TOKENISERS, flattened
 
@@ -67,7 +67,7 @@ def from_texts(
     table = open_table(source, options, Expect([names_among([*columns, id])], blanks=False))
     wanted = [table.find(column, "--text") for column in columns] + ([] if id is None else [table.find(id, "--id")])
 
-    def tokenise(rows: Rows) -> Block:
+    def tokenise(rows: Cells) -> Block:
         texts = _text(rows, 0)
         for column in range(1, len(columns)):
             texts = pc.binary_join_element_wise(texts, _text(rows, column), pa.scalar(" ", TEXT))
@@ -106,7 +106,7 @@ def firsts(blocks: Splits[Block], start: int) -> list[int]:
     return list(accumulate(all_tasks("map", blocks, lambda _, block: block.rows), initial=start))
 
 
-def _text(rows: Rows, column: int) -> pa.Array:
+def _text(rows: Cells, column: int) -> pa.Array:
     try:
         return rows.column(column).cast(TEXT).fill_null("")
     except pa.ArrowException:
@@ -179,17 +179,13 @@ def _whole_rows(matrix: Matrix, features: pa.Array | None, *, adds: bool) -> Spl
         np.add.at(lengths, part.rows, 1)
     lengths = world().allreduce(lengths, np.add)
     tops = run_starts((np.cumsum(lengths) - lengths) // _BLOCK_ENTRIES)
-    blocks, store = Splits.of(list(pairwise(tops.tolist()))).dealt(), Store()
+    blocks = Splits.of(list(pairwise(tops.tolist()))).dealt()
     block_of = np.repeat(np.arange(len(blocks), dtype=np.int32), np.diff(tops))
 
-    def route(index: int, part: Entries) -> list[tuple[int, tuple[int, int], Stored[Entries]]]:
-        pieces = ((block, part.take(at)) for block, at in positions_by_label(block_of[part.rows]))
-        return [(blocks.owners[block], (block, index), store.put(piece, piece.nbytes)) for block, piece in pieces]
+    def cut(part: Entries) -> Iterator[tuple[int, Entries]]:
+        return ((block, part.take(at)) for block, at in positions_by_label(block_of[part.rows]))
 
-    arrived: dict[int, list[Stored[Entries]]] = {}
-    routed = tasks("collate", entries, route)
-    for (block, _), piece in sorted(deliver(p for i in list(routed) for p in routed.pop(i)), key=lambda p: p[0]):
-        arrived.setdefault(block, []).append(piece)
+    arrived = routed("collate", entries, cut, blocks.owners)
 
     def assemble(block: int) -> Block:
         (top, bottom), joined = blocks.load(block), Entries.join([piece.get() for piece in arrived.pop(block, [])])

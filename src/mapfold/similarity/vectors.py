@@ -131,7 +131,9 @@ def _scaled(question: Question, rows: Rows) -> Rows:
     largest = np.maximum.reduceat(np.abs(rows.values), rows.offsets[:-1])
     if DOT_RANGE[0] <= largest.min() and largest.max() <= DOT_RANGE[1]:
         return rows
-    if question.measure == DOT or largest.max() == np.inf:
+    if largest.max() == np.inf:
+        raise InputError("repeated entries add up to more than a float can hold; scale the values")
+    if question.measure == DOT:
         odd = largest.max() if largest.max() > DOT_RANGE[1] else largest.min()
         raise InputError(f"a row's largest value is {odd:g}, but dot takes sizes from 1e-70 to 1e70; scale the values")
     return rows._replace(values=np.ldexp(rows.values, np.repeat(-np.frexp(largest)[1], np.diff(rows.offsets))))

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from mapfold.runtime.arrays import Array, run_starts
-from mapfold.runtime.kernels import kernel
+from mapfold.runtime.arrays import Array, read_only, run_starts
+from mapfold.runtime.kernels import lean_kernel
 
-MOST_BINS = 255
-MISSING_BIN = 255
-_SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 24
+MOST_BINS = MISSING_BIN = 255
+_SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 23
+_SLOTS = 1024
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_STRIP = 128
 
 
 def sample_rows(rows: int, columns: int, seed: int) -> Array:
@@ -16,34 +18,69 @@ def sample_rows(rows: int, columns: int, seed: int) -> Array:
     return np.sort(np.random.default_rng(seed).choice(rows, size, replace=False, shuffle=False))
 
 
-def column_edges(sample: Array, bins: int) -> Array:
-    """Upper edges, padded with infinity to 256: bin b holds edges[b - 1] < x <= edges[b]."""
-    ordered = np.sort(sample[~np.isnan(sample)]).astype(np.float64)
-    starts = run_starts(ordered)
-    values, counts = ordered[starts[:-1]], np.diff(starts).astype(np.float64)
-    cuts = np.arange(len(values) - 1)
-    if len(values) > bins:
-        for _ in range(8):  # a common value fills one bin however common it is, which leaves more for the rest
-            counts = np.minimum(counts, counts.sum() / bins)
-        cuts = np.unique(np.searchsorted(np.cumsum(counts), np.arange(1, bins) * counts.sum() / bins))
-        cuts = cuts[cuts < len(values) - 1]
-    return np.pad(between(values[cuts], values[cuts + 1]), (0, 256 - len(cuts)), constant_values=np.inf)
+def few_values(column: Array) -> Array | None:
+    """The distinct values other than NaN, or None if there are more than bins."""
+    slots = np.full(_SLOTS, np.nan)
+    is_few = _collect(read_only(column + 0.0, np.float64).view(np.uint64), slots.view(np.uint64))
+    return np.sort(slots[~np.isnan(slots)]) if is_few else None
+
+
+@lean_kernel
+def _collect(values: Array, slots: Array) -> bool:
+    vacant, count = slots[0], 0
+    for value in values:
+        slot = value * _ODD >> np.uint64(54)
+        while slots[slot] != value and slots[slot] != vacant:
+            slot = (slot + np.uint64(1)) % np.uint64(_SLOTS)
+        if slots[slot] != value:
+            slots[slot], count = value, count + 1
+            if count > MOST_BINS + 1:  # one may be a NaN of other bits
+                return False
+    return True
+
+
+def column_edges(sample: Array, every: Array | None, bins: int) -> Array:
+    """Upper edges, padded with infinity to 256: bin b holds edges[b - 1] < x <= edges[b].
+
+    `every` has all of the column's values, if it has few.
+    """
+    if every is not None and len(every) <= bins:
+        low, high = every[:-1], every[1:]
+    else:
+        ordered = np.sort(sample)
+        starts = run_starts(ordered[: np.searchsorted(ordered, np.nan)])
+        values, counts = ordered[starts[:-1]], np.diff(starts).astype(np.float64)
+        cuts = np.arange(len(values) - 1)
+        if len(values) > bins:
+            # A common value fills one bin however common it is, which leaves more for the rest.
+            for _ in range(8 * bool(counts.max() > counts.sum() / bins)):
+                counts = np.minimum(counts, counts.sum() / bins)
+            cuts = np.unique(np.searchsorted(np.cumsum(counts), np.arange(1, bins) * counts.sum() / bins))
+            cuts = cuts[cuts < len(values) - 1]
+        low, high = values[cuts], values[cuts + 1]
+    return np.pad(between(low, high), (0, 256 - len(low)), constant_values=np.inf)
 
 
 def between(low: Array, high: Array) -> Array:
-    """The middle, or `low` where there is no float between the two."""
-    middle = low / 2 + high / 2
-    return np.where((low <= middle) & (middle < high), middle, low) + 0.0
+    """A number of few digits near the middle, or `low` where there is no float between the two."""
+    with np.errstate(all="ignore"):
+        middle, digits = low / 2 + high / 2, np.clip(1 - np.floor(np.log10(high - low)), -20, 20)
+        powers = np.array([float(10**power) for power in range(21)])[np.abs(np.nan_to_num(digits)).astype(int)]
+        short = np.where(digits < 0, np.rint(middle / powers) * powers, np.rint(middle * powers) / powers)
+    for choice in (middle, short):
+        middle = np.where((low <= choice) & (choice < high), choice, low if choice is middle else middle)
+    return middle + 0.0
 
 
-@kernel
-def bin_values(values: Array, edges: Array, binned: Array) -> None:
+@lean_kernel
+def bin_values(values: Array, edges: Array, by_row: Array, by_column: Array, first: int) -> None:
     """A search without branches, in strips of rows so that one column's edges stay in the cache."""
-    for top in range(0, len(values), 256):
+    for top in range(0, len(values), _STRIP):
+        strip, rows = values[top : top + _STRIP], by_row[first + top :]
         for column in range(values.shape[1]):
-            own = edges[column]
-            for row in range(top, min(top + 256, len(values))):
-                value, position = values[row, column], np.uint64(0)
+            own, bins = edges[column], by_column[column, first + top :]
+            for row in range(len(strip)):
+                value, position = strip[row, column], np.uint64(0)
                 for bit in range(7, -1, -1):
                     position += np.uint64(own[position + np.uint64((1 << bit) - 1)] < value) << np.uint64(bit)
-                binned[row, column] = position if value == value else np.uint64(MISSING_BIN)
+                rows[row, column] = bins[row] = position if value == value else np.uint64(MISSING_BIN)

@@ -1,35 +1,32 @@
-"""`fit_tree`: reads a table, bins it and grows a tree. Rows stay on the rank that read them."""
+"""`fit_tree`: reads a table's types, bins its rows as they stream, and grows a tree, a forest or boosted trees."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
+from mapfold.formats.files import is_path
 from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.layout import Expect
-from mapfold.formats.read_options import ColumnName, read_options, separate
+from mapfold.formats.read_options import ColumnName, ReadOptions, read_options, separate
 from mapfold.formats.read_table import names_among, open_table
-from mapfold.formats.table import Rows, Table
-from mapfold.runtime.arrays import Array, read_only
-from mapfold.runtime.errors import InputError, check_choice, check_whole
+from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.job import Job, note, note_method, plural
-from mapfold.runtime.memory import require
-from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import resumable
-from mapfold.runtime.settings import settings
-from mapfold.runtime.splits import Splits
-from mapfold.runtime.tasks import all_tasks, tasks
-from mapfold.runtime.threads import parallel
-from mapfold.trees.bins import MOST_BINS, bin_values, column_edges, sample_rows
-from mapfold.trees.grower import HISTOGRAM_BYTES, Examples, Limits, grow
-from mapfold.trees.labelled import Labelled, read_labelled, target_array
+from mapfold.runtime.threads import thread_count
+from mapfold.trees.bins import MOST_BINS
+from mapfold.trees.columns import CATEGORY, DATE, ModelColumn
+from mapfold.trees.ensembles import Learner
+from mapfold.trees.examples import read_examples, require_room
+from mapfold.trees.labelled import beside, is_column, read_labelled
+from mapfold.trees.level_search import histogram_bytes
+from mapfold.trees.matching import match
 from mapfold.trees.model import Model
-from mapfold.trees.model_file import Contents, ModelColumn
+from mapfold.trees.model_file import TASKS, TREE, Contents
+from mapfold.trees.recipe import recipe_for
+from mapfold.trees.schema import Schema, find_schema, named_column
+from mapfold.trees.scoring import Validation
 
-_MOST_CLASSES = 20
-_BYTES_PER_ROW = 56  # its target and its place in the order, and their copies while a level is divided
+Columns = ColumnName | Iterable[ColumnName] | None
 
 
 def fit_tree(
@@ -37,120 +34,85 @@ def fit_tree(
     target: Any = None,
     *,
     task: str | None = None,
-    max_depth: int = 20,
+    kind: str = TREE,
+    max_depth: int | None = None,
     min_leaf: int = 20,
     min_gain: float = 0.0,
     bins: int = MOST_BINS,
-    ignore: ColumnName | Iterable[ColumnName] | None = None,
+    ignore: Columns = None,
+    categorical: Columns = None,
+    weight: Any = None,
+    trees: int | None = None,
+    learning_rate: float | None = None,
+    max_features: float | None = None,
+    validation: Any = None,
+    patience: int | None = None,
     **options: Any,
 ) -> Model:
-    """Fit a regression tree to numeric columns. Collective.
+    """Fit a "tree", a "forest" or "boosted" trees, for regression or classification. Collective.
 
-    `target` is a column's name, its position from 1, or an array with a number for each row. No leaf gets fewer than
-    `min_leaf` rows, and no split is made that lowers the mean squared error by less than `min_gain`. Other keywords are
-    the reader's options and the common ones.
+    `target` and `weight` are each a column's name, its position from 1, or an array with a value for each row.
+    `validation` is a table like the first, or a pair of features and targets; boosting stops when the loss on it has
+    not fallen for `patience` rounds. Other keywords are the reader's options and the common ones. docs/trees.md
+    describes them all.
     """
     reading, common = separate(options)
     with (job := Job(**common)).running("fit_tree"):
-        limits = _limits(task, max_depth, min_leaf, min_gain, bins)
+        check_choice("--task", task or TASKS[0], TASKS)
+        given = {"max_depth": max_depth, "min_leaf": min_leaf, "min_gain": min_gain, "bins": bins, "trees": trees}
+        given |= {"learning_rate": learning_rate, "max_features": max_features, "patience": patience}
+        recipe = recipe_for(kind, given, validates=validation is not None)
         if target is None:
             raise InputError("give --target, the column to predict")
-        ignored = [ignore] if isinstance(ignore, str | int) else list(ignore or ())
-        named = isinstance(target, str | Integral)
-        source = open_table(
-            table, read_options(reading), Expect([names_among([*([target] if named else []), *ignored])])
-        )
-        goal = source.find(target, "--target") if named else target_array(target)
-        left_out = {source.find(column, "--ignore") for column in ignored} | (
-            {goal} if isinstance(goal, int) else set()
-        )
-        features = [column for column in range(len(source.names)) if column not in left_out]
-        if not features:
+        ignored, categories, how = _listed(ignore), _listed(categorical), read_options(reading)
+        named = names_among([*filter(is_column, (target, weight)), *ignored, *categories])
+        source = open_table(table, how, Expect([named]), also=("dates",))
+        besides = [
+            beside(source, one, flag) for one, flag in ((target, "--target"), (weight, "--weight")) if one is not None
+        ]
+        left_out = {source.find(column, "--ignore") for column in ignored} | {b for b in besides if isinstance(b, int)}
+        if not (columns := [column for column in range(len(source.names)) if column not in left_out]):
             raise InputError(f"{source.name} has no column left to learn from; check --ignore and --delimiter")
-        columns = [_column(source, column) for column in features]
-        note_method("regression tree, by levels")
-        labelled = read_labelled(source, features, goal, _refuse_infinities)
-        if task is None:
-            _refuse_classes(labelled)
-        chosen = {**asdict(limits), "bins": int(bins), "seed": int(settings().seed)}
-        flags = {f"--{name.replace('_', '-')}": value for name, value in chosen.items()}
-        with resumable("tree", lambda: {"the table": labelled.fingerprint(), **flags}):
-            examples = _binned(labelled, len(features), bins)
-            labelled = replace(labelled, splits=Splits.of([]))  # frees the raw values
-            tree = grow(examples, limits)
-        leaves = "1 leaf" if tree.leaf_count == 1 else f"{tree.leaf_count:,} leaves"
-        note(f"a tree with {leaves}, from {plural(int(tree.rows[0]), 'row')} of {plural(len(features), 'column')}")
-        goal_column = _column(source, goal) if isinstance(goal, int) else ModelColumn(None, None)
-        return Model(Contents(columns, goal_column, len(source.names), chosen, tree), job)
-
-
-def _limits(task: str | None, max_depth: int, min_leaf: int, min_gain: float, bins: int) -> Limits:
-    check_choice("--task", task or "regression", ("regression",))
-    check_whole("--max-depth", max_depth, 0)
-    check_whole("--min-leaf", min_leaf, 1, 2**60)
-    check_whole("--bins", bins, 2, MOST_BINS)
-    if not isinstance(min_gain, Real) or not 0 <= float(min_gain) < np.inf:
-        raise InputError(f"--min-gain must be a number of at least 0, not {min_gain!r}")
-    return Limits(int(max_depth), int(min_leaf), float(min_gain))
-
-
-def _column(table: Table, column: int) -> ModelColumn:
-    if table.has_header:
-        if not table.names[column]:
-            raise InputError(
-                f"{table.name}: column {column + 1} has no name, and may be a row number; "
-                f"name it, or leave it out with --ignore {column + 1}"
-            )
-        table.named(table.names[column])  # refuses a repeated name, which prediction could not match
-    return ModelColumn(table.names[column] if table.has_header else None, column + 1)
-
-
-def _refuse_infinities(rows: Rows, values: Array) -> None:
-    if np.isinf(values).any():
-        row, column = np.argwhere(np.isinf(values))[0]
-        raise InputError(f"{rows.place(row)}: {rows.labels[column]} is infinite; give it a finite number or none")
-
-
-def _refuse_classes(labelled: Labelled) -> None:
-    few = all_tasks("read", labelled.splits, lambda _, split: np.unique(split[1])[: _MOST_CLASSES + 1])
-    values = np.unique(np.concatenate(few))
-    if len(values) == 2 or (2 < len(values) <= _MOST_CLASSES and (values == np.floor(values)).all()):
-        raise InputError(
-            f"the target has only {len(values)} different values, so it may name classes, and trees predict numbers "
-            "only; give --task regression to treat it as a number"
+        labelled = read_labelled(source, besides, columns)
+        schema = find_schema(
+            labelled, columns, {source.find(c, "--categorical") for c in categories}, task, recipe.bins, how.dates
         )
+        _note_schema(schema, labelled.count)
+        note_method(f"{kind}, by levels")
+        histogram = histogram_bytes(recipe.layout(schema, labelled.count, weight is not None), len(schema.features))
+        require_room(labelled, schema, recipe.bytes_per_row(schema), (3 + 2 * thread_count()) * histogram)
+        goal = named_column(source, besides[0]) if isinstance(besides[0], int) else ModelColumn(None, None)
+        chosen = {name: value for name, value in asdict(recipe).items() if value is not None and name != "kind"}
+        contents = Contents(kind, schema.classes, [], schema.features, goal, len(source.names), chosen, [])
+        held_out = None if validation is None else _held_out(contents, validation, how)
+        forecast(OutputSize())
+        examples = read_examples(labelled, schema)
+
+        def identity() -> dict[str, Any]:
+            flags = {f"--{name.replace('_', '-')}": value for name, value in asdict(recipe).items()}
+            return {"the table": examples.fingerprint, "--validation": held_out and held_out.fingerprint(), **flags}
+
+        with resumable("tree", identity):
+            base, grown = Learner(examples, schema, recipe).learn(held_out.loss if held_out else None)
+        note((model := Model(replace(contents, base=base, trees=grown), job)).description())
+        return model
 
 
-def _binned(labelled: Labelled, width: int, bins: int) -> Examples:
-    ranks, firsts = world(), labelled.firsts
-    require(
-        f"{firsts[-1]:,} binned rows", divided=firsts[-1] * (width + _BYTES_PER_ROW), each=3 * width * HISTOGRAM_BYTES
+def _listed(columns: Columns) -> list[ColumnName]:
+    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+
+
+def _note_schema(schema: Schema, rows: int) -> None:
+    classes = f", in {len(schema.classes):,} class(es)" if schema.classes else ""
+    note(f"{plural(rows, 'row')} of {plural(len(schema.features), 'feature')}{classes}")
+    for kind, plural_name in ((CATEGORY, "categories"), (DATE, "dates")):
+        if labels := [feature.label for feature in schema.features if feature.type == kind]:
+            note(f"read as {plural_name}: {', '.join(labels[:12])}" + ", ..." * (len(labels) > 12))
+
+
+def _held_out(contents: Contents, validation: Any, options: ReadOptions) -> Validation:
+    is_pair = isinstance(validation, tuple) and len(validation) == 2 and not is_path(validation)
+    table, target = validation if is_pair else (validation, None)
+    return Validation(
+        contents, match(contents, table, options if is_path(table) else ReadOptions(dates=options.dates)), target
     )
-    forecast(OutputSize())
-    edges = _edges(labelled, width, bins)
-    places, count = {}, 0
-    for index, owner in enumerate(labelled.splits.owners):
-        if owner == ranks.rank:
-            places[index] = slice(count, count := count + firsts[index + 1] - firsts[index])
-    examples = Examples(np.empty((count, width), np.uint8), np.empty(count), np.arange(count), edges)
-
-    def convert(index: int, split: tuple[Array, Array]) -> None:
-        bin_values(read_only(split[0], np.float64), edges, examples.binned[places[index]])
-        examples.targets[places[index]] = split[1] + 0.0
-
-    tasks("bin", labelled.splits, convert)
-    return examples
-
-
-def _edges(labelled: Labelled, width: int, bins: int) -> Array:
-    """Each rank gets the sample of a share of the columns."""
-    ranks, firsts = world(), labelled.firsts
-    chosen = sample_rows(firsts[-1], width, settings().seed)
-
-    def pick(index: int, split: tuple[Array, Array]) -> Any:
-        return split[0][chosen[slice(*np.searchsorted(chosen, firsts[index : index + 2]))] - firsts[index]].T
-
-    own = np.concatenate([np.empty((width, 0)), *tasks("bin", labelled.splits, pick).values()], axis=1)
-    sample = np.concatenate(list(ranks.exchange(dict(enumerate(np.array_split(own, ranks.size)))).values()), axis=1)
-    edges = parallel(lambda column: column_edges(column, bins), sample)
-    return np.array([column for part in ranks.allgather(edges) for column in part])

@@ -1,10 +1,6 @@
-"""Grows a regression tree, one MapReduce round for each level (section 3.3 of the paper, after PLANET).
+"""Grows one tree: large nodes a level at a time across all ranks, and then the subtrees of the small ones.
 
-Map: each rank makes a histogram of its own rows for every open node and column. Collate: the histograms are summed,
-each on one rank. Reduce: that rank finds the histogram's best split. Every rank then picks the best column for each
-node and divides its rows. A level costs rows x columns steps, and a rank sends 4 KB for each open node and column.
-
-A node stays a leaf when it has too few rows, or when its best split gains too little.
+A node stays a leaf when it is pure or too deep, has too few rows, or gains too little from its best split.
 """
 
 from collections.abc import Mapping
@@ -13,176 +9,176 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.runtime import ledger, sums
-from mapfold.runtime.arrays import Array, plain
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import State
-from mapfold.runtime.splits import Splits, spans
-from mapfold.runtime.tasks import rounds, tasks
-from mapfold.runtime.threads import thread_count
-from mapfold.trees import kernels
-from mapfold.trees.bins import MISSING_BIN, between
-from mapfold.trees.kernels import FIRST_RIGHT, GAIN, LAST_LEFT, MISSING_LEFT
-from mapfold.trees.tree import LEAF, Tree
+from mapfold.runtime.splits import spans
+from mapfold.runtime.tasks import rounds
+from mapfold.runtime.threads import PerThread, parallel, thread_count
+from mapfold.trees.dividing import add_leaf_values, divide_segment, measure
+from mapfold.trees.examples import Examples
+from mapfold.trees.level_search import Found, Level, LevelSearch
+from mapfold.trees.splitting import COLUMN, RULE_WORDS, Limits, child_keys
+from mapfold.trees.subtrees import Finisher, Handed, Nodes
+from mapfold.trees.tallies import GREATEST, LEAST, UNIT_COLUMNS, Layout, Targets, are_worn, node_values, renew_units
 
-HISTOGRAM_BYTES = 256 * 2 * 8
-WAVE_BYTES = 1 << 23
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_depth: int
-    min_leaf: int
-    min_gain: float
+_SEGMENT_ROWS = 1 << 16
+#: A node is small if it has this share of the rows, within these bounds. With few levels left, it must be tiny.
+_SMALL_SHARE, _LEAST_SMALL, _MOST_SMALL_CELLS = 1 / 128, 4096, 1 << 23
+_FEW_LEVELS, _TINY = 3, 512
 
 
 @dataclass(frozen=True)
-class Examples:
-    """This rank's rows. Growing reorders `targets` along with `order`."""
+class Grown:
+    """A tree, and where this rank's rows are in it: those of `ends[i]` lie in `bounds[i]`."""
 
-    binned: Array
-    targets: Array
-    order: Array
-    edges: Array
-
-
-@dataclass(frozen=True)
-class _Level:
-    bounds: Array  # of this rank's rows; the rest describe the rows of all ranks
-    rows: Array
-    least: Array
-    greatest: Array
-    means: Array
+    nodes: Nodes
+    ends: Array
+    bounds: Array
 
 
-def grow(examples: Examples, limits: Limits) -> Tree:
-    """Collective."""
-    level = _describe(examples, np.array([[0, len(examples.order)]]))
-    total_rows, parts = int(level.rows[0]), [Tree.of_leaves(level.means, level.rows)]
-    history: list[tuple[Array, Array, Array]] = []
+class Grower:
+    """Methods are collective."""
 
-    def split(nodes: Array, columns: Array, candidates: Array) -> None:
-        nonlocal level
-        history.append((nodes, columns, candidates))
-        _record(parts[-1], nodes, columns, candidates, examples.edges, sum(len(part.rows) for part in parts))
-        level = _describe(examples, _divide(examples, level.bounds[nodes], columns, candidates))
-        parts.append(Tree.of_leaves(level.means, level.rows))
+    def __init__(self, examples: Examples, categories: Array, layout: Layout, limits: Limits) -> None:
+        self._examples, self._layout, self._limits = examples, layout, limits
+        self._search = LevelSearch(examples, categories, layout, limits)
+        self._finisher = Finisher(examples, categories, layout, limits)
+        most_small = max(_MOST_SMALL_CELLS // len(categories), _TINY)
+        self._small = min(max(examples.total_rows * _SMALL_SHARE, _LEAST_SMALL), most_small)
+        pieces = thread_count() * -(-len(examples) // (_SEGMENT_ROWS * thread_count()))
+        self.segments = spans(len(examples), -(-len(examples) // pieces)) if len(examples) else [slice(0, 0)]
+        self._order, self._own = np.empty(len(examples), np.uint32), PerThread()
 
-    def replay(saved: Mapping[str, Any]) -> None:
-        """The splits so far say where every row belongs, on whichever rank it now is."""
-        for splits in saved["splits"]:
-            split(*splits)
+    def grow(self, targets: Targets, key: int, *, resumable: bool = False) -> Grown:
+        """Rows of weight 0 take no part. `key` decides which columns are tried."""
+        self._search.forget()
+        level: Level | None = self._root(targets, key)
+        parts: list[Nodes] = []
+        ends: list[tuple[Array, Handed, Array]] = []
+        history: list[tuple[Array, ...]] = []
 
-    state = State("levels", lambda: [("splits", history)] * (world().rank == 0), replay)
-    for _ in rounds("levels", min(limits.max_depth, total_rows), state):
-        nodes = np.flatnonzero((level.rows >= 2 * limits.min_leaf) & (level.least < level.greatest))
-        if not len(nodes):
-            break
-        columns, candidates = _best_splits(examples, level, nodes, limits.min_leaf)
-        worthwhile = (candidates[:, GAIN] >= 0) & (candidates[:, GAIN] / total_rows >= limits.min_gain)
-        if not worthwhile.any():
-            break
-        split(nodes[worthwhile], columns[worthwhile], candidates[worthwhile])
-    return Tree.join(parts)
+        def settle(found: Found) -> None:
+            nonlocal level
+            assert level is not None
+            history.append(tuple(found))
+            first, splits = sum(len(part.left) for part in parts), found.rules[:, COLUMN] >= 0
+            whole = Handed(level.bounds, level.rows, np.full(len(splits), len(parts)), level.keys)
+            is_handed = self._sorted_out(level, len(parts))[0]
+            ends.append((first + np.flatnonzero(~splits), Handed(*(a[~splits] for a in whole)), is_handed[~splits]))
+            parts.append(self._nodes(level, found, first + len(splits)))
+            level = self._children(targets, level, found) if splits.any() else None
 
+        def replay(saved: Mapping[str, Any]) -> None:
+            """The splits so far say where every row belongs, on whichever rank it now is."""
+            for found in saved["levels"]:
+                settle(Found(*found))
 
-def _describe(examples: Examples, bounds: Array) -> _Level:
-    """Collective."""
-    rows = bounds[:, 1] - bounds[:, 0]
-    least, greatest = np.full(len(rows), np.inf), np.full(len(rows), -np.inf)
-    totals = np.zeros((len(rows), sums.FLOAT_WORDS), np.int64)
-    nodes = np.repeat(np.arange(len(rows)), rows)
-    targets = examples.targets[np.arange(len(nodes)) + (bounds[:, 1] - np.cumsum(rows))[nodes]]
-    np.minimum.at(least, nodes, targets)
-    np.maximum.at(greatest, nodes, targets)
-    sums.add_floats(totals, nodes, targets)
+        state = State("levels", lambda: [("levels", history)] * (world().rank == 0), replay) if resumable else None
+        for depth in rounds("levels", min(self._limits.max_depth, self._examples.total_rows) + 1, state):
+            if level is None:
+                break
+            is_last = depth + 1 >= self._limits.max_depth
+            _, wanted, may_split = self._sorted_out(level, depth)
+            found = self._search.search(targets, self._order, level, wanted, is_last=is_last)
+            found.rules[~may_split, COLUMN] = -1
+            settle(found)
+        places, is_handed = (np.concatenate([end[part] for end in ends]) for part in (0, 2))
+        stopped = Handed(*map(np.concatenate, zip(*(end[1] for end in ends), strict=True)))
+        handed = Handed(*(array[is_handed] for array in stopped))
+        subtrees = self._finisher.finish(targets, self._order, handed, kept=resumable) if is_handed.any() else []
+        return Grown(_grafted(parts, places[is_handed], subtrees), places, stopped.bounds)
 
-    def combine(own: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, ...]:
-        sums.merge_floats(own[3], np.arange(len(rows)), plain(other[3]))
-        return own[0] + other[0], np.minimum(own[1], other[1]), np.maximum(own[2], other[2]), own[3]
+    def add_values(self, grown: Grown, values: Array, sums: Array) -> None:
+        """To the sum of each row that took part in the last tree, its leaf's value. Not collective."""
+        self._add(grown.nodes, grown.ends, grown.bounds, values, sums)
 
-    mine: tuple[Array, ...] = (rows, least, greatest, totals)
-    rows, least, greatest, totals = world().allreduce(mine, combine)
-    return _Level(
-        bounds, rows, least, greatest, np.clip(sums.float_totals(plain(totals)) / rows, least, greatest) + 0.0
-    )
+    def add_values_from_root(self, nodes: Nodes, values: Array, sums: Array) -> None:
+        """The same for all rows, and any tree. Not collective."""
+        self._order[:] = np.arange(len(self._order), dtype=np.uint32)
+        self._add(nodes, np.zeros(1, int), np.array([[[own.start, own.stop] for own in self.segments]]), values, sums)
 
+    def _add(self, nodes: Nodes, ends: Array, bounds: Array, values: Array, sums: Array) -> None:
+        def add(own: Array) -> None:
+            add_leaf_values(self._examples.by_column, self._order, ends, own, nodes.left, nodes.rules, values, sums)
 
-def _best_splits(examples: Examples, level: _Level, nodes: Array, min_leaf: int) -> tuple[Array, Array]:
-    """Each node's best column, and its candidate. Collective."""
-    width = examples.binned.shape[1]
-    bits = np.minimum(62 - np.frexp(level.rows[nodes])[1], 52)
-    scales = np.ldexp(1.0, np.minimum(bits - np.frexp((level.greatest - level.least)[nodes])[1], 1000))
-    units, bounds = np.column_stack([level.least[nodes], scales]), level.bounds[nodes]
-    waves = spans(len(nodes), max(1, WAVE_BYTES // (width * HISTOGRAM_BYTES)))
-    room = np.empty((waves[0].stop, width, 256, 2), np.int64)
-    columns, winners = [], []
-    for wave in waves:
-        histograms = _map(examples, bounds[wave], units[wave], room[: wave.stop - wave.start])
-        candidates = _reduce(_collate(histograms.reshape(-1, 256, 2)), min_leaf).reshape(len(histograms), width, -1)
-        columns.append(candidates[:, :, GAIN].argmax(axis=1))  # equal gains go to the earlier column
-        winners.append(candidates[np.arange(len(candidates)), columns[-1]])
-    best = np.concatenate(winners)
-    best[:, GAIN] = np.where(best[:, GAIN] < 0, -1, best[:, GAIN] / scales / scales)
-    return np.concatenate(columns), best
+        parallel(add, np.ascontiguousarray(bounds.swapaxes(0, 1)))
 
+    def _sorted_out(self, level: Level, depth: int) -> tuple[Array, Array, Array]:
+        """The nodes to hand over, those that need histograms (if only for totals), and those that may split."""
+        is_mixed, levels_left = level.extents[:, LEAST] < level.extents[:, GREATEST], self._limits.max_depth - depth
+        may_split = is_mixed & (level.rows >= 2 * self._limits.min_leaf) & (levels_left > 0)
+        is_open = may_split | (is_mixed & level.fresh)
+        is_small = level.rows <= (self._small if levels_left > _FEW_LEVELS else _TINY)
+        return is_open & is_small, is_open & ~is_small, may_split
 
-def _shares(count: int) -> list[slice]:
-    """A few spans for each thread."""
-    return spans(count, max(1, -(-count // (4 * thread_count() - 3))))
+    def _root(self, targets: Targets, key: int) -> Level:
+        def start(segment: slice) -> tuple[list[int], Array]:
+            rows = np.arange(segment.start, segment.stop, dtype=np.uint32)
+            rows = rows[targets.weights[segment] > 0] if len(targets.weights) else rows
+            self._order[segment.start : segment.start + len(rows)] = rows
+            measure(targets, rows, extent := np.empty(3))
+            return [segment.start, segment.start + len(rows)], extent
 
+        bounds, extents = (np.array(parts)[:, None] for parts in zip(*parallel(start, self.segments), strict=True))
+        units, totals = np.full((1, UNIT_COLUMNS), np.inf), np.ones((1, self._layout.channels), np.int64)
+        return self._level(bounds, extents, units, totals, np.array([key], np.uint64), np.full(1, -1))
 
-def _map(examples: Examples, bounds: Array, units: Array, histograms: Array) -> Array:
-    width, threads = histograms.shape[1], thread_count()
-    column_spans = spans(width, width if len(bounds) >= 4 * threads else -(-width // threads))
-
-    def fill(_: int, part: tuple[slice, slice]) -> None:
-        nodes, columns = part
-        rows = examples.binned, examples.order, examples.targets
-        kernels.fill_histograms(*rows, bounds[nodes], units[nodes], columns.start, columns.stop, histograms[nodes])
-
-    tasks("map", Splits.own([(nodes, columns) for nodes in _shares(len(bounds)) for columns in column_spans]), fill)
-    return histograms
-
-
-def _collate(histograms: Array) -> Array:
-    """This rank's share of the histograms, summed over all ranks."""
-    with ledger.phase("collate"):
-        total, *others = world().exchange(dict(enumerate(np.array_split(histograms, world().size)))).values()
-        for other in others:
-            total += other
-        return plain(total)
-
-
-def _reduce(histograms: Array, min_leaf: int) -> Array:
-    """The candidates of all ranks."""
-    candidates = np.zeros((len(histograms), kernels.CANDIDATE_WIDTH))
-    shares = Splits.own(_shares(len(histograms)))
-    tasks("reduce", shares, lambda _, span: kernels.best_splits(histograms[span], min_leaf, candidates[span]))
-    return np.concatenate(world().allgather(candidates))
-
-
-def _record(part: Tree, nodes: Array, columns: Array, candidates: Array, edges: Array, first_child: int) -> None:
-    """The threshold lies midway across any empty bins. One that parts missing values from all others is infinite."""
-    last_left, first_right = candidates[:, LAST_LEFT].astype(int), candidates[:, FIRST_RIGHT].astype(int)
-    thresholds = between(edges[columns, last_left], edges[columns, first_right - 1])
-    part.feature[nodes] = columns
-    part.threshold[nodes] = np.where(first_right == MISSING_BIN, np.inf, thresholds)
-    part.missing_left[nodes] = candidates[:, MISSING_LEFT] == 1
-    part.gain[nodes] = candidates[:, GAIN]
-    part.left[nodes] = first_child + 2 * np.arange(len(nodes))
-    part.right[:] = np.where(part.left == LEAF, LEAF, part.left + 1)
-
-
-def _divide(examples: Examples, bounds: Array, columns: Array, candidates: Array) -> Array:
-    """The children's bounds. Collective."""
-    rules = np.column_stack([columns, candidates[:, LAST_LEFT], candidates[:, MISSING_LEFT]]).astype(np.int64)
-    middles = np.empty(len(bounds), np.int64)
-
-    def divide(_: int, nodes: slice) -> None:
-        kernels.divide_rows(
-            examples.binned, examples.order, examples.targets, bounds[nodes], rules[nodes], middles[nodes]
+    def _children(self, targets: Targets, level: Level, found: Found) -> Level:
+        nodes = np.flatnonzero(found.rules[:, COLUMN] >= 0)
+        rules, bounds = found.rules[nodes], np.ascontiguousarray(level.bounds[nodes].swapaxes(0, 1))
+        halves, extents = (
+            np.empty((len(bounds), 2 * len(nodes), 2), np.int64),
+            np.empty((len(bounds), 2 * len(nodes), 3)),
         )
 
-    tasks("map", Splits.own(_shares(len(bounds))), divide)
-    return np.column_stack([bounds[:, 0], middles, middles, bounds[:, 1]]).reshape(-1, 2)
+        def divide(segment: int) -> None:
+            spare = self._own.get("spare", lambda: np.empty(self.segments[0].stop + 1, np.uint32))
+            own = bounds[segment], spare, halves[segment], extents[segment]
+            divide_segment(self._examples.by_column, targets, self._order, rules, *own)
+
+        with ledger.phase("divide"):
+            parallel(divide, range(len(bounds)))
+        left = rules[:, RULE_WORDS:]
+        totals = np.stack([left, found.totals[nodes] - left], axis=1).reshape(2 * len(nodes), -1)
+        child_keys(level.keys[nodes], keys := np.empty(2 * len(nodes), np.uint64))
+        return self._level(halves, extents, level.units[nodes].repeat(2, axis=0), totals, keys, nodes.repeat(2))
+
+    def _level(self, bounds: Array, extents: Array, units: Array, totals: Array, keys: Array, parents: Array) -> Level:
+        """`bounds` and `extents` are by segment and node."""
+
+        def joined(parts: Array) -> Array:
+            return np.column_stack([parts[..., LEAST].min(axis=0), parts[..., LEAST + 1 :].max(axis=0)])
+
+        with ledger.phase("collate"):
+            rows, extents = world().allreduce(
+                (np.diff(bounds).sum(axis=(0, 2)), joined(extents)),
+                lambda own, other: (own[0] + other[0], joined(np.array([own[1], other[1]]))),
+            )
+        renew_units(self._layout, rows, extents, fresh := are_worn(units, extents), units)
+        return Level(np.ascontiguousarray(bounds.swapaxes(0, 1)), rows, extents, units, totals, keys, fresh, parents)
+
+    def _nodes(self, level: Level, found: Found, first_child: int) -> Nodes:
+        nodes, splits = Nodes.leaves(len(level.rows), self._layout.outputs), found.rules[:, COLUMN] >= 0
+        node_values(self._layout, found.totals, level.extents, level.units, nodes.values)
+        nodes.left[splits] = first_child + 2 * np.arange(np.count_nonzero(splits))
+        nodes.rules[splits], nodes.gains[splits], nodes.rows[:] = (
+            found.rules[splits, :RULE_WORDS],
+            found.gains[splits],
+            level.rows,
+        )
+        return nodes
+
+
+def _grafted(parts: list[Nodes], places: Array, subtrees: list[Nodes]) -> Nodes:
+    """Each subtree's root takes its node's place, and the rest of it goes to the end."""
+    top = Nodes(*map(np.concatenate, zip(*parts, strict=True)))
+    count, rests = len(top.left), []
+    for place, subtree in zip(places, subtrees, strict=True):
+        moved = subtree._replace(left=np.where(subtree.left < 0, -1, subtree.left + count - 1))
+        for whole, own in zip(top, moved, strict=True):
+            whole[place] = own[0]
+        rests.append([array[1:] for array in moved])
+        count += len(moved.left) - 1
+    return Nodes(*map(np.concatenate, zip(top, *rests, strict=True)))

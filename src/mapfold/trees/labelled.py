@@ -1,91 +1,105 @@
-"""A table's features and targets as numbers. Targets are one of its columns, or an array beside it."""
+"""A table's chosen columns, with a target and weights that are columns of it or arrays beside it."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from numbers import Integral
+from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
-from mapfold.formats.numbers import check_values
 from mapfold.formats.table import Rows, Table
-from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
-from mapfold.runtime.records import checksum
-from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, unwrap
-from mapfold.runtime.store import Store
-from mapfold.runtime.tasks import all_tasks, tasks
+from mapfold.runtime.tasks import all_tasks
+from mapfold.trees.census import Census, census
 
-_LARGEST_TARGET = 1e140  # its square, times the rows, must not overflow
-_TEXT_REMEDY = ", or leave the column out with --ignore"
-_TARGET_REMEDY = " (trees predict numbers only)"
+#: A column's place in the table, or its values.
+Beside: TypeAlias = int | pa.Array
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`beside` has a column for the target, and one for any weights."""
+
+    first: int
+    rows: Rows
+    beside: Rows
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """Splits of (features, targets), each on the rank that first read it."""
-
-    splits: Splits[tuple[Array, Array]]
+    table: Table
+    besides: Sequence[Beside]
     firsts: list[int]  # each split's first row, and then the number of rows
+    censuses: dict[int, Census]  # by column; -1 is the target
 
-    def fingerprint(self) -> str:
-        """Collective."""
-        return fingerprint(all_tasks("read", self.splits, lambda _, split: checksum(*map(np.ascontiguousarray, split))))
+    @property
+    def count(self) -> int:
+        return self.firsts[-1]
 
+    def pieces(self, columns: list[int]) -> Splits[Piece]:
+        """Each use reads the table again. A split always goes to the same rank."""
+        own = [beside for beside in self.besides if isinstance(beside, int)]
+        splits = self.table.select([*columns, *own]).dealt()
 
-def read_labelled(
-    table: Table, features: list[int], target: int | Array, check: Callable[[Rows, Array], None]
-) -> Labelled:
-    """Collective. check(rows, features) may refuse values."""
-    store = Store()
-    in_table = isinstance(target, int)
+        def load(index: int) -> Piece:
+            rows, span = splits.load(index), slice(*self.firsts[index : index + 2])
+            places = [len(columns) + own.index(beside) if isinstance(beside, int) else None for beside in self.besides]
+            cells = [b[span] if p is None else rows.column(p) for b, p in zip(self.besides, places, strict=True)]  # type: ignore[index]
+            labels = ["an array" if place is None else rows.labels[place] for place in places]
+            return Piece(span.start, rows, Rows(cells, labels, rows.place, rows.decimal))
 
-    def parse(_: int, rows: Rows) -> tuple[int, Callable[[], tuple[Array, Array | None]]]:
-        targets = rows.floats(len(features), _TARGET_REMEDY) if in_table else None
-        if targets is not None:
-            _check_targets(targets, rows.place, f"the target ({rows.labels[-1]})")
-        values = rows.matrix(len(features), _TEXT_REMEDY)
-        check(rows, values)
-        if isinstance(rows.columns, np.ndarray) and not rows.columns.flags.owndata and not in_table:
-            return len(rows), lambda: (values, None)  # the user's own array, which costs us nothing
-        return len(rows), store.put((values, targets), values.nbytes + 8 * len(rows)).get
-
-    splits = table.select([*features, *([target] if isinstance(target, int) else [])]).dealt()
-    mine = tasks("read", splits, parse)
-    lengths = world().merge({index: rows for index, (rows, _) in mine.items()})
-    firsts = [0, *accumulate(lengths[index] for index in range(len(splits)))]
-    if not firsts[-1]:
-        raise InputError(f"{table.name} is empty: it holds no rows; check the path")
-    if not isinstance(target, int) and len(target) != firsts[-1]:
-        raise InputError(f"{table.name} has {firsts[-1]:,} rows but there are {len(target):,} targets; give one a row")
-
-    def load(index: int) -> tuple[Array, Array]:
-        values, targets = mine[index][1]()
-        return values, target[firsts[index] : firsts[index + 1]] if targets is None else targets  # type: ignore[index]
-
-    return Labelled(Splits(splits.owners, load), firsts)
+        return Splits(splits.owners, load)
 
 
-def target_array(source: Any) -> Array:
+def is_column(given: Any) -> bool:
+    return isinstance(given, str | Integral)
+
+
+def beside(table: Table, given: Any, option: str) -> Beside:
     """Collective."""
+    if is_column(given):
+        return table.find(given, option)
+    part = unwrap(given)[0]
     try:
-        targets = np.asarray(unwrap(source)[0], np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the targets must be numbers: {error}") from None
-    if targets.ndim == 0 or targets.size != len(targets):
-        raise InputError(f"the targets must be one number a row, not an array of shape {targets.shape}")
-    check_same(None if isinstance(source, Local) else targets, "the array of targets")
-    targets = np.concatenate(world().allgather(targets.ravel())) if isinstance(source, Local) else targets.ravel()
-    _check_targets(targets, lambda row: f"the targets, row {row:,} (from 0)", "the target")
-    return targets
+        cells = np.asarray(part)
+        array = pa.array(cells.ravel(), from_pandas=True)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise InputError(f"the values for {option} must be all numbers or all text: {error}") from None
+    if cells.ndim == 0 or cells.size != len(cells):
+        raise InputError(f"{option} must be a column, or one value a row, not an array of shape {cells.shape}")
+    if isinstance(given, Local):
+        parts = [part for part in world().allgather(array) if len(part)] or [array]
+        kind = pa.unify_schemas([pa.schema([("", part.type)]) for part in parts], promote_options="permissive")[0].type
+        return pa.concat_arrays([part.cast(kind) for part in parts])
+    check_same(array, f"the array for {option}")
+    return array
 
 
-def _check_targets(targets: Array, place: Callable[[int], str], what: str) -> None:
-    check_values(targets, place, what, infinity=False)
-    if len(huge := np.flatnonzero(np.abs(targets) > _LARGEST_TARGET)):
-        raise InputError(
-            f"{place(int(huge[0]))}: {what} is past the limit of {_LARGEST_TARGET:g}; scale the targets down"
-        )
+def read_labelled(table: Table, besides: Sequence[Beside], counted: list[int]) -> Labelled:
+    """Counts the rows, and takes a census of these columns and of the target. Collective."""
+    target = besides[0] if besides else None
+    known = [column for column in counted if table.numeric[column] and not table.is_text]
+    asked = [column for column in counted if column not in known] + ([target] if isinstance(target, int) else [])
+
+    def count(_: int, rows: Rows) -> tuple[int, list[Census]]:
+        return len(rows), [census(rows, index) for index in range(len(asked))]
+
+    parts = all_tasks("read", table.select(asked or [0]), count)
+    firsts = [0, *accumulate(rows for rows, _ in parts)]
+    if besides and not firsts[-1]:
+        raise InputError(f"{table.name} is empty: it holds no rows; check the path")
+    for array in besides:
+        if not isinstance(array, int) and len(array) != firsts[-1]:
+            raise InputError(
+                f"{table.name} has {firsts[-1]:,} rows but {len(array):,} targets or weights; give one a row"
+            )
+    censuses = dict.fromkeys(known, Census())
+    censuses |= {column: Census.total([own[index] for _, own in parts]) for index, column in enumerate(asked)}
+    if target is not None:
+        censuses[-1] = censuses[target] if isinstance(target, int) else census(Rows([target], ["the target"], str), 0)
+    return Labelled(table, besides, firsts, censuses)

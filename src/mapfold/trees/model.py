@@ -1,7 +1,7 @@
-"""A fitted model: predicting, scoring, saving and loading."""
+"""A fitted model: predicting, scoring, explaining, saving and loading."""
 
 import os
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,37 +10,88 @@ import pyarrow as pa
 from mapfold.formats.atomic import whole_file
 from mapfold.formats.files import find_files
 from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.layout import Expect
 from mapfold.formats.read_options import ColumnName, read_options, separate
-from mapfold.formats.read_table import names_among, open_table
 from mapfold.formats.result import Pieces, Result
-from mapfold.formats.table import Rows, Table
-from mapfold.runtime import sums
+from mapfold.formats.table import Rows
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import Job, note_method
+from mapfold.runtime.job import Job, note_method, plural
 from mapfold.runtime.ranks import world
 from mapfold.runtime.store import Store
-from mapfold.runtime.tasks import all_tasks, tasks
-from mapfold.trees.labelled import Labelled, read_labelled, target_array
-from mapfold.trees.model_file import Contents, ModelColumn, decode_model, encode_model
+from mapfold.runtime.tasks import tasks
+from mapfold.trees import rules
+from mapfold.trees.matching import match
+from mapfold.trees.model_file import Contents, decode_model, encode_model
+from mapfold.trees.picture import picture
+from mapfold.trees.predictor import Predictor
+from mapfold.trees.scoring import labelled_values, metrics
+from mapfold.trees.tree import LEAF
 
 
 class Model:
-    """Every rank has the whole model. Methods are collective; their other keywords are the reader's and common options.
+    """Every rank has the whole model. Methods that take a table or a path are collective.
 
-    Columns are matched by name or, where either table has no header, by position.
+    Their other keywords are the reader's and the common options. Columns are matched by name or, where either table
+    has no header, by position.
     """
 
     def __init__(self, contents: Contents, job: Job) -> None:
         self._contents, self._job = contents, job
 
     def __repr__(self) -> str:
-        return f"<Model: a regression tree with {self._contents.tree.leaf_count:,} leaves>"
+        return f"<Model: {self.description()}>"
+
+    def _repr_svg_(self) -> str:
+        return self.picture()
+
+    def description(self) -> str:
+        contents, leaves = self._contents, sum(tree.leaf_count for tree in self._contents.trees)
+        kind = {"tree": "a tree", "forest": "a forest of {}", "boosted": "{}, boosted"}[contents.kind]
+        return f"{contents.task} by {kind.format(plural(len(contents.trees), 'tree'))}, with {leaves:,} " + (
+            "leaf" if leaves == 1 else "leaves"
+        )
 
     @property
     def stats(self) -> dict[str, Any]:
         return self._job.stats
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """In the order of `predict_proba`'s columns; None for regression."""
+        return self._contents.classes and list(self._contents.classes)
+
+    @property
+    def features(self) -> list[str | int]:
+        """The columns that it needs: their names, or their positions from 1."""
+        return [feature.name or int(feature.position or 0) for feature in self._contents.features]
+
+    @property
+    def positions(self) -> list[int]:
+        """Of those columns in the training table, from 1."""
+        return [int(feature.position or 0) for feature in self._contents.features]
+
+    def importance_table(self) -> Result:
+        """`importances`, as a table of feature and importance. Collective."""
+        with (job := Job()).running("importances"):
+            forecast(OutputSize())
+            shares = self.importances()
+            return Result.of_table(job, pa.table({"feature": list(shares), "importance": list(shares.values())}))
+
+    def importances(self) -> dict[str | int, float]:
+        """Each feature's share of the gain of all splits, the largest first."""
+        gains = np.zeros(len(self.features))
+        for tree in self._contents.trees:
+            np.add.at(gains, tree.feature[tree.left != LEAF], tree.gain[tree.left != LEAF])
+        shares = dict(zip(self.features, (gains / (gains.sum() or 1)).tolist(), strict=True))
+        return dict(sorted(shares.items(), key=lambda entry: -entry[1]))
+
+    def rules(self, tree: int = 1, depth: int | None = None) -> str:
+        """One of its trees, counted from 1, as nested rules."""
+        return rules.as_text(self._contents, tree, depth)
+
+    def picture(self, tree: int = 1, depth: int | None = None) -> str:
+        """The top levels of one of its trees, as SVG."""
+        return picture(self._contents, tree, depth)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON, whole or not at all."""
@@ -50,38 +101,46 @@ class Model:
                     file.write(encode_model(self._contents))
 
     def predict(self, table: Any, **options: Any) -> Array:
-        """A prediction for each row, on every rank."""
+        """A number or a class for each row, on every rank."""
         predictions: Any = self.predictions(table, **options).to_arrow()
         return np.array(predictions["prediction"].to_numpy())
 
+    def predict_proba(self, table: Any, **options: Any) -> Array:
+        """Rows by classes, on every rank."""
+        if self.classes is None:
+            raise InputError("this model predicts numbers, not classes; use predict")
+        predictions: Any = self.predictions(table, **options).to_arrow()
+        return np.column_stack([column.to_numpy() for column in predictions.columns[-len(self.classes) :]])
+
     def predictions(self, table: Any, *, id: ColumnName | None = None, **options: Any) -> Result:
-        """As `predict`, as a table that can stream to a file. `id` names a column to copy beside each prediction."""
+        """Both, as a table that can stream to a file. `id` names a column to copy beside each prediction."""
         reading, common = separate(options)
         with (job := Job(**common)).running("predict"):
-            note_method("regression tree")
-            source = self._open(table, reading, id)
-            ids = [] if id is None else [source.find(id, "--id")]
-            features, store, types = self._features(source), Store(), set()
-            names = [*(source.names[column] if source.has_header else "id" for column in ids), "prediction"]
-
+            note_method(self._contents.kind)
+            matched = match(self._contents, table, read_options(reading), id)
+            source, ids = matched.table, [] if id is None else [matched.table.find(id, "--id")]
+            names, store, schemas = [source.names[c] if source.has_header else "id" for c in ids], Store(), set()
             forecast(OutputSize())
 
             def predict(_: int, rows: Rows) -> Any:
-                copied = [pa.concat_arrays([rows.column(len(features))])] if ids else []
-                piece = pa.Table.from_arrays([*copied, self._apply(rows.matrix(len(features)))], names)
-                types.add(piece.schema)
+                copied = [pa.concat_arrays([rows.column(len(matched.columns))])] if ids else []
+                piece = self._table(names, copied, self._outcome(matched.values(rows)))
+                schemas.add(piece.schema)
                 return store.put(piece, piece.nbytes)
 
-            pieces = Pieces.of_stored(tasks("predict", source.select([*features, *ids]), predict).items())
-            schemas = world().union(types) or {pa.schema([(name, pa.float64()) for name in names])}
-            if len(schemas) > 1:
+            pieces = Pieces.of_stored(tasks("predict", source.select([*matched.columns, *ids]), predict).items())
+            nothing = self._outcome(np.empty((0, len(matched.columns))))
+            found = world().union(schemas) or {
+                self._table(names, [pa.array([], pa.string())] * len(ids), nothing).schema
+            }
+            if len(found) > 1:
                 raise InputError(
                     f"{source.name}: the files give {source.label(ids[0])} different types; make them alike"
                 )
-            return Result(job, schemas.pop(), pieces)
+            return Result(job, found.pop(), pieces)
 
     def score(self, table: Any, target: Any = None, **options: Any) -> dict[str, float]:
-        """rmse, mae and r2 against the table's target column, or against the array `target`."""
+        """rmse, mae and r2, or accuracy and log_loss: against the table's target column, or the array `target`."""
         scores: Any = self.scores(table, target, **options).to_arrow()
         return dict(zip(scores["metric"].to_pylist(), scores["value"].to_pylist(), strict=True))
 
@@ -89,81 +148,25 @@ class Model:
         """As `score`, as a table of metric and value."""
         reading, common = separate(options)
         with (job := Job(**common)).running("score"):
-            note_method("regression tree")
-            source = self._open(table, reading, None)
-            features = self._features(source)
+            note_method(self._contents.kind)
+            rows, splits = labelled_values(self._contents, match(self._contents, table, read_options(reading)), target)
             forecast(OutputSize())
-            labelled = read_labelled(source, features, self._target(source, target), lambda *_: None)
-            rows = labelled.firsts[-1]
-            (total,) = _totals(labelled, lambda _, targets: [targets])
+            found = metrics(self._contents, rows, splits.then(lambda pair: (pair[0], self._outcome(pair[1]))))
+            return Result.of_table(job, pa.table({"metric": list(found), "value": list(found.values())}))
 
-            def errors(values: Array, targets: Array) -> list[Array]:
-                misses = self._apply(values) - targets
-                return [misses**2, np.abs(misses), (targets - total / rows) ** 2]
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor.of(self._contents.trees)
 
-            squared, absolute, spread = _totals(labelled, errors)
-            r2 = 1 - squared / spread if spread else float(not squared)
-            scores = pa.table(
-                {"metric": ["rmse", "mae", "r2"], "value": [np.sqrt(squared / rows), absolute / rows, r2]}
-            )
-            return Result.of_table(job, scores)
+    def _outcome(self, features: Array) -> Array:
+        self._predictor.add(features, scores := self._contents.starting_scores(len(features)))
+        return self._contents.outcome(scores)
 
-    def _apply(self, values: Array) -> Array:
-        return np.take(self._contents.tree.value[:, 0], self._contents.tree.leaves(values))
-
-    def _open(self, table: Any, reading: dict[str, Any], also: ColumnName | None) -> Table:
-        names = [feature.name for feature in self._contents.features if feature.name]
-        return open_table(table, read_options(reading), Expect([names, names_among([also])]))
-
-    def _by_name(self, table: Table) -> bool:
-        return table.has_header and self._contents.features[0].name is not None
-
-    def _features(self, table: Table) -> list[int]:
-        contents = self._contents
-        if self._by_name(table):
-            return [_named(table, feature) for feature in contents.features]
-        positions = [int(feature.position or 0) - 1 for feature in contents.features]
-        if len(table.names) == contents.width:
-            return positions
-        if len(table.names) == len(positions):
-            return list(range(len(positions)))
-        if contents.target.position and len(table.names) == contents.width - 1:
-            return [position - (position >= contents.target.position) for position in positions]
-        raise InputError(
-            f"{table.name} has {len(table.names):,} column(s), which cannot be matched by name; give it the "
-            f"{contents.width:,} of the training table, or just the model's {len(positions):,} features, in their order"
-        )
-
-    def _target(self, table: Table, given: Any) -> int | Array:
-        target = self._contents.target
-        if given is not None:
-            return table.find(given, "the target") if isinstance(given, str | int) else target_array(given)
-        if target.name is not None and self._by_name(table):
-            return _named(table, target)
-        if target.position is None or len(table.names) != self._contents.width:
-            raise InputError(f"{table.name} has no column that the model knows as its target; name one with --target")
-        return target.position - 1
-
-
-def _named(table: Table, column: ModelColumn) -> int:
-    if (found := table.named(str(column.name))) is None:
-        raise InputError(f"{table.name} lacks the model's column {column.name!r}; add it. It has {table.listing()}")
-    return found
-
-
-def _totals(labelled: Labelled, terms: Callable[[Array, Array], list[Array]]) -> list[float]:
-    """The sum of each kind of term over all rows, whatever their order. Collective."""
-
-    def add(_: int, split: tuple[Array, Array]) -> Array:
-        columns = np.array(terms(*split))
-        states = np.zeros((len(columns), sums.FLOAT_WORDS), np.int64)
-        sums.add_floats(states, np.repeat(np.arange(len(columns)), columns.shape[1]), columns.ravel())
-        return states
-
-    total, *others = all_tasks("score", labelled.splits, add)
-    for other in others:
-        sums.merge_floats(total, np.arange(len(total)), other)
-    return list(sums.float_totals(total).tolist())
+    def _table(self, names: list[str], copied: list[pa.Array], outcome: Array) -> pa.Table:
+        if (classes := self._contents.classes) is None:
+            return pa.table([*copied, outcome[:, 0]], [*names, "prediction"])
+        labels, columns = pa.array(classes), (f"probability_{label}" for label in classes)
+        return pa.table([*copied, labels.take(outcome.argmax(axis=1)), *outcome.T], [*names, "prediction", *columns])
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

@@ -1,55 +1,81 @@
-"""The model file: versioned JSON, described in docs/trees.md."""
+"""The model file: versioned JSON, described in docs/model-file.md."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
 
+from mapfold.formats.dates import ORDERS
 from mapfold.formats.files import File
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
+from mapfold.trees.columns import CATEGORY, MOST_CATEGORIES, TYPES, ModelColumn
+from mapfold.trees.predictor import softmax
 from mapfold.trees.tree import LEAF, Tree
 
 FORMAT, VERSION = "mapfold-model", 1
-#: What this release can predict with. The format has these fields so that others can be added.
-_SUPPORTED = {"task": "regression", "kind": "tree", "classes": None, "base": [0]}
+KINDS = TREE, FOREST, BOOSTED = ("tree", "forest", "boosted")
+TASKS = REGRESSION, CLASSIFICATION = ("regression", "classification")
+_ARRAYS = [field.name for field in fields(Tree) if field.name != "categories"]
 _KINDS = {"feature": "i", "threshold": "if", "missing_left": "b", "left": "i", "right": "i", "rows": "i"}
 
 
 @dataclass(frozen=True)
-class ModelColumn:
-    name: str | None  # None if the training table had no header
-    position: int | None  # from 1; None for a target that was given apart from the table
-    type: str = "number"
-
-
-@dataclass(frozen=True)
 class Contents:
+    kind: str
+    classes: list[Any] | None
+    base: list[float]
     features: list[ModelColumn]
     target: ModelColumn
     width: int  # of the training table
     settings: dict[str, Any]
-    tree: Tree
+    trees: list[Tree]
+
+    @property
+    def task(self) -> str:
+        return REGRESSION if self.classes is None else CLASSIFICATION
+
+    def starting_scores(self, rows: int) -> Array:
+        return np.tile(np.array(self.base, float), (rows, 1))
+
+    def outcome(self, scores: Array) -> Array:
+        """From the sums over the trees, a column of predictions or one of probabilities for each class."""
+        if self.kind != BOOSTED or self.classes is None:
+            return scores / len(self.trees) if self.kind == FOREST else scores
+        shares = (
+            np.hstack([np.zeros_like(scores), scores])[:, : len(self.classes)] if len(self.base) == 1 else scores.copy()
+        )
+        softmax(shares := np.ascontiguousarray(shares))
+        return shares
 
 
 def encode_model(contents: Contents) -> bytes:
-    tree = {field.name: getattr(contents.tree, field.name).tolist() for field in fields(Tree)}
-    tree["threshold"] = [None if threshold == np.inf else threshold for threshold in tree["threshold"]]
+    def column(own: ModelColumn) -> dict[str, Any]:
+        return {name: value for name, value in asdict(own).items() if value is not None or name in ("name", "position")}
+
+    def tree(own: Tree) -> dict[str, Any]:
+        stored = {name: getattr(own, name).tolist() for name in _ARRAYS}
+        thresholds = [None if threshold == math.inf else threshold for threshold in stored["threshold"]]
+        return {**stored, "threshold": thresholds, "categories": own.categories}
+
+    def text(part: Any) -> str:
+        return json.dumps(part, allow_nan=False, separators=(",", ":"))
+
     document = {
         "format": FORMAT,
         "version": VERSION,
-        **_SUPPORTED,
-        "target": asdict(contents.target),
-        "features": [asdict(feature) for feature in contents.features],
+        **{name: getattr(contents, name) for name in ("task", "kind", "classes", "base")},
+        "target": column(contents.target),
+        "features": list(map(column, contents.features)),
         "width": contents.width,
         "settings": contents.settings,
-        "trees": [{**tree, "categories": {}}],
     }
-    lines = (
-        f" {json.dumps(name)}: {json.dumps(part, allow_nan=False, separators=(',', ':'))}"
-        for name, part in document.items()
-    )
-    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+    lines = "".join(f" {text(name)}: {text(part)},\n" for name, part in document.items())
+    return (
+        "{\n" + lines + ' "trees": [\n' + ",\n".join(f"  {text(tree(t))}" for t in contents.trees) + "\n ]\n}\n"
+    ).encode()
 
 
 def decode_model(file: File) -> Contents:
@@ -61,7 +87,7 @@ def decode_model(file: File) -> Contents:
         return _contents(file.path, document)
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, RecursionError, OverflowError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{file.path} is damaged or is not a Mapfold model ({cause}); fit the model again") from None
 
@@ -70,32 +96,73 @@ def _contents(path: str, document: dict[str, Any]) -> Contents:
     if document["version"] > VERSION:
         raise InputError(f"{path} is of format version {document['version']}, newer than {VERSION}; upgrade Mapfold")
     features, target = [ModelColumn(**feature) for feature in document["features"]], ModelColumn(**document["target"])
-    unknown = [f"the {name} {document[name]!r}" for name, value in _SUPPORTED.items() if document[name] != value]
-    unknown += [f"a column of the type {column.type!r}" for column in features if column.type != "number"]
+    unknown = [
+        f"the {name} {document[name]!r}"
+        for name, known in (("task", TASKS), ("kind", KINDS))
+        if document[name] not in known
+    ]
+    unknown += [f"a column of the type {column.type!r}" for column in features if column.type not in TYPES]
     if unknown:
         raise InputError(f"{path} has {unknown[0]}, which this release cannot use; upgrade Mapfold")
-    width, (stored,) = document["width"], document["trees"]
-    placed = all(c.position in range(1, width + 1) for c in [*features, *([target] if target.position else [])])
-    if not features or not placed or not all(isinstance(c.name, str | None) for c in [*features, target]):
+    kind, classes, width, base = document["kind"], document["classes"], document["width"], list(document["base"])
+    if (
+        not features
+        or not all(_is_sound(column, width) for column in [*features, target])
+        or None in (f.position for f in features)
+    ):
         raise ValueError("its columns are not well formed")
-    return Contents(features, target, width, dict(document["settings"]), _tree(stored, len(features)))
+    if (classes is None) != (document["task"] == REGRESSION) or not _are_sound(classes):
+        raise ValueError("its classes are not well formed")
+    count = len(classes or [0])
+    outputs = 1 if kind == BOOSTED and count <= 2 else count
+    if len(base) != outputs or not all(map(math.isfinite, base)):
+        raise ValueError("its base is not well formed")
+    trees = [_tree(stored, features, 1 if kind == BOOSTED else outputs) for stored in document["trees"]]
+    if not trees or (kind == TREE and len(trees) > 1) or (kind == BOOSTED and len(trees) % outputs):
+        raise ValueError("it has the wrong number of trees")
+    return Contents(kind, classes, base, features, target, width, dict(document["settings"]), trees)
 
 
-def _tree(stored: dict[str, Any], features: int) -> Tree:
+def _is_sound(column: ModelColumn, width: int) -> bool:
+    listed = column.categories or []
+    is_placed = column.position is None or (type(column.position) is int and 1 <= column.position <= width)
+    are_listed = isinstance(listed, list) and len(listed) <= MOST_CATEGORIES and all(isinstance(c, str) for c in listed)
+    return is_placed and are_listed and isinstance(column.name, str | None) and column.date_order in (None, *ORDERS)
+
+
+def _are_sound(classes: Any) -> bool:
+    if classes is None:
+        return True
+    return (
+        isinstance(classes, list)
+        and {*map(type, classes)} in ({str}, {int}, {float}, {bool})
+        and classes == sorted({*classes})
+    )
+
+
+def _tree(stored: dict[str, Any], features: list[ModelColumn], outputs: int) -> Tree:
     """Prediction trusts these arrays, so everything that it relies on is checked."""
     stored = {**stored, "threshold": [np.inf if threshold is None else threshold for threshold in stored["threshold"]]}
-    arrays = {field.name: np.array(stored[field.name]) for field in fields(Tree)}
+    arrays = {name: np.array(stored[name]) for name in _ARRAYS}
     count = len(stored["left"])
     for name, array in arrays.items():
         kinds = _KINDS.get(name, "if")
-        if array.shape != ((count, 1) if name == "value" else (count,)) or array.dtype.kind not in kinds:
+        if array.shape != ((count, outputs) if name == "value" else (count,)) or array.dtype.kind not in kinds:
             raise ValueError(f"its tree's {name!r} is not well formed")
         arrays[name] = array.astype(np.float64) if "f" in kinds else array
-    tree = Tree(**arrays)
+    tree = Tree(**arrays, categories={int(node): list(left) for node, left in stored["categories"].items()})
     inner = np.flatnonzero(tree.left != LEAF)
-    linked = all(((inner < child[inner]) & (child[inner] < count)).all() for child in (tree.left, tree.right))
-    if not linked or not np.isin(tree.feature[inner], range(features)).all():
+    children = np.concatenate([tree.left[inner], tree.right[inner]])
+    linked = (np.tile(inner, 2) < children).all() and np.array_equal(np.sort(children), np.arange(1, count))
+    if not linked or not np.isin(tree.feature[inner], range(len(features))).all():
         raise ValueError("its tree points to nodes or columns that it does not have")
-    if not np.isfinite(tree.value).all() or np.isnan(tree.threshold).any():
+    by_category = inner[np.array([feature.type == CATEGORY for feature in features])[tree.feature[inner]]]
+    if by_category.tolist() != sorted(tree.categories) or not all(
+        type(place) is int and 0 <= place < len(features[tree.feature[node]].categories or ())
+        for node, left in tree.categories.items()
+        for place in left
+    ):
+        raise ValueError("its tree's categories are not well formed")
+    if not np.isfinite(tree.value).all() or not np.isfinite(tree.gain).all() or not (tree.threshold > -np.inf).all():
         raise ValueError("its tree holds numbers that are not finite")
     return tree

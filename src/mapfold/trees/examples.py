@@ -1,0 +1,84 @@
+"""The training rows of one rank, binned as they stream in. They stay on the rank that read them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mapfold.runtime import sums
+from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.memory import require
+from mapfold.runtime.ranks import world
+from mapfold.runtime.records import checksum
+from mapfold.runtime.resume import fingerprint
+from mapfold.runtime.settings import settings
+from mapfold.runtime.tasks import all_tasks
+from mapfold.trees.bins import bin_values
+from mapfold.trees.columns import checked_numbers, feature_values, target_values
+from mapfold.trees.labelled import Labelled, Piece
+from mapfold.trees.schema import TEXT_REMEDY, Schema
+
+MOST_OWN_ROWS = 2**32 - 1
+#: Rows are read eight bytes at a time.
+_SPARE_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Histograms read bins by row, and dividing a node reads them by column, so both are kept."""
+
+    by_row: Array  # flat
+    by_column: Array
+    targets: Array  # numbers, or places among the classes
+    weights: Array | None
+    spans: list[tuple[int, slice]]  # each split's first row in the table, and its rows here
+    total_rows: int  # on all ranks
+    total_weight: float
+    fingerprint: str
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+
+def require_room(labelled: Labelled, schema: Schema, bytes_per_row: int, histogram_bytes: int) -> None:
+    size = labelled.count * (2 * len(schema.features) + bytes_per_row)
+    require(f"{labelled.count:,} binned rows, and histograms", divided=size, each=histogram_bytes)
+
+
+def read_examples(labelled: Labelled, schema: Schema) -> Examples:
+    """Collective."""
+    pieces = labelled.pieces([int(feature.position or 0) - 1 for feature in schema.features])
+    places, count, width = {}, 0, len(schema.features)
+    for index, owner in enumerate(pieces.owners):
+        if owner == world().rank:
+            places[index] = slice(count, count := count + labelled.firsts[index + 1] - labelled.firsts[index])
+    if count > MOST_OWN_ROWS:
+        raise InputError(f"a rank would hold {count:,} rows, and the limit is {MOST_OWN_ROWS:,}; use more ranks")
+    flat, by_column = np.zeros(count * width + _SPARE_BYTES, np.uint8), np.empty((width, count), np.uint8)
+    by_row, targets = flat[: count * width].reshape(count, width), np.empty(count)
+    weights = np.empty(count) if len(labelled.besides) > 1 else None
+
+    def convert(index: int, piece: Piece) -> int:
+        own, values = places[index], feature_values(piece.rows, schema.features, TEXT_REMEDY)
+        bin_values(read_only(values, np.float64), schema.edges, by_row, by_column, own.start)
+        targets[own] = target_values(piece.beside, 0, schema.classes)
+        if weights is not None:
+            weights[own] = _weights(piece)
+        parts = (by_row, targets) if weights is None else (by_row, targets, weights)
+        return checksum(*(part[own] for part in parts)) if settings().checkpoint else 0
+
+    marks = all_tasks("bin", pieces, convert)
+    total = float(labelled.count) if weights is None else sums.exact_totals([weights])[0]
+    if not total:
+        raise InputError("every weight is zero, so there is nothing to learn from; check --weight")
+    spans = [(labelled.firsts[index], own) for index, own in places.items()]
+    mark = fingerprint((marks, checksum(schema.edges), schema.features, schema.classes))
+    return Examples(flat, by_column, targets, weights, spans, labelled.count, total, mark)
+
+
+def _weights(piece: Piece) -> Array:
+    what = f"the weight ({piece.beside.labels[1]})"
+    weights = checked_numbers(piece.beside.floats(1), piece.beside, what)
+    if len(odd := np.flatnonzero((weights < 0) | ((weights > 0) & (weights < 1e-100)))):
+        raise InputError(f"{piece.rows.place(odd[0])}: {what} is {weights[odd[0]]:g}; it must be 0, or at least 1e-100")
+    return weights

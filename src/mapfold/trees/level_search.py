@@ -1,0 +1,187 @@
+"""Finds the splits of one level's large nodes in one MapReduce round (section 3.3 of the paper, after PLANET).
+
+Map: each rank makes histograms of its own rows. Collate: a reduce-scatter sums each column's on one rank. Reduce: that
+rank searches them, and all ranks learn the gains. Of two siblings only the smaller is mapped and sent, if the reducers
+had room to keep their parent's histograms. A rank sends 2 KB for each word of a bin, column and mapped node.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array, aligned
+from mapfold.runtime.memory import budget
+from mapfold.runtime.ranks import world
+from mapfold.runtime.threads import PerThread, parallel, thread_count
+from mapfold.trees.examples import Examples
+from mapfold.trees.splitting import COLUMN, RULE_WORDS, Limits, Scratch, choose_columns, column_gains, column_rule
+from mapfold.trees.tallies import Layout, Targets, fill_histogram, new_block
+
+_WAVE_BYTES, _KEPT_BYTES = 1 << 24, 1 << 26
+
+
+@dataclass(frozen=True)
+class Level:
+    """Open nodes. After the root, they are siblings in pairs."""
+
+    bounds: Array  # of this rank's rows, by node and segment; the rest describe the rows of all ranks
+    rows: Array
+    extents: Array
+    units: Array
+    totals: Array  # in those units, unless the node is fresh
+    keys: Array
+    fresh: Array  # whether the units are not the parent's
+    parents: Array  # places in the level above
+
+
+class Found(NamedTuple):
+    """By node. A rule's column is -1 for no split, and it is followed by the totals of its left side."""
+
+    totals: Array
+    rules: Array
+    gains: Array
+
+
+def histogram_bytes(layout: Layout, columns: int) -> int:
+    return columns * 256 * layout.channels * 8
+
+
+class LevelSearch:
+    def __init__(self, examples: Examples, categories: Array, layout: Layout, limits: Limits) -> None:
+        ranks, size = world(), histogram_bytes(layout, len(categories))
+        self._examples, self._categories, self._layout, self._limits = examples, categories, layout, limits
+        edges = [len(categories) * rank // ranks.size for rank in range(ranks.size + 1)]
+        self._shares = list(map(slice, edges[:-1], edges[1:]))
+        self._mine = self._shares[ranks.rank]
+        room = ranks.allreduce(budget() // 16, min)
+        self._wave, self._most_kept = (
+            max(min(_WAVE_BYTES, room) // size, 1),
+            min(_KEPT_BYTES, room) * ranks.size // size,
+        )
+        self._kept: dict[int, Array] = {}
+        self._unused: list[Array] = []  # fresh pages cost more than the work on them
+        self._own = PerThread()
+
+    def search(self, targets: Targets, order: Array, level: Level, wanted: Array, *, is_last: bool) -> Found:
+        """Collective. Nodes that are not `wanted` get no split."""
+        count, parents, kept = len(level.rows), self._kept, dict[int, Array]()
+        found = Found(level.totals.copy(), np.full((count, RULE_WORDS + self._layout.channels), -1), np.zeros(count))
+        steps = self._steps(level, wanted)
+        for first in range(0, len(steps), self._wave):
+            wave = steps[first : first + self._wave]
+            mapped = self._collate(self._map(targets, order, level, [node for node, _ in wave]))
+            histograms = {node: histogram for (node, _), histogram in zip(wave, mapped, strict=True)}
+            derived = {sibling: node for node, sibling in wave if sibling is not None}
+            histograms |= {sibling: parents.pop(level.parents[sibling]) for sibling in derived}
+            parallel(
+                lambda pair: np.subtract(pair[0], pair[1], out=pair[0]),
+                [(histograms[s], histograms[n]) for s, n in derived.items()],
+            )
+            self._reduce(level, {node: own for node, own in histograms.items() if wanted[node]}, found)
+            for node, histogram in histograms.items():
+                if found.rules[node, COLUMN] >= 0 and not is_last and len(kept) < self._most_kept:
+                    kept[node] = histogram
+                else:
+                    self._unused.append(histogram)
+        self._unused += parents.values()
+        self._kept = kept
+        del self._unused[2 * self._wave :]
+        return found
+
+    def forget(self) -> None:
+        """Before another tree."""
+        self._unused += self._kept.values()
+        self._kept = {}
+
+    def _steps(self, level: Level, wanted: Array) -> list[tuple[int, int | None]]:
+        """The nodes to map, each with the sibling that then comes by subtraction."""
+        steps: list[tuple[int, int | None]] = []
+        for pair in (range(first, min(first + 2, len(wanted))) for first in range(0, len(wanted), 2)):
+            small, large = sorted(pair, key=level.rows.__getitem__) if len(pair) == 2 else (0, 0)
+            if wanted[large] and level.parents[large] in self._kept and not level.fresh[pair].any():
+                steps.append((small, large))
+            else:
+                steps += [(node, None) for node in pair if wanted[node]]
+        return steps
+
+    def _share(self) -> Array:
+        """Room for a histogram of this rank's columns."""
+        shape = (self._mine.stop - self._mine.start, 256, self._layout.channels)
+        return self._unused.pop() if self._unused else aligned(shape, np.int64)
+
+    def _map(self, targets: Targets, order: Array, level: Level, nodes: list[int]) -> list[Array]:
+        """A node that is large for its wave is cut among the threads, by segments."""
+        sizes, threads = np.diff(level.bounds[nodes]).sum(axis=(1, 2)), thread_count()
+        cuts = np.minimum(
+            np.ceil(sizes * threads / max(sizes.sum(), 1) * (1 + (len(nodes) > 1 < threads))), level.bounds.shape[1]
+        )
+        parts = [
+            (place, bounds)
+            for place in np.argsort(-sizes / np.maximum(cuts, 1)).tolist()
+            for bounds in np.array_split(level.bounds[nodes[place]], int(max(cuts[place], 1)) if threads > 1 else 1)
+        ]
+        shape = (len(self._categories), 256, self._layout.channels)
+        whole: list[Array] = self._own.get("whole", list)
+        whole += [aligned(shape, np.int64) for _ in range(len(whole), len(parts) * (world().size > 1))]
+        rooms = whole[: len(parts)] if world().size > 1 else [self._share() for _ in parts]
+
+        def fill(index: int) -> None:
+            (place, bounds), block = parts[index], self._own.get("block", lambda: new_block(shape[0]))
+            rooms[index].fill(0)
+            units = level.units[nodes[place]]
+            fill_histogram(self._layout, self._examples.by_row, targets, order, bounds, units, *block, rooms[index])
+
+        with ledger.phase("map"):
+            parallel(fill, range(len(parts)))
+            sums: dict[int, Array] = {}
+            for (place, _), room in zip(parts, rooms, strict=True):
+                if sums.setdefault(place, room) is not room:
+                    sums[place] += room
+                    self._unused += [room] * (world().size == 1)
+        return [sums[place] for place in range(len(nodes))]
+
+    def _collate(self, histograms: list[Array]) -> list[Array]:
+        """This rank's columns of each, summed over all ranks."""
+        if world().size == 1:
+            return histograms
+        with ledger.phase("collate"):
+            outgoing = {rank: [whole[share] for whole in histograms] for rank, share in enumerate(self._shares)}
+            first, second, *others = world().exchange(outgoing).values()
+            totals = [np.add(one, other, out=self._share()) for one, other in zip(first, second, strict=True)]
+            for parts in others:
+                for total, part in zip(totals, parts, strict=True):
+                    total += part
+            return totals
+
+    def _reduce(self, level: Level, histograms: dict[int, Array], found: Found) -> None:
+        layout, limits, nodes, mine = self._layout, self._limits, list(histograms), self._mine
+        gains, totals = (
+            np.empty((len(nodes), mine.stop - mine.start)),
+            np.empty((len(nodes), layout.channels), np.int64),
+        )
+
+        def scratch() -> Scratch:
+            return self._own.get("scratch", lambda: Scratch.of(layout, len(self._categories)))
+
+        def search(place: int) -> None:
+            own = histograms[nodes[place]]
+            column_gains(layout, limits.min_leaf, own, self._categories[mine], scratch(), totals[place], gains[place])
+
+        with ledger.phase("reduce"):
+            parallel(search, range(len(nodes)))
+            reports = world().allgather((gains, totals))
+            gains, found.totals[nodes] = np.hstack([own for own, _ in reports]), reports[-1][1]  # the last has a column
+            columns, won = np.empty(len(nodes), np.int64), np.empty(len(nodes))
+            choose_columns(limits, gains, level.keys[nodes], level.units[nodes], scratch().columns, columns, won)
+            rules = np.zeros((len(nodes), found.rules.shape[1]), np.int64)
+            for place in np.flatnonzero((mine.start <= columns) & (columns < mine.stop)):
+                own, is_category = (
+                    histograms[nodes[place]][columns[place] - mine.start],
+                    self._categories[columns[place]],
+                )
+                column_rule(layout, limits.min_leaf, own, totals[place], is_category, scratch(), rules[place])
+            rules = np.sum(world().allgather(rules), axis=0)
+            rules[:, COLUMN] = columns
+            found.rules[nodes], found.gains[nodes] = rules, np.where(columns < 0, 0, won)

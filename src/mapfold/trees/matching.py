@@ -1,0 +1,84 @@
+"""Finds a model's columns in another table: by name or, where either has no header, by position."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mapfold.formats.layout import Expect
+from mapfold.formats.read_options import ColumnName, ReadOptions
+from mapfold.formats.read_table import names_among, open_table
+from mapfold.formats.table import Rows, Table
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError
+from mapfold.trees.columns import CATEGORY, DATE, OTHER, ModelColumn, feature_values
+from mapfold.trees.labelled import Beside, beside, read_labelled
+from mapfold.trees.model_file import Contents
+
+_UNSEEN = ledger.COUNTER + "cells with a category that the model does not list"
+
+
+@dataclass(frozen=True)
+class Matched:
+    table: Table
+    columns: list[int]
+    features: list[ModelColumn]  # with this table's order of days and months
+
+    def values(self, rows: Rows) -> Array:
+        values = feature_values(rows, self.features)
+        if categories := [index for index, feature in enumerate(self.features) if feature.type == CATEGORY]:
+            ledger.count(_UNSEEN, int(np.count_nonzero(values[:, categories] == OTHER)))
+        return values
+
+
+def match(contents: Contents, source: Any, options: ReadOptions, also: ColumnName | None = None) -> Matched:
+    """Collective. `also` is a further column that the table must have."""
+    names = [feature.name for feature in contents.features if feature.name]
+    table = open_table(source, options, Expect([names, names_among([also])]), also=("dates",))
+    columns, features = _columns(contents, table), list(contents.features)
+    if dated := [index for index, feature in enumerate(features) if feature.type == DATE]:
+        censuses = read_labelled(table, [], [columns[index] for index in dated]).censuses
+        for index, column in ((index, columns[index]) for index in dated):
+            label, usual = f"{table.name}: {table.label(column)}", features[index].date_order
+            features[index] = replace(
+                features[index], date_order=censuses[column].date_order(label, options.dates, usual)
+            )
+    return Matched(table, columns, features)
+
+
+def target_of(contents: Contents, table: Table, given: Any) -> Beside:
+    target = contents.target
+    if given is not None:
+        return beside(table, given, "--target")
+    if target.name is not None and _by_name(contents, table):
+        return _named(table, target)
+    if target.position is None or len(table.names) != contents.width:
+        raise InputError(f"{table.name} has no column that the model knows as its target; name one with --target")
+    return target.position - 1
+
+
+def _by_name(contents: Contents, table: Table) -> bool:
+    return table.has_header and contents.features[0].name is not None
+
+
+def _columns(contents: Contents, table: Table) -> list[int]:
+    if _by_name(contents, table):
+        return [_named(table, feature) for feature in contents.features]
+    positions = [int(feature.position or 0) - 1 for feature in contents.features]
+    if len(table.names) == contents.width:
+        return positions
+    if len(table.names) == len(positions):
+        return list(range(len(positions)))
+    if contents.target.position and len(table.names) == contents.width - 1:
+        return [position - (position >= contents.target.position) for position in positions]
+    raise InputError(
+        f"{table.name} has {len(table.names):,} column(s), which cannot be matched by name; give it the "
+        f"{contents.width:,} of the training table, or just the model's {len(positions):,} features, in their order"
+    )
+
+
+def _named(table: Table, column: ModelColumn) -> int:
+    if (found := table.named(str(column.name))) is None:
+        raise InputError(f"{table.name} lacks the model's column {column.name!r}; add it. It has {table.listing()}")
+    return found

@@ -1,0 +1,59 @@
+"""A tree in words. Thresholds are printed in full, so that a rule means exactly what the model does."""
+
+import math
+
+from mapfold.formats.dates import spelled
+from mapfold.runtime.errors import check_whole
+from mapfold.runtime.job import plural
+from mapfold.runtime.terminal import printable
+from mapfold.trees.columns import CATEGORY, DATE
+from mapfold.trees.model_file import BOOSTED, Contents
+from mapfold.trees.tree import LEAF, Tree
+
+
+def chosen_tree(contents: Contents, number: int, depth: int | None) -> Tree:
+    check_whole("--tree", number, 1, len(contents.trees))
+    check_whole("--depth", depth or 0, 0)
+    return contents.trees[number - 1]
+
+
+def condition(contents: Contents, tree: Tree, node: int) -> str:
+    """When a row goes left."""
+    feature, threshold = contents.features[tree.feature[node]], float(tree.threshold[node])
+    name = feature.label if feature.label.isprintable() else repr(feature.label)
+    if feature.type == CATEGORY:
+        listed = ", ".join(repr((feature.categories or [])[place]) for place in tree.categories[node])
+        if not listed:
+            return f"{name} is missing"
+        test = f"in {{{listed}}}"
+    elif threshold == math.inf:
+        return f"{name} is not missing"
+    else:
+        test = f"<= {spelled(threshold) if feature.type == DATE else repr(threshold).removesuffix('.0')}"
+    return f"{name} {test}" + " or is missing" * bool(tree.missing_left[node])
+
+
+def verdict(contents: Contents, number: int, node: int) -> str:
+    """What a node of that tree says, and from how many rows."""
+    tree, classes = contents.trees[number - 1], contents.classes
+    value, rows = tree.value[node], plural(int(tree.rows[node]), "row")
+    if contents.kind == BOOSTED:
+        for_class = f" for {classes[(number - 1) % len(classes) if len(classes) > 2 else -1]!r}" if classes else ""
+        return f"{value[0]:+.6g}{for_class} ({rows})"
+    return f"{classes[int(value.argmax())]!r} ({value.max():.1%} of {rows})" if classes else f"{value[0]:.10g} ({rows})"
+
+
+def as_text(contents: Contents, number: int, depth: int | None) -> str:
+    tree, lines = chosen_tree(contents, number, depth), []
+    pending: list[tuple[int, int | None]] = [(0, 0)]
+    while pending:
+        level, node = pending.pop()
+        if node is None:
+            line = "else:"
+        elif tree.left[node] == LEAF or level == depth:
+            line = verdict(contents, number, node) + ", before further splits" * bool(tree.left[node] != LEAF)
+        else:
+            line = f"if {condition(contents, tree, node)}:"
+            pending += [(level + 1, tree.right[node]), (level, None), (level + 1, tree.left[node])]
+        lines.append("  " * level + line)
+    return printable("\n".join(lines)) + "\n"

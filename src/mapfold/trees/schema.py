@@ -1,0 +1,208 @@
+"""What a model is to learn: each column's type and bins, the columns to leave out, and the classes.
+
+It rests on a census of all cells, on all values of the columns that have few, and on a sample that is drawn by row
+number. So it does not depend on the ranks, or on how the rows are cut into files.
+"""
+
+import re
+import threading
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfold.formats.table import Table
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import note
+from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import settings
+from mapfold.runtime.tasks import tasks
+from mapfold.runtime.threads import parallel
+from mapfold.trees.bins import MOST_BINS, column_edges, few_values, sample_rows
+from mapfold.trees.columns import CATEGORY, MOST_CATEGORIES, NUMBER, ModelColumn, as_text, checked_numbers
+from mapfold.trees.labelled import Labelled, Piece
+from mapfold.trees.model_file import CLASSIFICATION, REGRESSION
+
+MOST_CLASSES = 1000
+TEXT_REMEDY = ", or name the column in --categorical or --ignore"
+
+_DOUBTFUL_CLASSES = 20
+#: A column is an identifier if it has this many values, and this share of them are distinct. One of numbers must
+#: also be whole and be named like one, since a count of days looks the same.
+_LEAST_IDENTIFIERS, _DISTINCT_SHARE = 20, 0.9
+_IDENTIFIER_WORDS = {"id", "uid", "uuid", "key", "idx", "unnamed", "serial", "rowid", "rownumber"}
+_IDENTIFIER_ENDS = {"index", "no", "nr", "num", "number", "row"}
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: list[ModelColumn]
+    edges: Array  # features by 256
+    classes: list[Any] | None
+
+
+def find_schema(
+    labelled: Labelled, columns: list[int], categorical: Collection[int], task: str | None, bins: int, dates: str | None
+) -> Schema:
+    """Collective."""
+    table, ranks = labelled.table, world()
+    features = [_typed(labelled, column, column in categorical, dates) for column in columns]
+    samples, every = _survey(labelled, columns, features, task)
+
+    def settle(index: int) -> tuple[ModelColumn, Array] | None:
+        feature, sample = features[index], samples.pop(index)
+        if columns[index] not in categorical and _is_identifier(feature, sample):
+            return None
+        if feature.type != CATEGORY:
+            return feature, column_edges(sample, None if every[index] is None else np.sort(every[index]), bins)
+        return replace(feature, categories=_categories(sample, every[index])), np.append(np.arange(255) + 0.5, np.inf)
+
+    settled = ranks.merge(dict(zip(own := list(samples), parallel(settle, own), strict=True)))
+    for index in (index for index in range(len(columns)) if settled[index] is None):
+        note(f"{table.label(columns[index])} looks like an identifier, so it was left out")
+    if not (kept := [pair for _, pair in sorted(settled.items()) if pair]):
+        raise InputError(f"{table.name} has only identifiers to learn from; name one in --categorical to keep it")
+    return Schema(
+        [feature for feature, _ in kept], np.array([edges for _, edges in kept]), _classes(every[-1], task, labelled)
+    )
+
+
+def named_column(table: Table, column: int) -> ModelColumn:
+    if table.has_header and table.names[column]:
+        table.named(table.names[column])  # refuses a repeated name, which prediction could not match
+    return ModelColumn(table.names[column] if table.has_header else None, column + 1)
+
+
+def _typed(labelled: Labelled, column: int, is_category: bool, dates: str | None) -> ModelColumn:
+    table, census = labelled.table, labelled.censuses[column]
+    order = (
+        None
+        if is_category or census.type != "date"
+        else census.date_order(f"{table.name}: {table.label(column)}", dates)
+    )
+    return replace(named_column(table, column), type=CATEGORY if is_category else census.type, date_order=order)
+
+
+def _survey(
+    labelled: Labelled, columns: list[int], features: list[ModelColumn], task: str | None
+) -> tuple[dict[int, Any], list[Any]]:
+    """The samples of this rank's share of the features. And all the values of each and of the target, or None."""
+    chosen, ranks = sample_rows(labelled.count, len(columns), settings().seed), world()
+    limits = [MOST_CATEGORIES if f.type == CATEGORY else MOST_BINS for f in features] + [MOST_CLASSES]
+    every: list[Any] = [set() for _ in limits]
+    lock = threading.Lock()
+
+    def survey(_: int, piece: Piece) -> list[Any]:
+        rows = piece.rows
+        picked = chosen[slice(*np.searchsorted(chosen, [piece.first, piece.first + len(rows)]))] - piece.first
+        array = rows.columns[:, : len(features)] if isinstance(rows.columns, np.ndarray) else None
+        _refuse_infinities(piece, array, 0)
+        block = None if array is None else array[picked].T.astype(np.float64, order="C")
+        sample, seen = [], {len(features): _labels(piece, labelled, task) if every[-1] is not None else None}
+        for index, feature in enumerate(features):
+            if feature.type == CATEGORY:
+                sample.append((text := as_text(rows, index)).take(picked))
+                seen[index] = None if every[index] is None else pc.unique(text).drop_null().to_pylist()
+                continue
+            values = feature.numbers(rows, index, TEXT_REMEDY) if array is None else array[:, index]
+            _refuse_infinities(piece, values[:, None] if array is None else None, index)
+            sample.append(values[picked] if block is None else block[index])
+            seen[index] = None if every[index] is None or (few := few_values(values)) is None else few.tolist()
+        with lock:
+            every[:] = [_united(known, seen[index], limits[index]) for index, known in enumerate(every)]
+        return sample
+
+    parts = list(tasks("bin", labelled.pieces(columns), survey).values())
+    shares = np.array_split(np.arange(len(features)), ranks.size)
+    outgoing = {
+        r: {int(i): _joined([part[i] for part in parts]) for i in share if parts} for r, share in enumerate(shares)
+    }
+    parts.clear()
+    incoming = list(filter(None, ranks.exchange(outgoing).values()))
+    samples = {int(index): _joined([part[index] for part in incoming]) for index in shares[ranks.rank]}
+    united = ranks.allreduce(every, lambda left, right: list(map(_united, left, right, limits)))
+    return samples, [None if values is None else list(values) for values in united]
+
+
+def _joined(parts: list[Any]) -> Any:
+    return (
+        parts[0]
+        if len(parts) == 1
+        else pa.concat_arrays(parts)
+        if isinstance(parts[0], pa.Array)
+        else np.concatenate(parts)
+    )
+
+
+def _united(known: set[Any] | None, more: Any, most: int) -> set[Any] | None:
+    return None if known is None or more is None or len(both := known.union(more)) > most else both
+
+
+def _refuse_infinities(piece: Piece, values: Array | None, first: int) -> None:
+    if values is not None and values.dtype.kind == "f" and np.isinf(values).any():
+        row, column = np.argwhere(np.isinf(values))[0]
+        label = piece.rows.labels[first + column]
+        raise InputError(f"{piece.rows.place(row)}: {label} is infinite; give it a finite number or none")
+
+
+def _labels(piece: Piece, labelled: Labelled, task: str | None) -> list[Any] | None:
+    """The distinct targets."""
+    census, rows = labelled.censuses[-1], piece.beside
+    if task == REGRESSION:
+        return None
+    if pa.types.is_boolean(rows.column(0).type):
+        return list(pc.unique(rows.column(0)).drop_null().to_pylist())
+    if census.type != NUMBER or (task == CLASSIFICATION and census.numbers < census.present):
+        return list(pc.unique(as_text(rows, 0)).drop_null()[: MOST_CLASSES + 1].to_pylist())
+    values = checked_numbers(rows.floats(0, ", or give --task classification"), rows, f"the target ({rows.labels[0]})")
+    if task == CLASSIFICATION and np.abs(values).max(initial=0) >= 2**53:
+        raise InputError(f"the target ({rows.labels[0]}) has numbers too long to tell apart; give the classes as text")
+    return list(np.unique(values)[: MOST_CLASSES + 1].tolist()) if task else _few_numbers(values)
+
+
+def _few_numbers(values: Array) -> list[Any] | None:
+    return None if (few := few_values(values)) is None else list(few.tolist())
+
+
+def _classes(labels: list[Any] | None, task: str | None, labelled: Labelled) -> list[Any] | None:
+    if labels is None:
+        if task == CLASSIFICATION or (task is None and labelled.censuses[-1].type != NUMBER):
+            raise InputError(f"the target has more than {MOST_CLASSES:,} classes, which is the limit; check --target")
+        return None
+    if not labels:
+        raise InputError("the target is missing in every row; check --target")
+    if not isinstance(labels[0], float):
+        return sorted(labels)
+    is_whole = all(label.is_integer() for label in labels)
+    if task is None and 2 < len(labels) <= _DOUBTFUL_CLASSES and is_whole:
+        raise InputError(
+            f"the target has {len(labels)} different whole numbers, which may be amounts or may name classes; "
+            "give --task regression or --task classification"
+        )
+    return sorted(map(int, labels) if is_whole else labels) if task or len(labels) == 2 else None
+
+
+def _is_identifier(feature: ModelColumn, sample: Any) -> bool:
+    if feature.type == CATEGORY:
+        present, distinct = len(sample) - sample.null_count, pc.count_distinct(sample).as_py()
+        return feature.name == "" or bool(present >= _LEAST_IDENTIFIERS and distinct > _DISTINCT_SHARE * present)
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", feature.name or "").lower())
+    if feature.name == "" or feature.type != NUMBER or not words:
+        return feature.name == ""
+    if not (_IDENTIFIER_WORDS.intersection(words) or words[-1] in _IDENTIFIER_ENDS):
+        return False
+    is_whole = bool((sample == np.floor(sample)).all())
+    return is_whole and len(sample) >= _LEAST_IDENTIFIERS and len(np.unique(sample)) == len(sample)
+
+
+def _categories(sample: pa.Array, every: list[str] | None) -> list[str]:
+    """All of them, or the commonest in the sample."""
+    if every is not None:
+        return sorted(every)
+    counts = pc.value_counts(sample.drop_null()).to_pylist()
+    commonest = sorted(counts, key=lambda entry: (-entry["counts"], entry["values"]))[:MOST_CATEGORIES]
+    return sorted(entry["values"] for entry in commonest)

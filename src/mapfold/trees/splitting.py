@@ -1,0 +1,252 @@
+"""The best split of one column's histogram, and the best of the columns.
+
+The gain is the fall in the weighted squared error, summed over the outputs; for classes, that is the fall in Gini
+impurity. Numbers are tried in order, with the missing ones on either side. Categories are tried in the order of their
+means, which finds the best of all their subsets for one output (Fisher), and in that of each common class otherwise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mapfold.runtime.arrays import Array, Index
+from mapfold.runtime.kernels import helper, inlined_kernel, lean_kernel
+from mapfold.trees.bins import MISSING_BIN
+from mapfold.trees.columns import OTHER
+from mapfold.trees.tallies import SCALE, WEIGHT_SCALE, Layout
+
+#: A rule's words: its column; the last left bin and the first right one; a bit for each bin that goes left.
+COLUMN, LAST_LEFT, FIRST_RIGHT, BITS, RULE_WORDS = 0, 1, 2, 3, 7
+NO_SPLIT = -1.0
+_COMMON_SHARE = 1 / 8
+
+
+class Limits(NamedTuple):
+    max_depth: int
+    min_leaf: int
+    min_gain: float  # in summed, not mean, error
+    tried: int  # columns, at each node
+
+
+class Scratch(NamedTuple):
+    bins: Array  # those that hold rows
+    keys: Array
+    left: Array  # totals
+    columns: Array
+
+    @staticmethod
+    def of(layout: Layout, columns: int) -> "Scratch":
+        return Scratch(np.zeros(257, np.uint8), np.zeros(256), np.zeros(layout.channels, np.int64), np.arange(columns))
+
+
+@helper
+def goes_left(rule: Array, bin_: int) -> int:
+    return rule[BITS + (bin_ >> 6)] >> (bin_ & 63) & 1
+
+
+@helper
+def mixed(key: Index, salt: int) -> np.uint64:
+    """SplitMix64: random bits that depend on these two alone."""
+    bits = np.uint64(key) + (np.uint64(salt) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)
+
+
+@helper
+def next_column(limits: Limits, columns: Array, key: int, turn: int) -> int:
+    """The columns in an order that the node's key draws, if only some are to be tried."""
+    if not turn:
+        for column in range(len(columns)):
+            columns[column] = column
+    if limits.tried < len(columns):
+        other = turn + np.int64(mixed(key, turn + 2) % np.uint64(len(columns) - turn))
+        columns[turn], columns[other] = columns[other], columns[turn]
+    return columns[turn]
+
+
+@helper
+def beats(gain: float, column: int, best: float, best_column: int) -> bool:
+    """Gains that differ only by rounding are equal, and go to the earlier column."""
+    return bool((gain > best * (1 + 1e-12)) & (gain > best) | (gain >= best * (1 - 1e-12)) & (column < best_column))
+
+
+@helper
+def true_gain(gain: float, units: Array) -> float:
+    return gain / units[WEIGHT_SCALE] / units[SCALE] / units[SCALE]
+
+
+@inlined_kernel
+def list_bins(histogram: Array, bins: Array) -> int:
+    count = 0
+    for bin_ in range(256):
+        bins[np.uint32(count)] = bin_
+        count += histogram[bin_, 0] != 0
+    return count
+
+
+@inlined_kernel
+def best_split(
+    layout: Layout,
+    min_leaf: int,
+    histogram: Array,
+    totals: Array,
+    is_category: bool,
+    scratch: Scratch,
+    count: int,
+    rule: Array,
+) -> float:
+    """The gain, in the node's units. The first `count` of `scratch.bins` hold rows, rising; it may reorder them.
+
+    If `rule` has room, the split goes there, followed by the totals of its left side.
+    """
+    bins, best, heaviest = scratch.bins[:count], NO_SPLIT, 0
+    for output in range(layout.outputs * is_category):
+        heaviest = max(heaviest, totals[1 + output])
+    for way in range(layout.outputs if is_category else 1 + (bins[count - 1] == MISSING_BIN)):
+        if is_category:
+            if layout.outputs > 1 and totals[1 + way] < _COMMON_SHARE * heaviest:
+                continue
+            _order_by_mean(layout, histogram, way, bins, scratch.keys)
+        elif way:
+            for place in range(count - 1, 0, -1):
+                bins[place] = bins[place - 1]
+            bins[0] = MISSING_BIN
+        if layout.outputs == 1 and not is_category:
+            gain, cut = _scan_one_sum(layout, min_leaf, histogram, totals, bins)
+        else:
+            gain, cut = _scan(layout, min_leaf, histogram, totals, bins, is_category, scratch.left)
+        if gain > best * (1 + 1e-12 * (best > 0)):
+            best = gain
+            if len(rule):
+                _record(layout, histogram, totals, bins, cut, is_category, rule)
+    return best
+
+
+@inlined_kernel
+def _scan_one_sum(layout: Layout, min_leaf: int, histogram: Array, totals: Array, bins: Array) -> tuple[float, int]:
+    """The best gain, and how many bins go left for it. It compares without dividing."""
+    most, weight, total = (
+        (totals[0] & layout.count_mask) - min_leaf,
+        float(totals[layout.weight_channel] >> layout.shift),
+        float(totals[1]),
+    )
+    counts = weights = summed = cut = 0
+    best = NO_SPLIT
+    for place in range(len(bins) - 1):
+        words = histogram[bins[place]]
+        counts, summed, weights = (
+            counts + words[0],
+            summed + words[1],
+            weights + words[np.uint32(layout.weight_channel)],
+        )
+        if min_leaf <= counts & layout.count_mask <= most:
+            left = float(weights >> layout.shift)
+            excess, spread = summed * weight - total * left, left * (weight - left)
+            if excess * excess > best * spread and spread > 0:
+                best, cut = excess * excess / spread, place + 1
+    return best / weight if cut else NO_SPLIT, cut
+
+
+@lean_kernel
+def _scan(
+    layout: Layout, min_leaf: int, histogram: Array, totals: Array, bins: Array, is_category: bool, left: Array
+) -> tuple[float, int]:
+    rows, weight = totals[0] & layout.count_mask, float(totals[layout.weight_channel] >> layout.shift)
+    best, cut, other_is_left = NO_SPLIT, 0, False
+    has_other = is_category and histogram[OTHER, 0] != 0
+    for channel in range(len(left)):
+        left[channel] = 0
+    for place in range(len(bins) - 1):
+        for channel in range(len(left)):
+            left[channel] += histogram[bins[place], channel]
+        count, own = left[0] & layout.count_mask, float(left[layout.weight_channel] >> layout.shift)
+        other_is_left |= bins[place] == OTHER
+        # Categories that the model does not list must follow the larger child.
+        if min(count, rows - count) < min_leaf or (has_other and other_is_left != (2 * count > rows)):
+            continue
+        squares = 0.0
+        for channel in range(1, 1 + layout.outputs):
+            squares += (left[channel] * weight - totals[channel] * own) ** 2
+        if squares > best * own * (weight - own) and own < weight:
+            best, cut = squares / (own * (weight - own)), place + 1
+    return best / weight if cut else NO_SPLIT, cut
+
+
+@lean_kernel
+def _order_by_mean(layout: Layout, histogram: Array, output: int, bins: Array, keys: Array) -> None:
+    for bin_ in bins:
+        keys[bin_] = histogram[bin_, 1 + output] / (histogram[bin_, layout.weight_channel] >> layout.shift)
+    for gap in (57, 10, 1):  # Shell's sort
+        for start in range(gap, len(bins)):
+            own, place = bins[start], start
+            while place >= gap and (keys[bins[place - gap]], bins[place - gap]) > (keys[own], own):
+                bins[place], place = bins[place - gap], place - gap
+            bins[place] = own
+
+
+@lean_kernel
+def _record(
+    layout: Layout, histogram: Array, totals: Array, bins: Array, cut: int, is_category: bool, rule: Array
+) -> None:
+    """Of categories, the smaller side goes left. With no missing values to learn from, they follow the larger child."""
+    rows, on_left = totals[0] & layout.count_mask, 0
+    for bin_ in bins[:cut]:
+        on_left += histogram[bin_, 0] & layout.count_mask
+    side = bins[cut:] if is_category and 2 * on_left > rows else bins[:cut]
+    for word in range(BITS, len(rule)):
+        rule[word] = 0
+    rule[LAST_LEFT], rule[FIRST_RIGHT] = bins[cut - 1], bins[cut]
+    for bin_ in side:
+        rule[BITS + (bin_ >> 6)] |= 1 << (bin_ & 63)
+        for channel in range(layout.channels):
+            rule[RULE_WORDS + channel] += histogram[bin_, channel]
+    if not is_category and not histogram[MISSING_BIN, 0] and 2 * on_left >= rows:
+        rule[BITS + (MISSING_BIN >> 6)] |= 1 << (MISSING_BIN & 63)
+
+
+@lean_kernel
+def column_gains(
+    layout: Layout, min_leaf: int, histogram: Array, categories: Array, scratch: Scratch, totals: Array, gains: Array
+) -> None:
+    """For one node. It also fills in the node's `totals`, from the first column."""
+    for channel in range(layout.channels):
+        totals[channel] = 0
+        for bin_ in range(256 * (len(histogram) > 0)):
+            totals[channel] += histogram[0, bin_, channel]
+    for column in range(len(histogram)):
+        gains[column] = column_rule(
+            layout, min_leaf, histogram[column], totals, categories[column], scratch, totals[:0]
+        )
+
+
+@lean_kernel
+def column_rule(
+    layout: Layout, min_leaf: int, histogram: Array, totals: Array, is_category: bool, scratch: Scratch, rule: Array
+) -> float:
+    count = list_bins(histogram, scratch.bins)
+    return best_split(layout, min_leaf, histogram, totals, is_category, scratch, count, rule)
+
+
+@lean_kernel
+def choose_columns(
+    limits: Limits, gains: Array, keys: Array, units: Array, columns: Array, chosen: Array, won: Array
+) -> None:
+    """For each node, its column or -1, and its true gain. If none of those drawn can split it, more are drawn."""
+    for node in range(len(gains)):
+        best, chosen[node] = NO_SPLIT, -1
+        for turn in range(len(columns)):
+            if turn >= limits.tried and best >= 0:
+                break
+            column = next_column(limits, columns, keys[node], turn)
+            if gains[node, column] >= 0 and beats(gains[node, column], column, best, chosen[node]):
+                best, chosen[node] = gains[node, column], column
+        won[node] = true_gain(best, units[node])
+        if won[node] < limits.min_gain:
+            chosen[node] = -1
+
+
+@lean_kernel
+def child_keys(keys: Array, children: Array) -> None:
+    for child in range(len(children)):
+        children[child] = mixed(keys[child // 2], child % 2)

@@ -1,0 +1,272 @@
+"""Small nodes are handed to one rank each, which finishes their subtrees in its cache (PLANET's in-memory build).
+
+A row is sent once, as its bins, target and weight. That is far less than the histograms of every node below it.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from mapfold.runtime import ledger
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.intrinsics import add_pair, lowest_bit
+from mapfold.runtime.kernels import inlined_kernel, lean_kernel
+from mapfold.runtime.memory import budget
+from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import Keeping
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.tasks import tasks
+from mapfold.runtime.threads import PerThread, parallel, thread_count
+from mapfold.trees.dividing import divide, measure
+from mapfold.trees.examples import Examples
+from mapfold.trees.splitting import (
+    COLUMN,
+    NO_SPLIT,
+    RULE_WORDS,
+    Limits,
+    Scratch,
+    beats,
+    best_split,
+    list_bins,
+    mixed,
+    next_column,
+    true_gain,
+)
+from mapfold.trees.tallies import (
+    GREATEST,
+    LEAST,
+    UNIT_COLUMNS,
+    Layout,
+    Targets,
+    add_terms,
+    row_terms,
+    set_units,
+    set_value,
+)
+
+#: With fewer rows, marking their bins is quicker than looking at all bins.
+_FEW_ROWS = 200
+_WAVE_BYTES = 1 << 25
+_GATHER_FLAGS = np.uint64(0x0102040810204080)
+
+
+class Nodes(NamedTuple):
+    """Part of a tree as it is grown. A right child comes just after the left one."""
+
+    left: Array
+    rules: Array
+    values: Array
+    rows: Array
+    gains: Array
+
+    @staticmethod
+    def leaves(count: int, outputs: int) -> "Nodes":
+        rules, values = np.zeros((count, RULE_WORDS), np.int64), np.zeros((count, outputs))
+        return Nodes(np.full(count, -1), rules, values, np.zeros(count, np.int64), np.zeros(count))
+
+
+class Handed(NamedTuple):
+    """Nodes whose subtrees are still to be grown."""
+
+    bounds: Array
+    rows: Array
+    depths: Array
+    keys: Array
+
+
+@dataclass(frozen=True)
+class Finisher:
+    examples: Examples
+    categories: Array
+    layout: Layout
+    limits: Limits
+    _own: PerThread = field(default_factory=PerThread)
+
+    def finish(self, targets: Targets, order: Array, handed: Handed, *, kept: bool) -> list[Nodes]:
+        """Each node's subtree, on every rank. Collective. With `kept`, a resumable job saves them."""
+        ranks, by_size = world(), np.argsort(-handed.rows, kind="stable")
+        room = ranks.allreduce(min(_WAVE_BYTES * thread_count(), budget() // 16), min) * ranks.size
+        waves = np.cumsum(handed.rows[by_size]) * (len(self.categories) + 16) // room
+        grown: dict[int, Nodes] = {}
+        for wave in np.unique(waves):
+            nodes = by_size[waves == wave].tolist()
+            # Back and forth over the ranks, so that none always gets the larger node.
+            turns = (place % (2 * ranks.size) for place in range(len(nodes)))
+            owners = {node: min(turn, 2 * ranks.size - 1 - turn) for node, turn in zip(nodes, turns, strict=True)}
+            grown |= self._wave(targets, order, handed, owners, kept)
+        with ledger.phase("collate"):
+            grown = ranks.merge(grown)
+        return [grown[node] for node in range(len(by_size))]
+
+    def _wave(
+        self, targets: Targets, order: Array, handed: Handed, owners: dict[int, int], kept: bool
+    ) -> dict[int, Nodes]:
+        ranks, width = world(), len(self.categories)
+        by_row = self.examples.by_row[: len(self.examples) * width].reshape(-1, width)
+
+        def own_part(node: int) -> tuple[Array, ...]:
+            rows = np.concatenate([order[start:stop] for start, stop in handed.bounds[node]])
+            weights = targets.weights.take(rows) if len(targets.weights) else targets.weights
+            return by_row.take(rows, axis=0), targets.values.take(rows), weights
+
+        with ledger.phase("collate"):
+            leaving = [node for node, owner in owners.items() if owner != ranks.rank]
+            outgoing: dict[int, dict[int, tuple[Array, ...]]] = {}
+            for node, part in zip(leaving, parallel(own_part, leaving), strict=True):
+                outgoing.setdefault(owners[node], {})[node] = part
+            incoming = ranks.exchange(outgoing).values()
+
+        def grow(_: int, node: int) -> tuple[int, Nodes]:
+            bins, values, weights = map(np.concatenate, zip(own_part(node), *(p[node] for p in incoming), strict=True))
+            _transpose(bins, by_column := np.empty(bins.shape[::-1], np.uint8))
+            return node, self._grow(by_column, Targets(values, weights), handed.depths[node], handed.keys[node])
+
+        numbers = list(owners)
+        keeping = Keeping[tuple[int, Nodes]](
+            "subtrees",
+            lambda pair: (pair[0], tuple(pair[1])),
+            lambda saved: (saved[0], Nodes(*saved[1])),
+            numbers.__getitem__,
+        )
+        splits = Splits(list(owners.values()), numbers.__getitem__)
+        return dict(tasks("subtrees", splits, grow, keeping=keeping if kept else None).values())
+
+    def _grow(self, by_column: Array, targets: Targets, depth: int, key: int) -> Nodes:
+        layout, count = self.layout, len(targets.values)
+        most = min(2 * max(count // self.limits.min_leaf, 1), 2 << min(self.limits.max_depth - int(depth), 32))
+        nodes, places = Nodes.leaves(most, layout.outputs), np.zeros((most, 4), np.int64)
+        places[0] = 0, count, depth, np.uint64(key).view(np.int64)
+        scratch, histogram, flags, words, reals = self._own.get(
+            "space",
+            lambda: (
+                Scratch.of(layout, len(by_column)),
+                np.zeros((256, layout.channels), np.int64),
+                np.zeros(256, np.uint8),
+                np.zeros(RULE_WORDS + 2 * layout.channels, np.int64),
+                np.zeros(3 + UNIT_COLUMNS),
+            ),
+        )
+        order, terms = np.tile(np.arange(count, dtype=np.uint32), (2, 1)), np.empty((count, 4), np.int64)
+        space = _Space(histogram, flags, words, reals, order[0], order[1], terms, places)
+        used = _grow(layout, self.limits, by_column, targets, self.categories, scratch, space, nodes)
+        return Nodes(*(array[:used].copy() for array in nodes))
+
+
+class _Space(NamedTuple):
+    histogram: Array  # zero between uses, as are the flags
+    flags: Array
+    words: Array  # a rule with its left totals, and the node's totals
+    reals: Array  # the node's extent and units
+    order: Array
+    spare: Array
+    terms: Array
+    places: Array  # by node: its bounds, depth and key
+
+
+@lean_kernel
+def _transpose(by_row: Array, by_column: Array) -> None:
+    for top in range(0, len(by_row), 256):
+        strip = by_row[top : top + 256]
+        for column in range(len(by_column)):
+            bins = by_column[column, top:]
+            for row in range(len(strip)):
+                bins[row] = strip[row, column]
+
+
+@lean_kernel
+def _grow(
+    layout: Layout,
+    limits: Limits,
+    by_column: Array,
+    targets: Targets,
+    categories: Array,
+    scratch: Scratch,
+    space: _Space,
+    nodes: Nodes,
+) -> int:
+    """Returns the number of nodes."""
+    rule, totals = space.words[: RULE_WORDS + layout.channels], space.words[RULE_WORDS + layout.channels :]
+    extent, units, node, used = space.reals[:3], space.reals[3:], -1, 1
+    while node + 1 < used:
+        node += 1
+        start, stop, depth, key = (
+            space.places[node, 0],
+            space.places[node, 1],
+            space.places[node, 2],
+            space.places[node, 3],
+        )
+        rows = space.order[start:stop]
+        measure(targets, rows, extent)
+        set_units(layout, len(rows), extent, units)
+        for channel in range(layout.channels):
+            totals[channel] = 0
+        for place in range(len(rows)):
+            row_terms(layout, targets, units, rows[place], space.terms[place])
+            add_terms(layout, totals, space.terms[place])
+        set_value(layout, totals, extent, units, nodes.values[node])
+        nodes.rows[node] = len(rows)
+        if depth >= limits.max_depth or len(rows) < 2 * limits.min_leaf or extent[LEAST] == extent[GREATEST]:
+            continue
+        best, chosen = NO_SPLIT, -1
+        for turn in range(len(by_column)):
+            if turn >= limits.tried and best >= 0:
+                break
+            column = next_column(limits, scratch.columns, key, turn)
+            gain = _try(layout, limits, by_column[column], rows, totals, categories[column], scratch, space, rule[:0])
+            if gain >= 0 and beats(gain, column, best, chosen):
+                best, chosen = gain, column
+        if chosen < 0 or true_gain(best, units) < limits.min_gain:
+            continue
+        _try(layout, limits, by_column[chosen], rows, totals, categories[chosen], scratch, space, rule)
+        rule[COLUMN], nodes.left[node], nodes.gains[node] = chosen, used, true_gain(best, units)
+        for word in range(RULE_WORDS):
+            nodes.rules[node, word] = rule[word]
+        middle = start + divide(by_column, rule, rows, space.spare)
+        for side, first, last in ((0, start, middle), (1, middle, stop)):
+            place = space.places[used + side]
+            place[0], place[1], place[2], place[3] = first, last, depth + 1, np.int64(mixed(key, side))
+        used += 2
+    return used
+
+
+@inlined_kernel
+def _try(
+    layout: Layout,
+    limits: Limits,
+    bins: Array,
+    rows: Array,
+    totals: Array,
+    is_category: bool,
+    scratch: Scratch,
+    space: _Space,
+    rule: Array,
+) -> float:
+    histogram, terms, flags, count = space.histogram, space.terms, space.flags, 0
+    if layout.channels == 2:
+        for place in range(len(rows)):
+            bin_ = bins[rows[place]]
+            add_pair(histogram, bin_, terms[place, 0], terms[place, 1])
+            if len(rows) < _FEW_ROWS:
+                flags[bin_] = 1
+    else:
+        for place in range(len(rows)):
+            add_terms(layout, histogram[bins[rows[place]]], terms[place])
+    if len(rows) >= _FEW_ROWS or layout.channels != 2:
+        count = list_bins(histogram, scratch.bins)
+    else:
+        eights = flags.view(np.uint64)
+        for quarter in range(4):
+            marked = np.uint64(0)
+            for eight in range(8):
+                marked |= eights[8 * quarter + eight] * _GATHER_FLAGS >> np.uint64(56) << np.uint64(8 * eight)
+                eights[8 * quarter + eight] = 0
+            while marked:
+                scratch.bins[np.uint32(count)], count = 64 * quarter + lowest_bit(marked), count + 1
+                marked &= marked - np.uint64(1)
+    gain = best_split(layout, limits.min_leaf, histogram, totals, is_category, scratch, count, rule)
+    for bin_ in scratch.bins[:count]:
+        histogram[bin_, 0] = histogram[bin_, 1] = 0
+        for channel in range(2, layout.channels):
+            histogram[bin_, channel] = 0
+    return gain
