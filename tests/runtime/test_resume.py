@@ -19,6 +19,7 @@ from mapfold.runtime import checkpoints
 
 RANDOM = np.random.default_rng(0)
 DENSE = RANDOM.random((1200, 40))
+TALL = RANDOM.random((30_000, 4))
 SPARSE = scipy.sparse.random_array((1500, 1500), density=0.03, rng=RANDOM)
 ROADS = scipy.sparse.random_array((700, 700), density=0.004, rng=RANDOM)
 PATH = {"from": (order := RANDOM.permutation(5000))[1:], "to": order[:-1]}
@@ -32,7 +33,11 @@ JOBS = {
     "dense matmul": lambda: mf.matmul(DENSE, DENSE.T),
     "similar": lambda: mf.similar(SPARSE, threshold=0.1),
     "outer": lambda: mf.similar(SPARSE, threshold=0.1, method="outer"),
-    "tree": lambda: mf.fit_tree(DENSE, 1, min_leaf=5),
+    "tree": lambda: mf.fit_tree(TALL, 1, min_leaf=5),
+    "forest": lambda: mf.fit_tree(DENSE, 1, kind="forest", trees=6),
+    "boosted": lambda: mf.fit_tree(
+        TALL, TALL[:, 0] > 0.3, kind="boosted", trees=6, validation=(TALL[:99], TALL[:99, 0] > 0.4)
+    ),
     "wordcount": lambda: mf.wordcount("site", split_bytes=50),
     "backlinks": lambda: mf.backlinks("site"),
     "pagerank": lambda: mf.pagerank(ROADS),
@@ -53,7 +58,7 @@ def test_a_stopped_job_resumes(file, name):
 
         with mock.patch.object(checkpoints, "append_records", side_effect=append) as calls:
             result = JOBS[name]()
-            result.save(output) if name == "tree" else result.write(output)
+            result.save(output) if isinstance(result, mf.Model) else result.write(output)
         return result.stats
 
     whole = RANKS[1](main, "whole.parquet")

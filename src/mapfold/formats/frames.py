@@ -16,7 +16,8 @@ from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
 
 def is_frame(source: Any) -> bool:
     part = unwrap(source)[0]
-    return isinstance(part, dict) or (hasattr(part, "__arrow_c_stream__") and type(part).__name__ != "Series")
+    is_dict = isinstance(part, dict) and not hasattr(part, "tocoo")  # one of SciPy's sparse formats is a dict
+    return is_dict or (hasattr(part, "__arrow_c_stream__") and type(part).__name__ != "Series")
 
 
 def open_frame(source: Any) -> Table:

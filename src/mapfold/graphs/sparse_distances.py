@@ -101,7 +101,7 @@ def _turned(maker: RowMaker, form: MatrixForm) -> Pieces:
 
     def search(targets: slice) -> Iterator[tuple[int, Entries]]:
         if not isinstance(found := maker.make(targets, None), Entries):
-            sources, places = (index.astype(np.int32) for index in np.nonzero(found.T < np.inf))
+            sources, places = (index.astype(np.int32) for index in np.nonzero(np.inf > found.T))
             found = Entries(places + targets.start, sources, found[places, sources])
         return ((band, found.take(at).transposed()) for band, at in positions_by_label(found.columns // height))
 

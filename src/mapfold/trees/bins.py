@@ -1,5 +1,7 @@
 """Cuts each column into bins of about equal numbers of rows, so that a value takes one byte."""
 
+from typing import Any
+
 import numpy as np
 
 from mapfold.runtime.arrays import Array, read_only, run_starts
@@ -10,6 +12,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 23
 _SLOTS = 1024
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _STRIP = 128
+_DAY = 86_400
 
 
 def sample_rows(rows: int, columns: int, seed: int) -> Array:
@@ -39,7 +42,7 @@ def _collect(values: Array, slots: Array) -> bool:
     return True
 
 
-def column_edges(sample: Array, every: Array | None, bins: int) -> Array:
+def column_edges(sample: Array, every: Array | None, bins: int, is_date: bool = False) -> Array:
     """Upper edges, padded with infinity to 256: bin b holds edges[b - 1] < x <= edges[b].
 
     `every` has all of the column's values, if it has few.
@@ -58,18 +61,20 @@ def column_edges(sample: Array, every: Array | None, bins: int) -> Array:
             cuts = np.unique(np.searchsorted(np.cumsum(counts), np.arange(1, bins) * counts.sum() / bins))
             cuts = cuts[cuts < len(values) - 1]
         low, high = values[cuts], values[cuts + 1]
-    return np.pad(between(low, high), (0, 256 - len(low)), constant_values=np.inf)
+    return np.pad(between(low, high, is_date), (0, 256 - len(low)), constant_values=np.inf)
 
 
-def between(low: Array, high: Array) -> Array:
-    """A number of few digits near the middle, or `low` where there is no float between the two."""
+def between(low: Array, high: Array, is_date: Any = False) -> Array:
+    """A number of few digits near the middle, or midnight between dates; `low` if no float lies between."""
     with np.errstate(all="ignore"):
         middle, digits = low / 2 + high / 2, np.clip(1 - np.floor(np.log10(high - low)), -20, 20)
         powers = np.array([float(10**power) for power in range(21)])[np.abs(np.nan_to_num(digits)).astype(int)]
         short = np.where(digits < 0, np.rint(middle / powers) * powers, np.rint(middle * powers) / powers)
-    for choice in (middle, short):
-        middle = np.where((low <= choice) & (choice < high), choice, low if choice is middle else middle)
-    return middle + 0.0
+        midnight = np.where(is_date, np.floor(middle / _DAY) * _DAY, np.nan)
+    best = low
+    for choice in (middle, short, midnight):
+        best = np.where((low <= choice) & (choice < high), choice, best)
+    return best + 0.0
 
 
 @lean_kernel

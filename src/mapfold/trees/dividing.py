@@ -23,7 +23,7 @@ def divide(by_column: Array, rule: Array, rows: Array, spare: Array) -> int:
 
 @inlined_kernel
 def measure(targets: Targets, rows: Array, extent: Array) -> None:
-    least, greatest, heaviest = np.inf, -np.inf, 0.0 if len(targets.weights) else 1.0
+    least, greatest, heaviest = np.inf, -np.inf, 1.0 if len(rows) and not len(targets.weights) else 0.0
     for row in rows:
         value = targets.values[row]
         least, greatest = value if value < least else least, value if value > greatest else greatest

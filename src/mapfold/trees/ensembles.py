@@ -18,7 +18,7 @@ from mapfold.runtime.resume import State
 from mapfold.runtime.tasks import rounds
 from mapfold.runtime.threads import parallel
 from mapfold.trees.bins import MISSING_BIN, between
-from mapfold.trees.columns import CATEGORY
+from mapfold.trees.columns import CATEGORY, DATE
 from mapfold.trees.examples import Examples
 from mapfold.trees.grower import Grower
 from mapfold.trees.model_file import BOOSTED, FOREST
@@ -45,6 +45,7 @@ class Learner:
     def __init__(self, examples: Examples, schema: Schema, recipe: Recipe) -> None:
         self._examples, self._schema, self._recipe = examples, schema, recipe
         self._categories = np.array([feature.type == CATEGORY for feature in schema.features])
+        self._dates = np.array([feature.type == DATE for feature in schema.features])
         # The one output of two classes has half of their Gini impurity.
         self._gain_scale = 2 if recipe.kind != BOOSTED and len(schema.classes or ()) == 2 else 1
         columns, is_drawn = len(schema.features), recipe.kind == FOREST and schema.classes is not None
@@ -138,7 +139,7 @@ class Learner:
         """A threshold lies midway across any empty bins. One that parts missing values from all others is infinite."""
         is_inner, edges = nodes.left >= 0, self._schema.edges
         columns, last_left, first_right = (nodes.rules[:, word] for word in (COLUMN, LAST_LEFT, FIRST_RIGHT))
-        thresholds = between(edges[columns, last_left], edges[columns, first_right - 1])
+        thresholds = between(edges[columns, last_left], edges[columns, first_right - 1], self._dates[columns])
         thresholds[first_right == MISSING_BIN] = np.inf
         by_category = np.flatnonzero(is_inner & self._categories[columns])
         thresholds[~is_inner] = thresholds[by_category] = 0

@@ -60,7 +60,7 @@ def recipe_for(kind: str, given: dict[str, Any], *, validates: bool) -> Recipe:
     check_choice("--kind", kind, KINDS)
     if validates and kind != BOOSTED:
         raise InputError("--validation applies only with --kind boosted; give that, or leave it out")
-    values = _COMMON_DEFAULTS | _DEFAULTS[kind] | ({"patience": _PATIENCE} if validates else {})
+    values: dict[str, Any] = _COMMON_DEFAULTS | _DEFAULTS[kind] | ({"patience": _PATIENCE} if validates else {})
     for name, value in ((name, value) for name, value in given.items() if value is not None):
         flag = f"--{name.replace('_', '-')}"
         if name not in values:

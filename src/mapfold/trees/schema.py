@@ -23,7 +23,7 @@ from mapfold.runtime.settings import settings
 from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import parallel
 from mapfold.trees.bins import MOST_BINS, column_edges, few_values, sample_rows
-from mapfold.trees.columns import CATEGORY, MOST_CATEGORIES, NUMBER, ModelColumn, as_text, checked_numbers
+from mapfold.trees.columns import CATEGORY, DATE, MOST_CATEGORIES, NUMBER, ModelColumn, as_text, checked_numbers
 from mapfold.trees.labelled import Labelled, Piece
 from mapfold.trees.model_file import CLASSIFICATION, REGRESSION
 
@@ -58,7 +58,9 @@ def find_schema(
         if columns[index] not in categorical and _is_identifier(feature, sample):
             return None
         if feature.type != CATEGORY:
-            return feature, column_edges(sample, None if every[index] is None else np.sort(every[index]), bins)
+            return feature, column_edges(
+                sample, None if every[index] is None else np.sort(every[index]), bins, feature.type == DATE
+            )
         return replace(feature, categories=_categories(sample, every[index])), np.append(np.arange(255) + 0.5, np.inf)
 
     settled = ranks.merge(dict(zip(own := list(samples), parallel(settle, own), strict=True)))
@@ -80,9 +82,7 @@ def named_column(table: Table, column: int) -> ModelColumn:
 def _typed(labelled: Labelled, column: int, is_category: bool, dates: str | None) -> ModelColumn:
     table, census = labelled.table, labelled.censuses[column]
     order = (
-        None
-        if is_category or census.type != "date"
-        else census.date_order(f"{table.name}: {table.label(column)}", dates)
+        None if is_category or census.type != DATE else census.date_order(f"{table.name}: {table.label(column)}", dates)
     )
     return replace(named_column(table, column), type=CATEGORY if is_category else census.type, date_order=order)
 
