@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-SUITES = ("distances", "paths", "mapreduce", "pagerank", "similarity", "trees", "startup")
+SUITES = ("distances", "paths", "mapreduce", "pagerank", "similarity", "trees", "faults", "startup")
 
 # One core means one core for the peers' own thread pools too. They read these when they load.
 for variable in (

@@ -73,7 +73,7 @@ def test_a_mapper_fails_on_one_record(file, launch, fault, message):
 
 @pytest.mark.parametrize(
     ("fault", "status", "message"),
-    [("1 / 0", 1, "ZeroDivisionError"), ("sys.exit(3)", 3, "status 3"), ("os.kill(os.getpid(), 9)", 9, "a rank died")],
+    [("1 / 0", 1, "ZeroDivisionError"), ("sys.exit(3)", 3, "status 3"), ("os.kill(os.getpid(), 9)", 76, "a rank died")],
 )
 def test_busy_ranks_do_not_delay_the_end(fault, status, message):
     body = f"""

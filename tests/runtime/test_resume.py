@@ -15,7 +15,7 @@ import scipy.sparse
 from support import BIN, RANKS, TIMEOUT, mapfold
 
 import mapfold as mf
-from mapfold.runtime import checkpoints
+from mapfold.runtime import checkpoints, journal, records
 
 RANDOM = np.random.default_rng(0)
 DENSE = RANDOM.random((1200, 40))
@@ -51,12 +51,16 @@ def test_a_stopped_job_resumes(file, name):
         file(f"site/{page}.html", f'<a href="{page * 5 % 12}.html">page {page} links on</a>')
 
     def main(output, saves=None):
-        def append(path, items, real=checkpoints.append_records):
+        def append(path, items, real=records.append_records):
             if saves is not None and len(done := calls.call_args_list) > saves:
                 raise RuntimeError(f"stopped at save {len(done)}")
             return real(path, items)
 
-        with mock.patch.object(checkpoints, "append_records", side_effect=append) as calls:
+        calls = mock.Mock(side_effect=append)
+        with (
+            mock.patch.object(checkpoints, "append_records", calls),
+            mock.patch.object(journal, "append_records", calls),
+        ):
             result = JOBS[name]()
             result.save(output) if isinstance(result, mf.Model) else result.write(output)
         return result.stats
@@ -95,8 +99,8 @@ def test_other_inputs_or_options_are_refused(first, second, message):
 def test_a_torn_journal_costs_only_the_damaged_work(file):
     path = file("words.txt", "a b c d e f\n" * 20)
     RANKS[1](mf.wordcount, path, checkpoint="ck", checkpoint_every=0, split_bytes=24)
-    (journal,) = Path("ck").rglob("*.records")
-    os.truncate(journal, journal.stat().st_size // 2 + 5)
+    (saved,) = Path("ck").rglob("*.records")
+    os.truncate(saved, saved.stat().st_size // 2 + 5)
     result = mf.wordcount(path, checkpoint="ck", split_bytes=24)
     assert result.stats["tasks_restored"] == 5
     assert result.to_arrow()["count"].to_pylist() == [20] * 6

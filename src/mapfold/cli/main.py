@@ -12,6 +12,7 @@ from mapfold.cli import (
     centrality,
     components,
     distances,
+    doctor,
     generate,
     matmul,
     pagerank,
@@ -38,6 +39,7 @@ app.command()(wordcount.wordcount)
 app.command()(backlinks.backlinks)
 app.command()(matmul.matmul)
 app.add_typer(generate.app, name="generate")
+app.command()(doctor.doctor)
 app.command(context_settings={"ignore_unknown_options": True})(run.run)
 
 
@@ -59,7 +61,7 @@ def main() -> None:
     try:
         ranks = world()
     except InputError as refusal:
-        terminal.last_words(describe(refusal).message)
+        terminal.last_words(describe(refusal))
         raise SystemExit(2) from None
     try:
         _dispatch()

@@ -24,7 +24,7 @@ def run(
 
     Example: mapfold run --ranks 4 wordcount.py books/
     """
-    with command(options):
+    with command(options, is_script=True):
         if not os.path.isfile(script):
             raise InputError(f"{script}: no such file; check the path")
         sys.argv = [script, *(arguments or ())]

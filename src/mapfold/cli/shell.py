@@ -5,16 +5,16 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from mapfold.formats.atomic import check_writable, columns_path, names_path, whole_file, writing
+from mapfold.formats.atomic import check_writable, columns_path, hidden_beside, names_path, whole_file, writing
 from mapfold.formats.forecast import intending
-from mapfold.runtime import launcher, terminal
-from mapfold.runtime.errors import Failure, InputError, JobError, mark_shared
+from mapfold.runtime import launcher, leftovers, parent, terminal
+from mapfold.runtime.errors import InputError, JobError, mark_shared
 from mapfold.runtime.job import Job, plural
-from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import COMMON_OPTIONS, format_size
+from mapfold.runtime.ranks import launch, world
+from mapfold.runtime.settings import COMMON_OPTIONS, CheckpointScope, format_size, settings
 
 if TYPE_CHECKING:
     from mapfold.formats.result import Result
@@ -23,12 +23,18 @@ _PREVIEW_ROWS = 20
 
 
 @contextmanager
-def command(options: dict[str, Any], inputs: Sequence[str] = (), outputs: Sequence[str | None] = ()) -> Iterator[Job]:
+def command(
+    options: dict[str, Any], inputs: Sequence[str] = (), outputs: Sequence[str | None] = (), *, is_script: bool = False
+) -> Iterator[Job]:
     """Takes the options for running out of `options`. With `--ranks`, the block runs in the ranks and not here."""
     ranks, stats_path, dry_run = options.pop("ranks"), options.pop("stats"), options.pop("dry_run", False)
-    job = Job(**{name: options.pop(name) for name in COMMON_OPTIONS & options.keys()})
+    common = {name: options.pop(name) for name in COMMON_OPTIONS & options.keys()}
+    if launch() and not is_script and (folder := parent.automatic_checkpoint()):
+        common["checkpoint"] = CheckpointScope(folder, automatic=True)
+    job = Job(**common)
     if launcher.must_launch(ranks):
-        _run_on_ranks(ranks)
+        with job.together():
+            _run_on_ranks(ranks, None if dry_run else next(iter(outputs), None), is_script)
     with job.running("the command"), intending(job, next(iter(outputs), None), dry_run=bool(dry_run)):
         if written := [path for path in (*outputs, stats_path) if path is not None]:
             world().on_root(lambda: _check_outputs(written, inputs))
@@ -66,14 +72,37 @@ def produce(
                 result.write(sys.stdout.buffer if output is None else output, verbatim=verbatim)
 
 
-def _run_on_ranks(ranks: int) -> None:
-    with tempfile.TemporaryDirectory(prefix="mapfold-") as folder:
+def _run_on_ranks(ranks: int, output: str | None, is_script: bool) -> None:
+    """A script may have side effects, so only a checkpoint says that it may run again. What a pipe got is gone."""
+    has_written = False
+
+    def pass_on(data: bytes) -> None:
+        nonlocal has_written
+        has_written = True
         with writing("standard output"):
-            status = launcher.run(ranks, ["-m", "mapfold", *sys.argv[1:]], folder)
-        if status:
-            error = JobError()
-            mark_shared(error, Failure(launcher.failure_message(folder, status), status))
-            raise error
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
+
+    def complain(data: bytes) -> None:
+        with suppress(OSError):
+            sys.stderr.buffer.write(data)
+            sys.stderr.flush()
+
+    def may_repeat() -> bool:
+        return settings().checkpoint is not None if is_script else not has_written
+
+    with ExitStack() as cleanup:
+        folder, checkpoint = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mapfold-")), None
+        if output and settings().checkpoint is None:
+            check_writable(output := os.path.expanduser(output))
+            cleanup.enter_context(
+                leftovers.temporary(checkpoint := hidden_beside(os.path.realpath(output), "progress"))
+            )
+        arguments = ["-m", "mapfold", *sys.argv[1:]]
+        failure = launcher.run(launcher.Launching(ranks, arguments, folder, pass_on, complain, may_repeat, checkpoint))
+    if failure:
+        mark_shared(error := JobError(), failure)
+        raise error
     sys.exit(0)
 
 

@@ -11,12 +11,14 @@ from mapfold.formats.atomic import writing
 from mapfold.formats.forecast import OutputSize
 from mapfold.formats.matrix import Entries
 from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
+from mapfold.formats.partial_matrix import PartialMatrix
 from mapfold.formats.result import Pieces
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.job import Job
 from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import journal
+from mapfold.runtime.resume import Keeping, current_checkpoint, journal, within
+from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
 
@@ -35,8 +37,7 @@ class RowMaker:
 
         def make(rows: slice, room: Array | None) -> Array | Entries:
             if (name := str(rows.start)) in done.saved:
-                ledger.count("tasks_restored", 1)
-                ledger.count("tasks_run", -1)
+                ledger.count_restored_instead()
                 return Entries(*saved) if isinstance(saved := done.saved[name], tuple) else saved
             cells = self.make(rows, room)
             if name not in added:
@@ -54,9 +55,11 @@ def _storable(cells: Array | Entries) -> Any:
 
 class ComputedMatrix(MatrixResult):
     def __init__(self, job: Job, form: MatrixForm, maker: RowMaker, size: OutputSize) -> None:
-        self._maker, self._bands = maker, Splits.of(maker.bands)
-        self._stripes = self._bands.then(lambda rows: Stripe(rows, maker.make(rows, None)))
-        super().__init__(job, form, Pieces(len(self._bands), self._stripes.part, maker.stripe_bytes), size=size)
+        """Collective. Rows cost about as much to save as to make, so a checkpoint that nobody asked for keeps none."""
+        self._checkpoint, self._bands, scope = current_checkpoint(), Splits.of(maker.bands), settings().checkpoint
+        self._maker, self._unkept = maker if scope and scope.automatic else maker.kept(), maker
+        stripes = self._bands.then(lambda rows: Stripe(rows, self._maker.make(rows, None)))
+        super().__init__(job, form, Pieces(len(self._bands), stripes.part, maker.stripe_bytes), size=size)
 
     def _gather(self, matrix: Array, root: int) -> None:
         """The root makes its share in place."""
@@ -81,21 +84,37 @@ class ComputedMatrix(MatrixResult):
         if not path or world().any(not os.path.exists(path)):
             super()._write_pieces(file, ending, verbatim)
             return
+        if self._checkpoint is None:
+            self._write_rows(path, None)
+            return
+        partial = PartialMatrix(self._checkpoint.folder) if world().rank == 0 else None
+        if growing := world().broadcast(partial and not partial.finished and partial.path):
+            with within(self._checkpoint):
+                self._write_rows(str(growing), Keeping(growing.stem, lambda _: _sync(str(growing)), lambda _: None))
+        elif partial:
+            ledger.count("tasks_restored", len(self._bands))
+        if partial:
+            partial.deliver(path)
+
+    def _write_rows(self, path: str, keeping: Keeping[None] | None) -> None:
         header, row_bytes = self._npy_header(), self.shape[1] * self._form.dtype.itemsize
-        if file is not None:
-            file.write(header)
-            file.flush()
 
-        def write(_: int, stripe: Stripe) -> None:
-            start, stop = (len(header) + row * row_bytes for row in (stripe.rows.start, stripe.rows.stop))
-            _write_at(path, start, stop, self._npy_cells(stripe))
+        def write(_: int, rows: slice) -> None:
+            cells = self._npy_cells(Stripe(rows, self._unkept.make(rows, None)))
+            _write_at(path, len(header) + rows.start * row_bytes, len(header) + rows.stop * row_bytes, cells)
 
-        with writing(path):
-            tasks("search", self._stripes, write)
-            if world().rank == world().node_leader != 0:
-                with open(path, "r+b") as own:
-                    os.fsync(own.fileno())
+        with writing("the matrix"):
+            if world().rank == 0:
+                _write_at(path, 0, len(header), [memoryview(header)])
+            tasks("search", self._bands, write, keeping=keeping)
+            if world().rank == world().node_leader:
+                _sync(path)
         world().barrier("the end of writing")
+
+
+def _sync(path: str) -> None:
+    with open(path, "r+b") as file:
+        os.fsync(file.fileno())
 
 
 def _write_at(path: str, start: int, stop: int, blocks: Iterable[memoryview]) -> None:

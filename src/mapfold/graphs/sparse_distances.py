@@ -74,7 +74,7 @@ def search_distances(job: Job, plan: Plan, form: MatrixForm, size: OutputSize) -
     forecast(size)
     if plan.backwards:
         return MatrixResult(job, form, _turned(maker.kept(), form), size=size)
-    return ComputedMatrix(job, form, maker.kept(), size)
+    return ComputedMatrix(job, form, maker, size)
 
 
 def _maker(plan: Plan) -> RowMaker:

@@ -6,6 +6,7 @@ step runs the plan, as one task a split, and keeps its outcome within the budget
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.atomic import check_writable
+from mapfold.formats.files import find_files, is_path
 from mapfold.formats.parts import folder_of_parts
 from mapfold.formats.result import Pieces, Result, answer
 from mapfold.formats.writers import TABLE_ENDINGS, output_ending
@@ -21,6 +23,7 @@ from mapfold.mapreduce.export import as_table, common_schema, conformed, save_pa
 from mapfold.mapreduce.fold import fold_built_in, fold_in_any_order, fold_in_order
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, grouped
 from mapfold.mapreduce.join import LEFT, RIGHT, Join
+from mapfold.mapreduce.lineage import Lineage, files_lineage, joined
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
 from mapfold.mapreduce.plan import Plan, gathered, kept, shuffled
 from mapfold.mapreduce.ranges import even_ranges, in_key_order
@@ -48,8 +51,9 @@ _MOST_ITEM_SPLITS = 256
 class Pairs:
     """Key-value pairs, spread over the ranks. Steps return new objects and leave this one as it is."""
 
-    def __init__(self, splits: Splits[Stream] | Plan[Stream]) -> None:
+    def __init__(self, splits: Splits[Stream] | Plan[Stream], lineage: Lineage | None = None) -> None:
         self.plan = splits if isinstance(splits, Plan) else Plan(splits)
+        self.plan = replace(self.plan, lineage=lineage) if lineage else self.plan
 
     def __repr__(self) -> str:
         return f"<Pairs in {len(self.plan.splits):,} splits>"
@@ -67,7 +71,10 @@ class Pairs:
             cut = (
                 row_spans(len(records), 64 * len(records)) if settings().split_bytes else spans(len(records), step or 1)
             )
-            return Pairs(as_splits(cut).then(lambda span: Stream(records=records[span])))
+            return Pairs(
+                as_splits(cut).then(lambda span: Stream(records=records[span])),
+                None if isinstance(items, Local) else Lineage((records,)),
+            )
 
     @staticmethod
     def from_arrays(keys: Any, values: Any) -> "Pairs":
@@ -79,14 +86,15 @@ class Pairs:
             batch = batch_of(own_keys, own_values, "from_arrays")
             check_same(None if isinstance(keys, Local) else (batch.keys, batch.values), "the input of from_arrays")
             return Pairs(
-                as_splits(row_spans(len(batch), batch.nbytes)).then(lambda span: Stream(batches=[batch[span]]))
+                as_splits(row_spans(len(batch), batch.nbytes)).then(lambda span: Stream(batches=[batch[span]])),
+                None if isinstance(keys, Local) else Lineage((batch.keys, batch.values)),
             )
 
     @staticmethod
     def from_tasks(count: int) -> "Pairs":
         """(number, count) for each number below `count`, each a task of its own."""
         check_whole("count", count, 0)
-        return Pairs(Splits.of(range(count)).then(lambda number: Stream(records=[(number, count)])))
+        return Pairs(Splits.of(range(count)).then(lambda number: Stream(records=[(number, count)])), Lineage((count,)))
 
     @staticmethod
     def from_table(
@@ -99,7 +107,8 @@ class Pairs:
         keywords are the reader's options.
         """
         with collective("from_table"):
-            return Pairs(table_splits(table, key, value, text, reading))
+            lineage = files_lineage(find_files(table), key, value, text, reading) if is_path(table) else None
+            return Pairs(table_splits(table, key, value, text, reading), lineage)
 
     def map(self, mapper: Mapper) -> "Pairs":
         """mapper(key, value) returns or yields any number of pairs."""
@@ -126,13 +135,17 @@ class Pairs:
         """These pairs, and then the others'."""
         plans = [self.plan, *(other.plan for other in others)]
         splits = Splits.chain([plan.splits for plan in plans])
-        return Pairs(Plan(splits, self.plan.phase, all(plan.threaded for plan in plans)))
+        return Pairs(
+            Plan(splits, self.plan.phase, all(plan.threaded for plan in plans)),
+            joined([plan.lineage for plan in plans]),
+        )
 
     def aggregate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Pairs":
         """Bring all the pairs of a key into one partition: partition_by(key) modulo `partitions`. Collective."""
         with collective(f"aggregate(partitions={partitions})"):
             partitioner = by_key(len(self.plan.splits), partitions, partition_by)
-            return Pairs(Plan(shuffled(self.plan, partitioner, partition_by), "reduce", checked=True))
+            lineage = self.plan.following("aggregate", partitions, partition_by)
+            return Pairs(Plan(shuffled(self.plan, partitioner, partition_by), "reduce", checked=True), lineage)
 
     def convert(self) -> "Groups":
         """Group by key within each split or, after `aggregate`, each partition."""
@@ -160,15 +173,16 @@ class Pairs:
         with collective(f"fold({how if isinstance(how, str) else 'a function'}, partitions={partitions})"):
             partitioner = by_key(len(self.plan.splits), partitions, partition_by)
             function = how if callable(how) else None
+            lineage = self.plan.following("fold", how, partitions, partition_by, any_order)
 
             def visit(work: Callable[[int, Stream], None]) -> None:
                 self.plan.run(work, function, partition_by)
 
             if function is None:
                 check_choice("fold", how, BUILT_IN)
-                return Pairs(Plan(fold_built_in(visit, str(how), partitioner), "reduce"))
+                return Pairs(Plan(fold_built_in(visit, str(how), partitioner), "reduce"), lineage)
             totals = (fold_in_any_order if any_order else fold_in_order)(visit, function, partitioner)
-            return Pairs(Plan(totals, "reduce", runs_on_threads(function)))
+            return Pairs(Plan(totals, "reduce", runs_on_threads(function)), lineage)
 
     def compress(self, reducer: Reducer) -> "Pairs":
         """A combiner: `reduce` within each split, so that less is left to shuffle."""
@@ -194,9 +208,9 @@ class Pairs:
     def sort(self) -> "Pairs":
         """In the order of the keys, across all partitions; equal keys stay in their order. Collective."""
         with collective("sort"):
-            splits, lengths = kept(self.plan)
+            lineage, (splits, lengths) = self.plan.following("sort"), kept(self.plan)
             ranges = shuffled(Plan(splits, "sort"), even_ranges(splits, lengths))
-            return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True))
+            return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True), lineage)
 
     def top(self, k: int, by: Rank = None) -> "Pairs":
         """The k pairs with the largest values, or the largest by(value): those first, and ties by key. Collective.
@@ -211,7 +225,8 @@ class Pairs:
     def keep(self) -> "Pairs":
         """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
         with collective("keep"):
-            return Pairs(Plan(kept(self.plan)[0], checked=self.plan.checked))
+            lineage = self.plan.following("keep")
+            return Pairs(Plan(kept(self.plan)[0], checked=self.plan.checked), lineage)
 
     def gather(self, ranks: int = 1) -> "Pairs":
         """The same splits, kept on the first `ranks` ranks, where the next steps will run. Collective."""
@@ -232,7 +247,7 @@ class Pairs:
     def scan(self, visitor: Callable[[Any, Any], Any]) -> None:
         """Call visitor(key, value) for each pair, on the rank where it is. Collective."""
         with collective("scan"):
-            self.plan.run(lambda _, stream: visit_each(visitor, stream.records()), visitor)
+            replace(self.plan, lineage=None).run(lambda _, stream: visit_each(visitor, stream.records()), visitor)
 
     def count(self) -> int:
         """The number of pairs. Collective."""
@@ -310,7 +325,9 @@ class Groups:
     def scan(self, visitor: Callable[[Any, Sequence[Any]], Any]) -> None:
         """Call visitor(key, values) for each group, on the rank where it is. Collective."""
         with collective("scan"):
-            self.plan.run(lambda _, parts: visit_each(visitor, (g for part in parts for g in part.records())), visitor)
+            replace(self.plan, lineage=None).run(
+                lambda _, parts: visit_each(visitor, (g for part in parts for g in part.records())), visitor
+            )
 
     def reduce(self, reducer: Reducer) -> Pairs:
         """reducer(key, values) returns or yields any number of pairs.

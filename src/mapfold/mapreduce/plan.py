@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from mapfold.formats.result import checked_root
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.lineage import Lineage, resuming, settled
 from mapfold.mapreduce.shuffle import Partitioner, Shuffle
 from mapfold.runtime import ledger
 from mapfold.runtime.job import note
@@ -27,15 +28,27 @@ class Plan(Generic[T]):
     threaded: bool = True
     #: Whether the keys are known to be canonical.
     checked: bool = False
+    #: All that decides the splits, if that is known.
+    lineage: Lineage | None = None
 
     def then(self, step: Callable[[T], U], *functions: Any) -> "Plan[U]":
         """`functions` are the user's ones that the step calls."""
-        return Plan(self.splits.then(step), self.phase, self._allows_threads(functions))
+        return Plan(
+            self.splits.then(step),
+            self.phase,
+            self._allows_threads(functions),
+            lineage=self.lineage and self.lineage.then(step),
+        )
 
     def run(self, work: Callable[[int, T], U], *functions: Any, keeping: Keeping[U] | None = None) -> dict[int, U]:
         if not (threaded := self._allows_threads(functions)) and thread_count() > 1:
             note("plain Python functions run on one thread a rank; --ranks would use the other cores")
-        return tasks(self.phase, self.splits, work, threaded=threaded, keeping=keeping)
+        with resuming(self.lineage, self.splits) as splits:
+            return tasks(self.phase, splits, work, threaded=threaded, keeping=keeping)
+
+    def following(self, *step: Any) -> Lineage | None:
+        """The lineage of what a collective step makes of these splits. Collective."""
+        return settled(self.lineage and self.lineage.then(*step))
 
     def _allows_threads(self, functions: tuple[Any, ...]) -> bool:
         return self.threaded and all(runs_on_threads(function) for function in functions if function is not None)

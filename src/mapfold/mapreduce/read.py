@@ -16,6 +16,7 @@ from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.text import LINE_END, Text, whole_text
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.columns import to_objects
+from mapfold.mapreduce.lineage import files_lineage
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective
@@ -28,28 +29,34 @@ _LINES_AT_ONCE = 1 << 12
 def read_lines(source: Any, *, encoding: str | None = None) -> Pairs:
     """Pairs of ((path, byte offset), line), without the line end."""
     with collective("read_lines"):
-        return Pairs(split_text([Body(file) for file in text_files(source, encoding)]).then(_lines))
+        files = text_files(source, encoding)
+        return Pairs(split_text([Body(file) for file in files]).then(_lines), files_lineage(files, "lines"))
 
 
 def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None = None) -> Pairs:
     """Pairs of ((path, byte offset), text): large pieces of whole lines, or of records that end in `ending`."""
     with collective("read_chunks"):
         ends, reach = (LINE_END, 1) if ending is None else (_pattern(ending), len(ending.encode()))
-        texts = split_text([Body(file, ends=ends, reach=reach) for file in text_files(source, encoding)])
-        return Pairs(texts.then(lambda t: Stream(records=[((t.file.path, t.offset), t.decoded())] if t.data else [])))
+        files = text_files(source, encoding)
+        texts = split_text([Body(file, ends=ends, reach=reach) for file in files])
+        chunks = texts.then(lambda t: Stream(records=[((t.file.path, t.offset), t.decoded())] if t.data else []))
+        return Pairs(chunks, files_lineage(files, "chunks", ending))
 
 
 def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
     """Pairs of (path, the file's whole text), a task for each file."""
     with collective("read_files"):
-        files = Splits.of(text_files(source, encoding))
-        return Pairs(files.then(lambda file: Stream(records=[(file.path, whole_text(file))])))
+        files = text_files(source, encoding)
+        texts = Splits.of(files).then(lambda file: Stream(records=[(file.path, whole_text(file))]))
+        return Pairs(texts, files_lineage(files, "texts"))
 
 
 def list_files(source: Any) -> Pairs:
     """Pairs of (path, size in bytes), a task for each file, for a mapper that opens the files itself."""
     with collective("list_files"):
-        return Pairs(Splits.of(find_files(source)).then(lambda file: Stream(records=[(file.path, file.size)])))
+        files = find_files(source)
+        sizes = Splits.of(files).then(lambda file: Stream(records=[(file.path, file.size)]))
+        return Pairs(sizes, files_lineage(files, "sizes"))
 
 
 def text_files(source: Any, encoding: str | None) -> list[File]:

@@ -9,7 +9,6 @@ import os
 import re
 import secrets
 import shutil
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -17,15 +16,17 @@ from typing import Any
 
 from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.journal import Journal
+from mapfold.runtime.locks import FolderLock
 from mapfold.runtime.memory import working_bytes
 from mapfold.runtime.ranks import world
 from mapfold.runtime.records import append_records, read_record, saving, scan_records
-from mapfold.runtime.settings import settings
+from mapfold.runtime.settings import CheckpointScope, settings
+from mapfold.runtime.signals import is_stopping, raise_on_sigterm, suspension
 from mapfold.runtime.terminal import notice
 
 FORMAT, VERSION = "mapfold-checkpoint", 1
 _DEFAULT_SECONDS = 60
-_LITTLE = 0.1  # of the interval
 _SNAPSHOTS_KEPT = 2
 
 
@@ -51,10 +52,10 @@ class Saved(Mapping[str, Any]):
 class Checkpoint:
     """One job's folder within the one that the user named. Methods are collective."""
 
-    def __init__(self, top: Path, name: str) -> None:
-        self._top, self.folder = top, top / name
+    def __init__(self, scope: CheckpointScope, name: str) -> None:
+        self._scope, self._top, self.folder = scope, Path(scope.path), Path(scope.path, name)
         self.interval = _DEFAULT_SECONDS if (every := settings().checkpoint_every) is None else every
-        self._last = time.monotonic()
+        raise_on_sigterm()
 
     def claim(self, identity: dict[str, Any]) -> None:
         """Refuse what a job with another identity left here."""
@@ -62,12 +63,19 @@ class Checkpoint:
 
     def is_due(self, share: float = 1) -> bool:
         """Whether that share of the interval has passed, by this rank's clock. Not collective."""
-        return time.monotonic() - self._last >= share * self.interval
+        return time.monotonic() - self._scope.saved_at >= share * self.interval
 
     def mark_saved(self) -> None:
-        self._last = time.monotonic()
+        self._scope.saved_at = time.monotonic()
 
-    def save(self, series: str, items: Iterable[tuple[str, Any]]) -> None:
+    def save_if_due(self, series: str, items: Callable[[], Iterable[tuple[str, Any]]], *, always: bool = False) -> None:
+        """Between two rounds. If a rank has been told to stop, all save and are then suspended."""
+        if world().any(always or self.is_due() or is_stopping()):
+            self._save(series, items())
+            if world().any(is_stopping()):
+                raise suspension()
+
+    def _save(self, series: str, items: Iterable[tuple[str, Any]]) -> None:
         """A snapshot of every rank's items. Earlier ones go, but for the last, in case this one is damaged later."""
         ranks = world()
         with ledger.phase("checkpoint"):
@@ -91,7 +99,7 @@ class Checkpoint:
                     shutil.rmtree(folder, ignore_errors=True)  # or it would push the sound one out
         return None
 
-    def journal(self, series: str) -> "Journal":
+    def journal(self, series: str) -> Journal:
         def files() -> list[Path]:
             with saving(self.folder):
                 (self.folder / series).mkdir(0o700, exist_ok=True)
@@ -101,7 +109,7 @@ class Checkpoint:
             saved, ends = self._scan(paths := world().on_root(files))
         if world().rank == 0 and any(end < path.stat().st_size for path, end in zip(paths, ends, strict=True)):
             notice(f"Part of the checkpoint {self.folder / series} is damaged or unfinished, so that work is redone.")
-        return Journal(saved, self.folder / series / f"{secrets.token_hex(8)}.records", self)
+        return Journal(saved, self.folder / series / f"{secrets.token_hex(8)}.records", self, working_bytes())
 
     def _scan(self, files: list[Path]) -> tuple[Saved, list[int]]:
         ranks = world()
@@ -113,11 +121,15 @@ class Checkpoint:
         card = self.folder / "job.json"
         try:
             self._top.mkdir(0o700, parents=True, exist_ok=True)
+            self._scope.lock = self._scope.lock or FolderLock(self._top)
+            self._scope.lock.acquire()
             self.folder.mkdir(0o700, exist_ok=True)
             if not card.exists() and not any(self.folder.glob("[!.]*")):
                 _write_whole(card, {"format": FORMAT, "version": VERSION, "identity": identity})
             found = json.loads(card.read_bytes())
             version, theirs = found["version"], dict(found["identity"])
+        except InputError:
+            raise
         except (ValueError, KeyError, TypeError, FileNotFoundError):
             raise InputError(f"{self.folder} is damaged or is not a checkpoint; choose another --checkpoint") from None
         except OSError as error:
@@ -143,41 +155,6 @@ class Checkpoint:
             whole = [path for path in self._snapshots(series) if _manifest(path)]
             for path in set(self._snapshots(series)) - set(whole[-_SNAPSHOTS_KEPT:]):
                 shutil.rmtree(path)
-
-
-class Journal:
-    """Without a checkpoint, it has nothing and keeps nothing."""
-
-    def __init__(self, saved: Mapping[str, Any], path: Path | None = None, home: Checkpoint | None = None) -> None:
-        self.saved, self._path, self._home = saved, path, home
-        self._lock = threading.Lock()
-        self._unsaved: list[tuple[str, Callable[[], Any]]] = []
-        self._held_bytes = 0
-
-    @property
-    def is_kept(self) -> bool:
-        return self._home is not None
-
-    def add(self, name: str, value: Callable[[], Any], held_bytes: int = 0) -> None:
-        """Not collective. The value is fetched when a save is due, so it may wait in a Store.
-
-        `held_bytes` is the memory that it keeps alive till then. Too much of that brings the save forward.
-        """
-        if self._home:
-            with self._lock:
-                self._unsaved.append((name, value))
-                self._held_bytes += held_bytes
-                self._save_if_due(self._held_bytes <= working_bytes())
-
-    def close(self) -> None:
-        """No later task will come by to save what is left, so that is done now unless it is little."""
-        self._save_if_due(_LITTLE)
-
-    def _save_if_due(self, share: float) -> None:
-        if self._home and self._path and self._unsaved and self._home.is_due(share):
-            append_records(self._path, ((name, value()) for name, value in self._unsaved))
-            self._unsaved, self._held_bytes = [], 0
-            self._home.mark_saved()
 
 
 def refuse_other(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:

@@ -1,15 +1,33 @@
 """Named counts that users' functions add to from any thread and rank."""
 
 import operator
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
 
 from mapfold.runtime import ledger
 from mapfold.runtime.job import collective, counted
 from mapfold.runtime.ranks import world
 
+T = TypeVar("T")
+
+_noted: ContextVar[dict[str, int] | None] = ContextVar("mapfold_counts", default=None)
+
 
 def count(name: str, amount: int = 1) -> None:
     """Add a whole number to a counter. A step that runs twice counts twice."""
     ledger.count(ledger.COUNTER + name, operator.index(amount))
+    if (own := _noted.get()) is not None:
+        own[name] = own.get(name, 0) + operator.index(amount)
+
+
+def noted(counts: dict[str, int], work: Callable[[], T]) -> T:
+    """What `work` counts also goes to `counts`, so that a checkpoint can keep it."""
+    token = _noted.set(counts)
+    try:
+        return work()
+    finally:
+        _noted.reset(token)
 
 
 def counters() -> dict[str, int]:

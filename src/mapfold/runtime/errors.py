@@ -11,6 +11,8 @@ from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SHARED = "_mapfold_failure"
+#: Exit statuses that say the same command may well succeed. The first is the conventional one for that.
+SUSPENDED, LOST_RANK = 75, 76
 
 
 class InputError(ValueError):
@@ -29,6 +31,10 @@ class Terminated(KeyboardInterrupt):
     """SIGTERM, raised in the main thread so that clean-up runs as it does for Ctrl-C."""
 
 
+class Suspended(Terminated):
+    """The same, for a run that has a checkpoint to resume from."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """What to print, and the status to exit with."""
@@ -42,6 +48,8 @@ def describe(error: BaseException) -> Failure:
         return shared
     if isinstance(error, InputError | JobError):
         return Failure(f"mapfold: error: {error}", 2 if isinstance(error, InputError) else 1)
+    if isinstance(error, Suspended):
+        return Failure("mapfold: suspended; the same command resumes from its checkpoint", SUSPENDED)
     if isinstance(error, Terminated):
         return Failure("mapfold: terminated", 128 + signal.SIGTERM)
     if isinstance(error, KeyboardInterrupt):
@@ -60,7 +68,7 @@ def _traceback(error: BaseException) -> str:
     summary = traceback.TracebackException.from_exception(error)
     frames = summary.stack
     own = [index for index, frame in enumerate(frames) if frame.filename.startswith(_PACKAGE)]
-    users = [index for index, frame in enumerate(frames) if _is_users(frame.filename)]
+    users = [index for index, frame in enumerate(frames) if is_users_file(frame.filename)]
     if hasattr(error, "__notes__") or max(users, default=-1) > max(own, default=-1):
         start = min(users, default=max(own, default=0))
         kept = [frame for index, frame in enumerate(frames) if index in users or index > max([start, *own])]
@@ -68,7 +76,7 @@ def _traceback(error: BaseException) -> str:
     return "".join(summary.format()).rstrip()
 
 
-def _is_users(filename: str) -> bool:
+def is_users_file(filename: str) -> bool:
     libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts"))
     return not filename.startswith((_PACKAGE, "<frozen", *libraries)) and not filename.endswith((".pyx", ".pxi"))
 

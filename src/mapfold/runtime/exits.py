@@ -6,6 +6,7 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, NoReturn
 
+from mapfold.runtime import parent, terminal
 from mapfold.runtime.errors import Failure, InputError, describe
 from mapfold.runtime.ranks import launch, world
 
@@ -14,6 +15,7 @@ _JOIN_SECONDS = 10
 
 def watch_exits() -> None:
     if launch() is not None:
+        parent.redirect_output()
         sys.excepthook, sys.exit = _uncaught, _exit
 
 
@@ -21,7 +23,7 @@ def _end_all(failure: Failure) -> None:
     """The others may be waiting for this rank to start MPI. If they never start it, the alarm ends the wait."""
     if world.cache_info().currsize:
         world().abort(failure)
-    print(failure.message, file=sys.stderr, flush=True)
+    terminal.last_words(failure)
     signal.alarm(_JOIN_SECONDS)
     with suppress(InputError):
         world().abort(Failure("", failure.status))

@@ -1,5 +1,6 @@
 """The frame around every public call: its options, its statistics, and one error for all ranks."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -42,6 +43,8 @@ class Job:
         before = ledger.reading()
         try:
             with in_force(self._settings), collective(call):
+                if (scope := self._settings.checkpoint) and scope.lock:
+                    scope.lock.acquire()
                 yield self
                 world().barrier(f"the end of {call}")
                 for key, amount in ledger.reading().items():
@@ -94,6 +97,8 @@ def together() -> Iterator[None]:
     except BaseException as error:
         if in_task():
             raise
+        if isinstance(error, KeyboardInterrupt) and (journals := sys.modules.get("mapfold.runtime.journal")):
+            journals.flush_journals()  # a job that has any has imported that
         first = ranks.share(error)
         if first is error:
             raise

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -13,6 +13,7 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
 from mapfold.runtime import terminal
+from mapfold.runtime.locks import in_turn
 from mapfold.runtime.ranks import launch
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,11 +32,13 @@ def inlined_kernel(function: F) -> F:
 
 
 def kernel(function: F, **flags: bool) -> F:
-    dispatcher = numba.njit(cache=True, error_model="numpy", **{"nogil": True, **flags})(function)
+    dispatcher = numba.njit(error_model="numpy", **{"nogil": True, **flags})(function)
     load_or_compile = dispatcher.compile
-    # Numba's cache would not notice a change to a callee in another file.
-    index = dispatcher._cache._cache_file
-    index._source_stamp = (index._source_stamp, _callee_stamps(function.__module__))
+    with suppress(RuntimeError):  # neither the package's folder nor the user's can be written
+        dispatcher.enable_caching()
+        # Numba's cache would not notice a change to a callee in another file.
+        index = dispatcher._cache._cache_file
+        index._source_stamp = (index._source_stamp, _callee_stamps(function.__module__))
 
     def compile_in_turn(signature: Any) -> Any:
         """Ranks take turns, so that one compiles and the rest load. Numba's cache index is not safe otherwise."""
@@ -45,7 +48,7 @@ def kernel(function: F, **flags: bool) -> F:
             with suppress(_NotCached), _stage("load"):
                 return load_or_compile(signature)
             _explain_wait()
-            with _locked(dispatcher.stats.cache_path), _stage("compile"):
+            with in_turn(dispatcher.stats.cache_path), _stage("compile"):
                 return load_or_compile(signature)
 
     dispatcher.compile = compile_in_turn
@@ -89,19 +92,6 @@ def _stage(name: str) -> Iterator[None]:
         yield
     finally:
         _state.stage = None
-
-
-@contextmanager
-def _locked(folder: str) -> Iterator[None]:
-    with ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with suppress(OSError):  # some cluster file systems have no locks
-                descriptor = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
 
 
 @cache

@@ -1,23 +1,40 @@
-"""Starts ranks on this machine, for `--ranks` and `mf.run`."""
+"""Starts ranks on this machine, for `--ranks` and `mf.run`, watches them, and starts them again if one is lost."""
 
 import os
+import selectors
 import shutil
 import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from mapfold.runtime import terminal
-from mapfold.runtime.errors import InputError, check_whole
+from mapfold.runtime import leftovers, parent, terminal
+from mapfold.runtime.errors import LOST_RANK, Failure, InputError, Suspended, check_whole
 from mapfold.runtime.ranks import INSTALL_MPI, launch, world
+from mapfold.runtime.settings import silence_seconds
+from mapfold.runtime.signals import GRACE_SECONDS
 
 _PROBE = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.get_vendor()[0])"
 _OPEN_MPI_FLAGS = ("--oversubscribe", "--allow-run-as-root", "--bind-to", "none")
-_STOP_SECONDS = 4
+_STOP_SECONDS, _LOOK_SECONDS = 4, 0.2
+MOST_RELAUNCHES = 3
+
+
+@dataclass(frozen=True)
+class Launching:
+    """`python ARGUMENTS` on each rank. Their two streams go to `output` and `errors`."""
+
+    ranks: int
+    arguments: Sequence[str]
+    folder: str  # private
+    output: Callable[[bytes], None]
+    errors: Callable[[bytes], None]
+    may_repeat: Callable[[], bool]
+    checkpoint: str | None = None  # an automatic one
 
 
 def must_launch(ranks: int | None) -> bool:
@@ -32,55 +49,20 @@ def must_launch(ranks: int | None) -> bool:
     return False
 
 
-def start(ranks: int, arguments: Sequence[str], folder: str, **streams: Any) -> "subprocess.Popen[bytes]":
-    """Run `python ARGUMENTS` on each rank. If they fail, they leave their message in the private `folder`.
-
-    The launcher gets a session of its own, so that Ctrl-C reaches this process alone and `wait` can pass it on.
-    """
-    command = [*_mpiexec(), "-n", str(ranks), sys.executable, "-P", *arguments]
-    environment = {**os.environ, **terminal.environment_for_ranks(os.path.join(folder, "failure"))}
-    return subprocess.Popen(command, env=environment, start_new_session=True, stdin=subprocess.DEVNULL, **streams)
-
-
-def run(ranks: int, arguments: Sequence[str], folder: str) -> int:
-    """Standard output passes through this process, so that a closed pipe or a full disk is met here."""
-    process = start(ranks, arguments, folder, stdout=subprocess.PIPE, bufsize=0)
-    with _stopped_on_error(process):
-        while data := process.stdout.read(1 << 20):  # type: ignore[union-attr]
-            sys.stdout.buffer.write(data)
-            sys.stdout.flush()
-        return process.wait()
+def run(launching: Launching) -> Failure | None:
+    command = [*mpiexec(), "-n", str(launching.ranks), sys.executable, "-P", *launching.arguments]
+    os.mkfifo(os.path.join(launching.folder, parent.OUTPUT), 0o600)
+    for attempt in range(1, MOST_RELAUNCHES + 2):
+        with _Attempt(launching, command) as ranks:
+            failure = ranks.watch()
+        if failure is None or failure.status != LOST_RANK or attempt > MOST_RELAUNCHES or not launching.may_repeat():
+            break
+        cause = failure.message.removeprefix("mapfold: error: ").partition(";")[0]
+        terminal.notice(f"{cause[0].upper()}{cause[1:]}. Starting the ranks again ({attempt} of {MOST_RELAUNCHES}).")
+    return failure
 
 
-def wait(process: "subprocess.Popen[bytes]") -> int:
-    with _stopped_on_error(process):
-        return process.wait()
-
-
-def failure_message(folder: str, status: int) -> str:
-    try:
-        return Path(folder, "failure").read_text(encoding="utf-8")
-    except FileNotFoundError:
-        return f"mapfold: error: a rank died without a word (status {status}); was it killed, or out of memory?"
-
-
-@contextmanager
-def _stopped_on_error(process: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """End the ranks, giving them a moment to tidy up. The caller prints the message."""
-    try:
-        yield
-    except BaseException:
-        process.send_signal(signal.SIGTERM)
-        threading.Thread(target=process.stdout.read, daemon=True).start()  # type: ignore[union-attr]
-        try:
-            process.wait(_STOP_SECONDS)
-        except (subprocess.TimeoutExpired, KeyboardInterrupt):
-            process.kill()  # the launcher's helpers then kill the ranks
-            process.wait()
-        raise
-
-
-def _mpiexec() -> list[str]:
+def mpiexec() -> list[str]:
     # In a child, because loading MPI here without starting it would break the caller's own use of mpi4py.
     probe = subprocess.run([sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True, check=False)
     if probe.returncode:
@@ -90,5 +72,106 @@ def _mpiexec() -> list[str]:
     if path is None:
         raise InputError(f"--ranks needs mpiexec, which is not on PATH. {INSTALL_MPI}")
     # In a Slurm allocation mpiexec would spread the ranks over its nodes.
-    here = ("--host", "localhost", *_OPEN_MPI_FLAGS) if probe.stdout.strip() == "Open MPI" else ("-hosts", "localhost")
-    return [path, *here]
+    if probe.stdout.strip() == "Open MPI":
+        return [path, "--host", "localhost", *_OPEN_MPI_FLAGS]
+    return [path, "-launcher", "fork", "-hosts", "localhost"]
+
+
+class _Attempt:
+    """The launcher gets a session of its own, so that Ctrl-C reaches this process alone, which passes it on."""
+
+    def __init__(self, launching: Launching, command: list[str]) -> None:
+        self._folder, self._cleanup = Path(launching.folder), ExitStack()
+        self._streams = self._cleanup.enter_context(selectors.DefaultSelector())
+        # Open for writing too, so that it does not end between two ranks.
+        pipe = self._cleanup.enter_context(open(self._folder / parent.OUTPUT, "r+b", buffering=0))  # noqa: SIM115
+        environment = os.environ | terminal.environment_for_ranks()
+        environment |= parent.environment_for_ranks(launching.folder, launching.checkpoint)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        self._process = subprocess.Popen(command, env=environment, start_new_session=True, **streams)  # type: ignore[call-overload]
+        self._streams.register(pipe, selectors.EVENT_READ, launching.output)
+        self._streams.register(
+            self._cleanup.enter_context(self._process.stderr), selectors.EVENT_READ, launching.errors
+        )
+        self._family: dict[int, _Process] = {}
+
+    def __enter__(self) -> "_Attempt":
+        return self
+
+    def watch(self) -> Failure | None:
+        """Ranks watch each other only while MPI runs, so a stop before or after that is noticed here."""
+        stopped, looked = 0.0, time.monotonic()
+        while self._relay(_LOOK_SECONDS if self._process.poll() is None else 0) or self._process.returncode is None:
+            if time.monotonic() > looked + _LOOK_SECONDS:
+                self._family |= (family := dict(_descendants(self._process.pid)))
+                stopped = stopped + _LOOK_SECONDS if any(own.state == "T" for own in family.values()) else 0
+                looked = time.monotonic()
+            if stopped > silence_seconds() + _STOP_SECONDS:
+                return Failure("mapfold: error: a rank was stopped; see what stopped it", LOST_RANK)
+        if not (status := self._process.returncode):
+            return None
+        with suppress(FileNotFoundError, ValueError):
+            status, _, message = (self._folder / parent.FAILURE).read_text(encoding="utf-8").partition("\n")
+            return Failure(message, int(status))
+        return Failure(f"mapfold: error: a rank died (status {status}); was it killed, or out of memory?", LOST_RANK)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """After an error here, the ranks get a moment to save and tidy up. The caller prints the message."""
+        with self._cleanup:
+            self._family |= dict(_descendants(self._process.pid))
+            if error is not None and self._process.poll() is None:
+                ranks = [pid for pid, own in self._family.items() if own.is_rank]
+                for pid in ranks or [self._process.pid]:  # Open MPI's launcher would kill them within a second
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGTERM)
+                deadline = time.monotonic() + _STOP_SECONDS + 2 * GRACE_SECONDS * isinstance(error, Suspended)
+                with suppress(KeyboardInterrupt):
+                    while self._process.poll() is None and time.monotonic() < deadline:
+                        self._relay(_LOOK_SECONDS, discard=True)
+            self._process.kill()
+            for pid, known in self._family.items():
+                if (now := _Process.of(pid)) and now.started == known.started:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+            self._process.wait()
+            leftovers.remove_listed(str(self._folder / parent.LEFTOVERS))
+            (self._folder / parent.FAILURE).unlink(missing_ok=True)
+
+    def _relay(self, wait: float, *, discard: bool = False) -> bool:
+        """Whether there was anything to pass on."""
+        events = self._streams.select(wait)
+        for key, _ in events:
+            if not (data := os.read(key.fd, 1 << 20)):
+                self._streams.unregister(key.fileobj)
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(_LOOK_SECONDS)
+            elif not discard:
+                key.data(data)
+        return bool(events)
+
+
+@dataclass(frozen=True)
+class _Process:
+    state: str
+    started: str  # tells it from a later process of the same number
+
+    is_rank: bool
+
+    @staticmethod
+    def of(pid: int) -> "_Process | None":
+        """None if it has ended, or if the system has no /proc."""
+        with suppress(OSError):
+            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+            is_rank = Path(f"/proc/{pid}/cmdline").read_bytes().startswith(os.fsencode(sys.executable) + b"\0-P\0")
+            return _Process(fields[0], fields[19], is_rank)
+        return None
+
+
+def _descendants(pid: int) -> Iterator[tuple[int, _Process]]:
+    """The launcher, its helpers and the ranks, but not what the ranks start themselves."""
+    if own := _Process.of(pid):
+        yield pid, own
+        with suppress(OSError):
+            for listing in () if own.is_rank else Path(f"/proc/{pid}/task").glob("*/children"):
+                for child in listing.read_text().split():
+                    yield from _descendants(int(child))

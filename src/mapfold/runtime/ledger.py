@@ -23,6 +23,12 @@ def count(measure: str, amount: float) -> None:
         _totals[_phases[-1], measure] += amount
 
 
+def count_restored_instead() -> None:
+    """From within a task that finds its result saved."""
+    count("tasks_restored", 1)
+    count("tasks_run", -1)
+
+
 @contextmanager
 def phase(name: str) -> Iterator[None]:
     """Charge the block to `name`, less what inner phases take."""

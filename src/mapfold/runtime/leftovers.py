@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from mapfold.runtime import parent
+
 _paths: set[str] = set()
 
 
@@ -12,6 +14,9 @@ _paths: set[str] = set()
 def temporary(path: str) -> Iterator[None]:
     """Remove `path`, if it is still there, when the block ends or the run is aborted."""
     _paths.add(path)
+    if listing := parent.file(parent.LEFTOVERS):  # a killed rank cannot remove it
+        with suppress(OSError), open(listing, "ab") as file:
+            file.write(os.fsencode(os.path.abspath(path)) + b"\0")
     try:
         yield
     finally:
@@ -22,6 +27,14 @@ def temporary(path: str) -> Iterator[None]:
 def remove_all() -> None:
     for path in list(_paths):
         remove(path)
+
+
+def remove_listed(listing: str) -> None:
+    """Those of ranks that have all ended."""
+    with suppress(FileNotFoundError), open(listing, "rb") as file:
+        for path in file.read().split(b"\0")[:-1]:
+            remove(os.fsdecode(path))
+    remove(listing)
 
 
 def remove(path: str) -> None:

@@ -44,16 +44,16 @@ class MpiWorld(World):
     def __init__(self) -> None:
         self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
         self._comm = MPI.COMM_WORLD.Dup()
-        self._steward = Steward(MPI.COMM_WORLD.Dup())
+        host = socket.gethostname()
+        hosts, cores = zip(*self._comm.allgather((host, allowed_cores())), strict=True)
+        leftovers.unlink_mpi_segments()  # every rank has mapped them by now
+        self.neighbours = [own for name, own in zip(hosts, cores, strict=True) if name == host]
+        self.node_leader = hosts.index(host)
+        self._steward = Steward(MPI.COMM_WORLD.Dup(), list(hosts))
         self._step = 0  # counts roll calls, so it is the same on every rank
         self._failed_at: Position | None = None
         raise_on_sigterm()
         atexit.register(self._leave)
-        host = socket.gethostname()
-        places = self.allgather((host, allowed_cores()))
-        self.neighbours = [cores for name, cores in places if name == host]
-        self.node_leader = [name for name, _ in places].index(host)
-        leftovers.unlink_mpi_segments()  # every rank has mapped them by now
 
     @property
     def comm(self) -> Any:
@@ -179,6 +179,8 @@ class MpiWorld(World):
                 waited = time.perf_counter() - start
                 if waited > _SPIN_SECONDS:
                     time.sleep(0 if moving_data else min(waited / 20, _LONGEST_NAP))
+            if moving_data:
+                self._steward.heartbeat.excuse()
 
     def _leave(self) -> None:
         """A rank that ends early meets the others at their next collective, which then fails."""

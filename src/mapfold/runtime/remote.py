@@ -1,20 +1,20 @@
 """`mf.run`: a function on several ranks, from a notebook or a plain script. Run as a module, this is a rank's side."""
 
+import codecs
 import os
-import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import cloudpickle
 
 from mapfold.runtime import launcher
 from mapfold.runtime.errors import InputError, JobError
 from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import in_force, options, settings
+from mapfold.runtime.settings import CheckpointScope, in_force, options, settings
 
 R = TypeVar("R")
 
@@ -23,38 +23,33 @@ def run(main: Callable[..., R], *args: Any, ranks: int = 1, **common: Any) -> R:
     """Run main(*args) on `ranks` ranks of this machine, and return rank 0's value.
 
     Under a launcher, its ranks are used. Other keywords are common options. A failure on ranks started here is raised
-    as InputError for bad input, and otherwise as JobError with the rank's traceback.
+    as InputError for bad input, and otherwise as JobError with the rank's traceback. With a checkpoint, ranks are
+    started again if one is lost.
     """
     with options(**common):
         if not launcher.must_launch(None if ranks == 1 else ranks):
             return world().broadcast(main(*args))
-        call = cloudpickle.dumps((main, args, settings()))
+        chosen = settings()
+        scope = chosen.checkpoint and CheckpointScope(chosen.checkpoint.path)
+        call = cloudpickle.dumps((main, args, replace(chosen, checkpoint=scope)))
     with tempfile.TemporaryDirectory(prefix="mapfold-") as folder:
         Path(folder, "call").write_bytes(cloudpickle.dumps((sys.path, call)))
-        status = _launch(ranks, folder)
-        if status == 0 and Path(folder, "result").exists():
+        arguments, resumes = ["-u", "-m", "mapfold.runtime.remote", folder], chosen.checkpoint is not None
+        relays = map(_relay, ("stdout", "stderr"))
+        with in_force(chosen):
+            failure = launcher.run(
+                launcher.Launching(ranks, arguments, folder, next(relays), next(relays), lambda: resumes)
+            )
+        if failure is None and Path(folder, "result").exists():
             return cloudpickle.loads(Path(folder, "result").read_bytes())
-        message = launcher.failure_message(folder, status).removeprefix("mapfold: error: ")
-        raise InputError(message) if status == 2 else JobError(message)
+        message = failure.message.removeprefix("mapfold: error: ") if failure else "the ranks ended without a result"
+        raise InputError(message) if failure and failure.status == 2 else JobError(message)
 
 
-def _launch(ranks: int, folder: str) -> int:
-    """The ranks' output goes through sys.stdout and sys.stderr, which is where a notebook looks for it."""
-    arguments = ["-u", "-m", "mapfold.runtime.remote", folder]
-    process = launcher.start(ranks, arguments, folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    streams = ((process.stdout, sys.stdout), (process.stderr, sys.stderr))
-    relays = [threading.Thread(target=_relay, args=pair, daemon=True) for pair in streams]
-    for relay in relays:
-        relay.start()
-    status = launcher.wait(process)
-    for relay in relays:
-        relay.join()
-    return status
-
-
-def _relay(source: IO[bytes], sink: IO[str]) -> None:
-    for line in source:
-        sink.write(line.decode(errors="replace"))
+def _relay(name: str) -> Callable[[bytes], None]:
+    """To sys.stdout or sys.stderr, which is where a notebook looks."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    return lambda data: getattr(sys, name).write(decoder.decode(data))
 
 
 def _serve(folder: str) -> None:

@@ -4,6 +4,7 @@ import math
 import os
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 _ASSUMED_MEMORY = 8 << 30  # where the system does not say, as on Windows
@@ -36,7 +37,9 @@ def node_memory() -> int:
 @cache
 def _cpu_quota() -> float:
     quotas = (text.split() for text in _cgroup("cpu", "cpu.max"))
-    return min((int(quota) / int(period) for quota, period in quotas if quota != "max"), default=math.inf)
+    older = zip(_cgroup("cpu", "cpu.cfs_quota_us"), _cgroup("cpu", "cpu.cfs_period_us"), strict=False)
+    limits = (int(quota) / int(period) for quota, period in chain(quotas, older) if quota not in ("max", "-1"))
+    return min(limits, default=math.inf)
 
 
 def _cgroup(controller: str, *names: str) -> list[str]:
@@ -45,7 +48,7 @@ def _cgroup(controller: str, *names: str) -> list[str]:
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if controllers in ("", controller):
+            if not controllers or controller in controllers.split(","):
                 for folder in (Path(path), *Path(path).parents):
                     files = (Path(f"/sys/fs/cgroup/{controllers}{folder}", name) for name in names)
                     texts += [file.read_text().strip() for file in files if file.exists()]

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from mapfold.runtime.checkpoints import Checkpoint, Journal
+from mapfold.runtime.checkpoints import Checkpoint
+from mapfold.runtime.journal import Journal
 from mapfold.runtime.settings import settings
 
 R = TypeVar("R")
@@ -53,8 +53,15 @@ def resumable(job: str, identity: Callable[[], dict[str, Any]]) -> Iterator[None
     earlier = scope.jobs.setdefault(job, [])
     if own not in earlier:
         earlier.append(own)
-    checkpoint = Checkpoint(Path(scope.path), job + (f"-{number + 1}" if (number := earlier.index(own)) else ""))
+    checkpoint = Checkpoint(scope, job + (f"-{number + 1}" if (number := earlier.index(own)) else ""))
     checkpoint.claim(own)
+    with within(checkpoint):
+        yield
+
+
+@contextmanager
+def within(checkpoint: Checkpoint | None) -> Iterator[None]:
+    """For work that a job's result does later."""
     token = _current.set(checkpoint)
     try:
         yield

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +19,10 @@ class CheckpointScope:
     """The folder for checkpoints, with what has happened since it was named."""
 
     path: str
+    automatic: bool = False  # whether it lasts only as long as the command
+    saved_at: float = field(default_factory=time.monotonic)
+    lock: Any = None  # rank 0's FolderLock, once a job has used the folder
+    users: int = 0  # the blocks that have it in force
     jobs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the identities seen, by kind of job
     files: dict[str, str] = field(default_factory=dict)  # the size and time of each file that was read
     options: dict[str, Any] = field(default_factory=dict)  # those that the program gave to `restore`
@@ -60,11 +65,17 @@ def options(**changes: Any) -> Iterator[None]:
 
 @contextmanager
 def in_force(chosen: Settings) -> Iterator[None]:
-    token = _current.set(chosen)
+    token, scope = _current.set(chosen), chosen.checkpoint
+    if scope:
+        scope.users += 1
     try:
         yield
     finally:
         _current.reset(token)
+        if scope:
+            scope.users -= 1
+            if scope.lock and not scope.users:
+                scope.lock.release()
 
 
 def _changed(base: Settings, changes: dict[str, Any]) -> Settings:
@@ -82,11 +93,19 @@ def _changed(base: Settings, changes: dict[str, Any]) -> Settings:
         given["scratch"] = os.fspath(given["scratch"])
         if not os.path.isdir(given["scratch"]) or not os.access(given["scratch"], os.W_OK):
             raise InputError(f"--scratch {given['scratch']} is not a folder that can be written; create it first")
-    if "checkpoint" in given:
+    if "checkpoint" in given and not isinstance(given["checkpoint"], CheckpointScope):
         given["checkpoint"] = CheckpointScope(os.path.abspath(os.path.expanduser(given["checkpoint"])))
     if not isinstance(every := given.get("checkpoint_every", 0), int | float) or not every >= 0:
         raise InputError(f"--checkpoint-every takes a number of seconds, not {every!r}")
     return replace(base, **given)
+
+
+def silence_seconds() -> float:
+    """How long a rank may be silent before it is taken for lost."""
+    given = os.environ.get("MAPFOLD_SILENCE", "30")
+    if not re.fullmatch(r"\d+\.?\d*|inf", given) or float(given) < 1:
+        raise InputError(f"MAPFOLD_SILENCE must be a number of seconds, at least 1, or inf, not {given!r}")
+    return float(given)
 
 
 def parse_size(size: int | str) -> int:

@@ -1,17 +1,64 @@
-"""Makes SIGTERM unwind the stack as Ctrl-C does, so that partial outputs are removed."""
+"""SIGTERM, and the SIGUSR1 that Slurm can send ahead of a time limit, unwind the stack as Ctrl-C does.
+
+With a checkpoint, the run is suspended and not just ended. A loop that saves between rounds gets a little time to
+finish the round that it is in.
+"""
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
-from mapfold.runtime.errors import Terminated
+from mapfold.runtime.errors import Suspended, Terminated
+from mapfold.runtime.settings import settings
+
+#: Slurm kills a job 30 s after its SIGTERM, unless the site says otherwise.
+GRACE_SECONDS = 15
+
+_stopping = threading.Event()
+_saving_loops = 0
 
 
 def raise_on_sigterm() -> None:
-    """Leaves a program's own handler alone."""
-    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _terminate)
+    """Leaves a program's own handlers alone."""
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)):
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _terminate)
+
+
+def is_stopping() -> bool:
+    """Whether the loop in progress is to save and then raise `suspension()`."""
+    return _stopping.is_set()
+
+
+def suspension() -> Suspended:
+    _stopping.clear()
+    return Suspended()
+
+
+@contextmanager
+def saving_loop() -> Iterator[None]:
+    global _saving_loops
+    _saving_loops += 1
+    try:
+        yield
+    finally:
+        _saving_loops -= 1
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
-    raise Terminated
+    scope = settings().checkpoint
+    if scope is None or scope.automatic:
+        raise Terminated
+    if not (_saving_loops or scope.program) or _stopping.is_set():
+        raise suspension()
+    _stopping.set()
+    timer = threading.Timer(GRACE_SECONDS, _insist, [number])
+    timer.daemon = True
+    timer.start()
+
+
+def _insist(number: int) -> None:
+    if _stopping.is_set():
+        signal.pthread_kill(threading.main_thread().ident or 0, number)

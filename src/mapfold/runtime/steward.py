@@ -2,6 +2,7 @@
 
 Rank 0's steward hands out task tickets, and decides how a failed run ends: it tells the ranks to start no later task,
 gives them a few seconds to meet and raise the error together, and otherwise prints the one message and aborts.
+Each steward also listens for the heartbeat of the rank before it, and ends the run itself if that falls silent.
 """
 
 import os
@@ -17,8 +18,11 @@ from typing import Any, NoReturn
 
 from mpi4py import MPI
 
-from mapfold.runtime import leftovers, terminal
-from mapfold.runtime.errors import Failure
+from mapfold.runtime import leftovers, parent, terminal
+from mapfold.runtime.errors import LOST_RANK, SUSPENDED, Failure
+from mapfold.runtime.heartbeat import Heartbeat
+from mapfold.runtime.journal import flush_journals
+from mapfold.runtime.signals import GRACE_SECONDS
 
 #: Where a failure happened: the number of collectives before it, then the task.
 Position = tuple[int, int]
@@ -32,8 +36,8 @@ _LONGEST_MESSAGE = 20_000
 
 
 class Steward:
-    def __init__(self, comm: MPI.Comm) -> None:
-        self._comm = comm
+    def __init__(self, comm: MPI.Comm, hosts: list[str]) -> None:
+        self._comm, self._hosts, self.heartbeat = comm, hosts, Heartbeat(comm)
         self._rank = comm.rank
         self._lock = threading.Lock()
         self._drawn: Counter[int] = Counter()
@@ -41,6 +45,7 @@ class Steward:
         self._first: tuple[Position, Failure, float] | None = None
         self._settled_step = 0
         self._tidied = 0
+        self.watching = True
         self._ending: tuple[Failure, float] | None = None
         self._sending: queue.SimpleQueue[MPI.Request] = queue.SimpleQueue()
         self._retired = threading.Event()
@@ -89,17 +94,20 @@ class Steward:
 
     def abort(self, failure: Failure) -> NoReturn:
         with suppress(ValueError):
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+                signal.signal(number, signal.SIG_IGN)
         self._post(0, "_on_abort", _shortened(failure))
-        time.sleep(_GRACE_SECONDS + (self._rank > 0) * _GRACE_SECONDS * self._rank / self._comm.size)
+        time.sleep(
+            _tidy_seconds(failure) + _GRACE_SECONDS + (self._rank > 0) * _GRACE_SECONDS * self._rank / self._comm.size
+        )
         # Rank 0 is stuck in a call that holds the GIL. The waits differ so that only one rank gets this far.
-        terminal.last_words(failure.message)
+        terminal.last_words(failure)
         self._end(failure)
 
     def retire(self) -> None:
         self._retired.set()
         self._thread.join()
+        self.heartbeat.stop()
 
     def _answer(self, step: int) -> range:
         """Answers to requests from before a failure may still be on their way."""
@@ -127,8 +135,9 @@ class Steward:
         self._sending.put(self._comm.isend(message, rank, _TO_STEWARD))
 
     def _tell_all(self, *message: Any) -> None:
-        for rank in range(1, self._comm.size):
-            self._post(rank, *message)
+        for rank in range(self._comm.size):
+            if rank != self._rank:
+                self._post(rank, *message)
 
     def _serve(self) -> None:
         unfinished: list[MPI.Request] = []
@@ -140,15 +149,19 @@ class Steward:
             while not self._sending.empty():
                 unfinished.append(self._sending.get())
             unfinished = [request for request in unfinished if not request.Test()]
-            if self._rank == 0:
-                self._check_deadlines()
+            self._check_deadlines()
 
     def _check_deadlines(self) -> None:
-        if (first := self._first) and time.monotonic() > first[2]:
+        if self._rank == 0 and (first := self._first) and time.monotonic() > first[2]:
             self._on_abort(first[1])
-        if terminal.parent_is_gone():
+        if self._rank == 0 and parent.is_gone():
             self._on_abort(Failure("", 1))
-        if self._ending and (self._tidied == self._comm.size - 1 or time.monotonic() > self._ending[1]):
+        if self.watching and not self._ending and (seconds := self.heartbeat.silence()):
+            rank = self.heartbeat.watched
+            message = f"rank {rank} on {self._hosts[rank]} has not answered for {seconds:.0f} s"
+            self._tidied = 1  # it never will
+            self._on_abort(Failure(f"mapfold: error: {message}; it is frozen, or its node or link is down", LOST_RANK))
+        if self._ending and (self._tidied >= self._comm.size - 1 or time.monotonic() > self._ending[1]):
             self._end(self._ending[0])
 
     def _on_request(self, step: int, count: int, wanted: int, rank: int) -> None:
@@ -173,13 +186,14 @@ class Steward:
 
     def _on_abort(self, failure: Failure) -> None:
         if self._ending is None:
-            self._ending = (failure, time.monotonic() + _TIDY_SECONDS)
-            terminal.last_words(failure.message)
-            self._tell_all("_on_tidy")
+            self._ending = (failure, time.monotonic() + _tidy_seconds(failure))
+            terminal.last_words(failure)
+            self._tell_all("_on_tidy", self._rank)
 
-    def _on_tidy(self) -> None:
+    def _on_tidy(self, rank: int) -> None:
+        self.heartbeat.excuse()
         _tidy()
-        self._post(0, "_on_tidied")
+        self._post(rank, "_on_tidied")
 
     def _on_tidied(self) -> None:
         self._tidied += 1
@@ -191,8 +205,15 @@ class Steward:
         MPI.COMM_WORLD.Abort(failure.status or 1)
 
 
+def _tidy_seconds(failure: Failure) -> float:
+    return GRACE_SECONDS if failure.status == SUSPENDED else _TIDY_SECONDS
+
+
 def _tidy() -> None:
+    flush_journals()
     leftovers.remove_all()
+    for folder in parent.own_folders() if parent.is_gone() else ():
+        leftovers.remove(folder)
     with suppress(OSError, ValueError):
         sys.stdout.flush()
 

@@ -5,8 +5,10 @@ import operator
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from itertools import chain, takewhile
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mapfold.runtime import ledger, terminal
 from mapfold.runtime.errors import JobError
@@ -14,6 +16,7 @@ from mapfold.runtime.job import note, plural
 from mapfold.runtime.memory import budget, require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import Keeping, State, current_checkpoint, journal
+from mapfold.runtime.signals import GRACE_SECONDS, saving_loop
 from mapfold.runtime.splits import ANYONE, Splits
 from mapfold.runtime.threads import parallel, thread_count
 
@@ -109,12 +112,13 @@ def rounds(phase: str, count: int, state: State | None = None) -> Iterator[int]:
             state.load(saved)
             ledger.count("tasks_restored", first if ranks.rank == 0 else 0)
         note(f"resumed after {plural(first, 'round')}, from {checkpoint.folder}")
-    with ledger.phase(phase), terminal.progress(phase, count, shown=ranks.rank == 0) as show:
+    saves = saving_loop() if checkpoint else nullcontext()
+    with saves, ledger.phase(phase), terminal.progress(phase, count, shown=ranks.rank == 0) as show:
         for number in range(first, count):
             yield number
             show(number + 1)
-            if state and checkpoint and ranks.any(checkpoint.is_due()):
-                checkpoint.save(state.name, chain([(_ROUNDS_DONE, number + 1)] * (ranks.rank == 0), state.save()))
+            if state and checkpoint:
+                checkpoint.save_if_due(state.name, partial(_snapshot, state, _ROUNDS_DONE, number + 1))
 
 
 def waves(phase: str, count: int, state: State) -> Iterator[slice]:
@@ -134,16 +138,19 @@ def waves(phase: str, count: int, state: State) -> Iterator[slice]:
             state.load(saved)
             ledger.count("tasks_restored", first if ranks.rank == 0 else 0)
         note(f"resumed after {plural(first, 'task')}, from {checkpoint.folder}")
-    with terminal.progress(phase, count, shown=ranks.rank == 0) as show:
+    with saving_loop(), terminal.progress(phase, count, shown=ranks.rank == 0) as show:
         while first < count:
             start = time.monotonic()
             yield slice(first, stop := min(first + width, count))
             first = stop
             show(first)
-            if ranks.broadcast(time.monotonic() - start < checkpoint.interval / 4):
+            if ranks.broadcast(time.monotonic() - start < min(checkpoint.interval, GRACE_SECONDS) / 4):
                 width *= 2
-            if ranks.any(checkpoint.is_due()):
-                checkpoint.save(state.name, chain([(_TASKS_DONE, first)] * (ranks.rank == 0), state.save()))
+            checkpoint.save_if_due(state.name, partial(_snapshot, state, _TASKS_DONE, first))
+
+
+def _snapshot(state: State, name: str, done: int) -> Iterator[tuple[str, Any]]:
+    return chain([(name, done)] * (world().rank == 0), state.save())
 
 
 def _without_exit(task: Callable[[], R]) -> R:

@@ -13,33 +13,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from mapfold.runtime import parent
+from mapfold.runtime.errors import Failure
 from mapfold.runtime.settings import settings
 
-_TERMINALS, _PARENT, _FAILURE = "MAPFOLD_TERMINALS", "MAPFOLD_PARENT", "MAPFOLD_FAILURE"
+_TERMINALS = "MAPFOLD_TERMINALS"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _BAR_DELAY_SECONDS = 0.3
 
 _bars: list["_Bar"] = []
 
 
-def environment_for_ranks(failure_file: str) -> dict[str, str]:
+def environment_for_ranks() -> dict[str, str]:
     terminals = [name for name in ("stdout", "stderr") if is_terminal(name)]
     width = shutil.get_terminal_size().columns
-    return {_TERMINALS: " ".join(terminals), _PARENT: str(os.getpid()), _FAILURE: failure_file, "COLUMNS": str(width)}
+    return {_TERMINALS: " ".join(terminals), "COLUMNS": str(width)}
 
 
 def is_terminal(stream: str) -> bool:
     return stream in os.environ.get(_TERMINALS, "") or bool(getattr(sys, stream).isatty())
-
-
-def parent_is_gone() -> bool:
-    """Whether the process that started these ranks has been killed."""
-    try:
-        if _PARENT in os.environ:
-            os.kill(int(os.environ[_PARENT]), 0)
-    except ProcessLookupError:
-        return True
-    return False
 
 
 def printable(text: str) -> str:
@@ -55,14 +47,14 @@ def complain(message: str) -> None:
             print(printable(message), file=sys.stderr, flush=True)
 
 
-def last_words(message: str) -> None:
+def last_words(failure: Failure) -> None:
     """The message of a failed run of ranks: left for the parent that started them, if there is one."""
-    if _FAILURE not in os.environ:
-        complain(message)
+    if (path := parent.file(parent.FAILURE)) is None:
+        complain(failure.message)
         return
     complain("")
-    with suppress(OSError), open(os.environ[_FAILURE], "x", encoding="utf-8", errors="replace") as file:
-        file.write(message)
+    with suppress(OSError), open(path, "x", encoding="utf-8", errors="replace") as file:
+        file.write(f"{failure.status}\n{failure.message}")
 
 
 def notice(message: str) -> None:

@@ -1,7 +1,6 @@
 """`checkpoint` and `restore`: the tables and Pairs that a program chooses, with values of its own."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,27 +35,29 @@ def checkpoint(chosen: Chosen, /, **values: Any) -> None:
     with collective(f"checkpoint({', '.join(_names(chosen))})"):
         if (scope := settings().checkpoint) is None:
             return
-        folder = _folder(scope)
-        if settings().checkpoint_every is not None and not world().broadcast(folder.is_due()):
-            return
-        sources = {name: _splits(source) for name, source in chosen.items()}
-        counts = {name: len(splits) for name, splits in sources.items()}
-        about = {
-            "identity": {**_designs(chosen), **scope.options},
-            "files": scope.files if scope.inputs is None else scope.inputs,
-            "splits": counts,
-            "all files": {**scope.restored_files, **scope.files},
-        }
+        is_unlimited = settings().checkpoint_every is None
+        _folder(scope).save_if_due(_SERIES, lambda: _items(scope, chosen, values), always=is_unlimited)
 
-        def items() -> Iterator[tuple[str, Any]]:
-            if world().rank == 0:
-                yield from (("about", about), ("values", values))
-            for number, name in enumerate(sorted(sources)):
-                for index, owner in enumerate(sources[name].owners):
-                    batches = sources[name].load(index).batches() if owner == world().rank else ()
-                    yield from ((f"{number}/{index}/{n}", (b.keys, b.values)) for n, b in enumerate(batches))
 
-        folder.save(_SERIES, items())
+def _items(scope: CheckpointScope, chosen: Chosen, values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Collective when it is called, and not as the items are taken."""
+    sources = {name: _splits(source) for name, source in chosen.items()}
+    about = {
+        "identity": {**_designs(chosen), **scope.options},
+        "files": scope.files if scope.inputs is None else scope.inputs,
+        "splits": {name: len(splits) for name, splits in sources.items()},
+        "all files": {**scope.restored_files, **scope.files},
+    }
+
+    def items() -> Iterator[tuple[str, Any]]:
+        if world().rank == 0:
+            yield from (("about", about), ("values", values))
+        for number, name in enumerate(sorted(sources)):
+            for index, owner in enumerate(sources[name].owners):
+                batches = sources[name].load(index).batches() if owner == world().rank else ()
+                yield from ((f"{number}/{index}/{n}", (b.keys, b.values)) for n, b in enumerate(batches))
+
+    return items()
 
 
 def restore(chosen: Chosen, /, **options: Any) -> dict[str, Any]:
@@ -105,7 +106,7 @@ def _spelled(value: Any) -> str:
 
 def _folder(scope: CheckpointScope) -> Checkpoint:
     if scope.program is None:
-        folder = Checkpoint(Path(scope.path), "program")
+        folder = Checkpoint(scope, "program")
         folder.claim({})
         scope.program = folder
     return scope.program

@@ -1,6 +1,7 @@
 """A fitted model: predicting, scoring, explaining, saving and loading."""
 
 import os
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.atomic import whole_file
-from mapfold.formats.files import find_files
+from mapfold.formats.files import find_files, is_path, label, stamps
 from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.read_options import ColumnName, read_options, separate
 from mapfold.formats.result import Pieces, Result
@@ -17,7 +18,8 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note_method, plural
 from mapfold.runtime.ranks import world
-from mapfold.runtime.store import Store
+from mapfold.runtime.resume import Keeping, fingerprint, resumable
+from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.tasks import tasks
 from mapfold.trees import rules
 from mapfold.trees.matching import match
@@ -122,13 +124,26 @@ class Model:
             names, store, schemas = [source.names[c] if source.has_header else "id" for c in ids], Store(), set()
             forecast(OutputSize())
 
-            def predict(_: int, rows: Rows) -> Any:
-                copied = [pa.concat_arrays([rows.column(len(matched.columns))])] if ids else []
-                piece = self._table(names, copied, self._outcome(matched.values(rows)))
+            def held(piece: pa.Table) -> Stored[pa.Table]:
                 schemas.add(piece.schema)
                 return store.put(piece, piece.nbytes)
 
-            pieces = Pieces.of_stored(tasks("predict", source.select([*matched.columns, *ids]), predict).items())
+            def predict(_: int, rows: Rows) -> Stored[pa.Table]:
+                copied = [pa.concat_arrays([rows.column(len(matched.columns))])] if ids else []
+                return held(self._table(names, copied, self._outcome(matched.values(rows))))
+
+            def identity() -> dict[str, Any]:
+                model, how = fingerprint(encode_model(self._contents)), repr((read_options(reading), ids))
+                return {"the model": model, "the reading": how, **stamps(find_files(table)), "the files": label(table)}
+
+            keeping = Keeping[Stored[pa.Table]](
+                "predictions",
+                lambda one: (one.get().column_names, [column.combine_chunks() for column in one.get().columns]),
+                lambda saved: held(pa.table(saved[1], saved[0])),
+            )
+            with resumable("predict", identity) if is_path(table) else nullcontext():
+                mine = tasks("predict", source.select([*matched.columns, *ids]), predict, keeping=keeping)
+            pieces = Pieces.of_stored(mine.items())
             nothing = self._outcome(np.empty((0, len(matched.columns))))
             found = world().union(schemas) or {
                 self._table(names, [pa.array([], pa.string())] * len(ids), nothing).schema
@@ -165,7 +180,7 @@ class Model:
     def _table(self, names: list[str], copied: list[pa.Array], outcome: Array) -> pa.Table:
         if (classes := self._contents.classes) is None:
             return pa.table([*copied, outcome[:, 0]], [*names, "prediction"])
-        labels, columns = pa.array(classes), (f"probability_{label}" for label in classes)
+        labels, columns = pa.array(classes), (f"probability_{name}" for name in classes)
         return pa.table([*copied, labels.take(outcome.argmax(axis=1)), *outcome.T], [*names, "prediction", *columns])
 
 

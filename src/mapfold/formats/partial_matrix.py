@@ -1,0 +1,35 @@
+"""A .npy file that grows in a checkpoint's folder. Rows are saved by being written, which costs nothing more."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+from mapfold.runtime.records import saving
+
+
+class PartialMatrix:
+    """Only rank 0 makes one. A finished file is named by its time, since the output is a second link to it."""
+
+    def __init__(self, folder: Path) -> None:
+        with saving(folder):
+            self.finished = next((p for p in folder.glob("*.finished") if p.stem == str(p.stat().st_mtime_ns)), None)
+            self.path = next(folder.glob("*.npy"), folder / f"{secrets.token_hex(8)}.npy")
+            if not self.finished:
+                self.path.touch(0o600)
+
+    def deliver(self, target: str) -> None:
+        """`target` exists, with the permissions that the output is to have."""
+        if self.finished is None:
+            for stale in self.path.parent.glob("*.finished"):
+                stale.unlink()
+            shutil.copymode(target, self.path)
+            finished = self.path.rename(self.path.with_name(f"{self.path.stat().st_mtime_ns}.finished"))
+            try:
+                os.link(finished, link := self.path.with_suffix(".link"))
+                os.replace(link, target)
+                return
+            except OSError:  # as between file systems
+                self.path.with_suffix(".link").unlink(missing_ok=True)
+                self.finished = finished
+        shutil.copyfile(self.finished, target)
