@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 OPEN_MPI := build/open-mpi
 DEMO := build/demo
 
-.PHONY: demo test test-cluster lint bench clean
+.PHONY: demo test test-cluster test-install lint bench paper clean
 
 demo: $(VENV)/.core
 	mkdir -p $(DEMO)
@@ -24,6 +24,9 @@ test-cluster: $(VENV)/.test $(OPEN_MPI)/.core
 	command -v slurmd || (apt-get update && apt-get install --yes slurm-wlm munge libpmix-dev iproute2 procps)
 	OPEN_MPI_BIN=$(abspath $(OPEN_MPI))/bin tests/cluster/private.sh $(BIN)/pytest tests/cluster/test_clusters.py $(ONLY)
 
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh
+
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -32,6 +35,9 @@ lint: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+paper: $(VENV)/.test
+	$(BIN)/python -m benchmarks.paper $(ARGS)
 
 clean:
 	rm -rf $(VENV) build

@@ -1,11 +1,13 @@
-"""Prints each benchmark's figures as a Markdown table, for docs/performance.md."""
+"""Runs the benchmarks, prints their tables, and puts each in its place in docs/performance.md."""
 
 import importlib
 import os
 import platform
 import sys
 
-SUITES = ("distances", "paths", "mapreduce", "pagerank", "similarity", "trees", "faults", "startup")
+from benchmarks import page
+
+SUITES = ("distances", "paths", "similarity", "trees", "mapreduce", "pagerank", "paper", "faults", "startup")
 
 # One core means one core for the peers' own thread pools too. They read these when they load.
 for variable in (
@@ -25,5 +27,7 @@ for wanted in sys.argv[1:] or SUITES:
         sys.exit(f"no benchmark {name!r}; there are {', '.join(SUITES)}, and SUITE.FUNCTION runs one table")
     for benchmark in importlib.import_module(f"benchmarks.{name}").BENCHMARKS:
         if only in ("", benchmark.__name__):
-            print(f"\n{name}.{benchmark.__name__}: {benchmark.__doc__}\n")
+            print(f"\n{name}.{benchmark.__name__}: {benchmark.__doc__}")
+            page.lines.clear()
             benchmark()
+            page.replace_tables(f"{name}.{benchmark.__name__}", page.lines)

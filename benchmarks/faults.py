@@ -276,7 +276,8 @@ def campaign(least=200):
     table("Fault", "Struck", "Came too late", "Hangs, wrong or partial outputs, and leftovers")
     for fault in FAULTS:
         row(fault, struck[fault] + failed[fault], missed[fault], failed[fault])
-    print(f"\nThe slowest replacement of a killed rank took {max(trials.replacements):.2f} s.")
+    table("Killed ranks that were replaced", "Longest time until new ranks ran")
+    row(len(trials.replacements), f"{max(trials.replacements):.2f} s")
     assert not failed
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 import mapfold as mf
+from benchmarks.page import show
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 MAPFOLD = str(Path(sys.executable).with_name("mapfold"))
@@ -23,12 +24,13 @@ Setup = Callable[[], Callable[[], Any]]
 
 
 def table(*columns: str) -> None:
+    show("")
     row(*columns)
-    print("|" + "---|" * len(columns))
+    show("|" + "---|" * len(columns))
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    show("| " + " | ".join(map(str, cells)) + " |")
 
 
 def seconds(value: float) -> str:

@@ -1,5 +1,6 @@
 """The finished blocks of a product. They wait in a Store and, for a resumable job, in its journal."""
 
+from itertools import count
 from typing import Any
 
 from mapfold.formats.matrix import Entries
@@ -16,7 +17,7 @@ class Blocks:
 
     def __init__(self, name: str | None) -> None:
         """Collective."""
-        self._store, self._journal = Store(), journal(name)
+        self._store, self._journal, self._turns = Store(), journal(name), count()
         self._mine: dict[int, Stored[Entries | Array]] = {}
 
     def restore(self, numbers: list[int]) -> bool:
@@ -24,7 +25,7 @@ class Blocks:
         if not all(str(number) in self._journal.saved for number in numbers):
             return False
         for number in numbers:
-            if number * 0x9E3779B1 % 2**32 * world().size >> 32 == world().rank:
+            if next(self._turns) % world().size == world().rank:
                 block = self._journal.saved[str(number)]
                 block = Entries(*block) if isinstance(block, tuple) else block
                 self._mine[number] = self._store.put(block, block.nbytes)

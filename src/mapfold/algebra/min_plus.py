@@ -19,6 +19,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
+from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, aligned, plain
 from mapfold.runtime.kernels import kernel
 
@@ -77,6 +78,7 @@ def relax(target: Array, left: Array, right: Packed) -> None:
     left = plain(left)
     rows = _live_rows(left, infinity(left.dtype))
     if len(rows) and len(right.steps):
+        ledger.count("steps", len(rows) * len(right.steps) * target.shape[1])
         strips = aligned((-(-len(rows) // _ROWS), len(right.steps), _ROWS), target.dtype)
         edge = np.zeros((_ROWS, right.panels.shape[2]), target.dtype)
         _relax(target, left, rows, right.steps, strips, right.panels, right.live, edge, np.arange(_ROWS))

@@ -8,7 +8,11 @@ import mapfold as mf
 from mapfold.cli.options import OUTPUT, shares
 from mapfold.cli.shell import produce
 
-app = typer.Typer(help="Make a graph or a table to try things on.", no_args_is_help=True)
+app = typer.Typer(
+    help="Make a graph or a table to try things on.\n\n"
+    "Example: mapfold generate graph --nodes 1024 --edges 10240 -o graph.csv",
+    no_args_is_help=True,
+)
 
 
 @app.command()

@@ -27,7 +27,7 @@ from mapfold.runtime.errors import InputError, describe
 from mapfold.runtime.ranks import launch, world
 from mapfold.runtime.signals import raise_on_sigterm
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
+app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["--help", "-h"]})
 app.command()(distances.distances)
 app.command()(route.route)
 app.command()(centrality.centrality)
@@ -53,7 +53,10 @@ def _show_version(wanted: bool) -> None:
 def _mapfold(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    """MapReduce on MPI, and fast jobs built on it. One process by default; many with --ranks, mpiexec or srun."""
+    """MapReduce on MPI, and fast jobs built on it. One process by default; many with --ranks, mpiexec or srun.
+
+    Example: mapfold distances roads.gr --ranks 4 -o distances.npy
+    """
 
 
 def main() -> None:
@@ -78,6 +81,8 @@ def main() -> None:
 def _dispatch() -> None:
     """Typer's own loop is left out, since it would print a mistake once on each rank, and swallow Ctrl-C."""
     command = typer.main.get_command(app)
+    if "_MAPFOLD_COMPLETE" in os.environ:  # the shell is asking what may come next
+        command.main(prog_name="mapfold")
     try:
         with command.make_context("mapfold", sys.argv[1:] or ["--help"]) as context:
             command.invoke(context)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 Group = list[inspect.Parameter]
-GraphPath = Annotated[list[str], typer.Argument(metavar="GRAPH", help="A file, a folder or a glob.")]
+GraphPath = Annotated[list[str], typer.Argument(metavar="GRAPH", help="A file, a folder, a glob, or - for a pipe.")]
 
 
 def group(panel: str, *options: tuple[str, Any, str, str | None, str]) -> Group:
@@ -34,6 +34,7 @@ RUNNING = group(
     ("checkpoint", str, "--checkpoint", "DIR", "Save progress there; the same command resumes from it."),
     ("checkpoint_every", float, "--checkpoint-every", "SECONDS", "How often to save. Default: 60."),
     ("stats", str, "--stats", "FILE.json", "Save times, bytes and tasks, by phase and rank."),
+    ("report", str, "--report", "FILE.html", "The same in pictures, with one of the result."),
     ("seed", int, "--seed", "N", "For random draws. Default: 0."),
     ("quiet", bool, "--quiet -q", None, "No progress bar and no summary."),
 )
@@ -54,6 +55,7 @@ TABLE = FILE + group(
     ("delimiter", str, "--delimiter", "MARK", "One character, or comma, semicolon, tab, bar or blanks."),
     ("decimal", str, "--decimal", "MARK", "The decimal mark: point or comma."),
     ("skip_rows", int, "--skip-rows", "N", "Lines to skip at the top of each file."),
+    ("sheet", str, "--sheet", "NAME", "Of a workbook that has several."),
     ("header", bool, "--header/--no-header", None, "Whether the first row names the columns."),
 )
 DATES = group("Reading", ("dates", str, "--dates", "dmy|mdy", "Whether 03/04/2021 has the day or the month first."))

@@ -2,19 +2,21 @@
 
 import json
 import os
+import shlex
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
+from mapfold.formats import piped
 from mapfold.formats.atomic import check_writable, columns_path, hidden_beside, names_path, whole_file, writing
 from mapfold.formats.forecast import intending
+from mapfold.formats.report import summary_lines, write_report
 from mapfold.runtime import launcher, leftovers, parent, terminal
 from mapfold.runtime.errors import InputError, JobError, mark_shared
-from mapfold.runtime.job import Job, plural
+from mapfold.runtime.job import Job
 from mapfold.runtime.ranks import launch, world
-from mapfold.runtime.settings import COMMON_OPTIONS, CheckpointScope, format_size, settings
+from mapfold.runtime.settings import COMMON_OPTIONS, CheckpointScope, settings
 
 if TYPE_CHECKING:
     from mapfold.formats.result import Result
@@ -22,26 +24,40 @@ if TYPE_CHECKING:
 _PREVIEW_ROWS = 20
 
 
+class Pictured(Protocol):
+    def figures(self) -> list[tuple[str, str]]: ...
+
+
 @contextmanager
 def command(
     options: dict[str, Any], inputs: Sequence[str] = (), outputs: Sequence[str | None] = (), *, is_script: bool = False
-) -> Iterator[Job]:
-    """Takes the options for running out of `options`. With `--ranks`, the block runs in the ranks and not here."""
+) -> Iterator[list[Pictured]]:
+    """Takes the options for running out of `options`. With `--ranks`, the block runs in the ranks and not here.
+
+    The block may add its result to the list that it gets, for `--report`.
+    """
     ranks, stats_path, dry_run = options.pop("ranks"), options.pop("stats"), options.pop("dry_run", False)
+    report_path, results, arguments = options.pop("report"), list[Pictured](), [] if is_script else sys.argv[1:]
     common = {name: options.pop(name) for name in COMMON_OPTIONS & options.keys()}
     if launch() and not is_script and (folder := parent.automatic_checkpoint()):
         common["checkpoint"] = CheckpointScope(folder, automatic=True)
     job = Job(**common)
     if launcher.must_launch(ranks):
         with job.together():
-            _run_on_ranks(ranks, None if dry_run else next(iter(outputs), None), is_script)
+            _run_on_ranks(ranks, None if dry_run else next(iter(outputs), None), is_script, piped.PATH in inputs)
     with job.running("the command"), intending(job, next(iter(outputs), None), dry_run=bool(dry_run)):
-        if written := [path for path in (*outputs, stats_path) if path is not None]:
+        if written := [path for path in (*outputs, stats_path, report_path) if path is not None]:
             world().on_root(lambda: _check_outputs(written, inputs))
-        yield job
+        yield results
     with job.together():
+        figures = [figure for result in results for figure in result.figures()] if report_path else []
         if world().rank == 0:
-            _report(job.stats, stats_path)
+            if stats_path is not None:
+                with whole_file(os.path.expanduser(stats_path)) as file:
+                    file.write(json.dumps(job.stats, indent=1).encode() + b"\n")
+            if report_path is not None:
+                write_report(report_path, shlex.join(["mapfold", *arguments]), job.stats, figures)
+            terminal.notice("\n".join(summary_lines(job.stats)))
 
 
 def produce(
@@ -59,12 +75,12 @@ def produce(
         if names and output and output.lower().endswith((".npy", ".mtx"))
         else []
     )
-    with command(options, [*inputs, *filter(None, [options.get("nodes")])], [output, *beside]):
+    with command(options, [*inputs, *filter(None, [options.get("nodes")])], [output, *beside]) as results:
         from mapfold.formats.writers import MATRIX_ENDINGS, TABLE_ENDINGS, output_ending
 
         if output is not None:
             output_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
-        result = call(**options)
+        results.append(result := call(**options))
         if output is None and world().broadcast(terminal.is_terminal("stdout")):
             _preview(result)
         else:
@@ -72,7 +88,7 @@ def produce(
                 result.write(sys.stdout.buffer if output is None else output, verbatim=verbatim)
 
 
-def _run_on_ranks(ranks: int, output: str | None, is_script: bool) -> None:
+def _run_on_ranks(ranks: int, output: str | None, is_script: bool, reads_pipe: bool) -> None:
     """A script may have side effects, so only a checkpoint says that it may run again. What a pipe got is gone."""
     has_written = False
 
@@ -92,7 +108,9 @@ def _run_on_ranks(ranks: int, output: str | None, is_script: bool) -> None:
         return settings().checkpoint is not None if is_script else not has_written
 
     with ExitStack() as cleanup:
-        folder, checkpoint = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mapfold-")), None
+        folder, checkpoint = cleanup.enter_context(leftovers.scratch_folder()), None
+        if reads_pipe:
+            piped.save_input(os.path.join(folder, parent.INPUT))
         if output and settings().checkpoint is None:
             check_writable(output := os.path.expanduser(output))
             cleanup.enter_context(
@@ -123,7 +141,7 @@ def _preview(result: "Result") -> None:
     from rich.text import Text
 
     def cell(value: Any) -> Text:
-        return Text(terminal.printable(f"{value:.10g}" if isinstance(value, float) else str(value)))
+        return Text(terminal.cell(value))
 
     rows = result.head(_PREVIEW_ROWS + 1)
     if world().rank == 0:
@@ -132,24 +150,3 @@ def _preview(result: "Result") -> None:
         for row in zip(*(column.to_pylist() for column in rows[:_PREVIEW_ROWS].columns), strict=True):
             table.add_row(*map(cell, row))
         Console(force_terminal=True).print(table)
-
-
-def _report(stats: dict[str, Any], path: str | None) -> None:
-    if path is not None:
-        with whole_file(os.path.expanduser(path)) as file:
-            file.write(json.dumps(stats, indent=1).encode() + b"\n")
-    facts = [
-        f"{stats['method'] or 'done'} in {stats['seconds']:.2f} s",
-        f"{plural(stats['ranks'], 'rank')} of {plural(stats['threads'], 'thread')}",
-        stats["ranks"] > 1 and f"{format_size(stats['bytes_sent'])} sent",
-        stats["bytes_spilled"] and f"{format_size(stats['bytes_spilled'])} spilled",
-    ]
-    terminal.notice(
-        "\n".join(
-            [
-                *stats["notes"],
-                *(f"{name}: {total:,}" for name, total in stats["counters"].items()),
-                ", ".join(filter(None, facts)),
-            ]
-        )
-    )

@@ -11,9 +11,13 @@ from mapfold.cli.options import DATES, DRY_RUN, OUTPUT, TABLE, group, shares
 from mapfold.cli.shell import command, produce
 from mapfold.formats.atomic import whole_file, writing
 
-app = typer.Typer(help="Fit, apply and explain decision trees, forests and boosted trees.", no_args_is_help=True)
+app = typer.Typer(
+    help="Fit, apply and explain decision trees, forests and boosted trees.\n\n"
+    "Example: mapfold tree fit houses.csv --target price -o model.json",
+    no_args_is_help=True,
+)
 
-TablePath = Annotated[list[str], typer.Argument(metavar="TABLE", help="A file, a folder or a glob.")]
+TablePath = Annotated[list[str], typer.Argument(metavar="TABLE", help="A file, a folder, a glob, or - for a pipe.")]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `tree fit` wrote.")]
 
 _COLUMNS = group(
@@ -50,11 +54,12 @@ def fit(
 
     Example: mapfold tree fit houses.csv --target price --kind boosted -o model.json
     """
-    with command(options, [*table, *(options["validation"] or ())], [output]):
+    with command(options, [*table, *(options["validation"] or ())], [output]) as results:
         from mapfold.formats.writers import output_ending
 
         output_ending(output, (".json",))
-        mf.fit_tree(table, target, **{name: value for name, value in options.items() if value is not None}).save(output)
+        results.append(model := mf.fit_tree(table, target, **{k: v for k, v in options.items() if v is not None}))
+        model.save(output)
 
 
 @app.command()

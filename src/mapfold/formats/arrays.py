@@ -29,7 +29,7 @@ def load_array(files: list[File], format_name: str) -> Any:
     try:
         with file.open_seekable() as stream:
             if format_name == "npy":
-                return np.load(stream) if file.compression else np.load(file.path, mmap_mode="r")
+                return np.load(stream) if file.compression else np.load(file.location, mmap_mode="r")
             import scipy.sparse
 
             matrix = scipy.sparse.load_npz(stream)

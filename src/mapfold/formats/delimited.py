@@ -41,7 +41,7 @@ def open_delimited(name: str, files: list[File], options: ReadOptions, expect: E
         return texts.then(load)
 
     names = first.names or positions(first.dialect.width)
-    notes = [f"{name}: {_description(first, len(files))}"]
+    notes = [f"{name}: {_description(first, files)}"]
     return Table(
         name, names, first.names is not None, first.numeric, select, first.comments, first.sample, notes, is_text=True
     )
@@ -73,11 +73,12 @@ def _columns(first: Layout, layout: Layout, path: str, first_path: str) -> list[
     return list(range(first.dialect.width))
 
 
-def _description(layout: Layout, files: int) -> str:
+def _description(layout: Layout, files: list[File]) -> str:
     delimiter = layout.dialect.delimiter
     facts = [
-        files > 1 and plural(files, "file"),
-        layout.dialect.width > 1 and f"{NAMES.get(delimiter, repr(delimiter))}-separated",
+        len(files) > 1 and plural(len(files), "file"),
+        files[0].sheet and f"the sheet {files[0].sheet!r}",
+        not files[0].sheet and layout.dialect.width > 1 and f"{NAMES.get(delimiter, repr(delimiter))}-separated",
         plural(layout.dialect.width, "column"),
         "a header" if layout.names else "no header",
         layout.decimal == "," and "decimal commas",

@@ -22,13 +22,23 @@ _BY_ENDING = {
     ".libsvm": "libsvm",
     ".svm": "libsvm",
     ".xlsx": "xlsx",
-    ".xls": "xlsx",
+    ".xlsm": "xlsx",
+    ".xls": "xls",
+    ".ods": "ods",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "json",
 }
-_BY_START = {b"%%matrixmarket": "mtx", b"\x93numpy": "npy", b"par1\x15": "parquet"}
-_ALIASES = {"tsv": "csv", "edges": "csv", "edgelist": "csv", "matrix-market": "mtx", "gr": "dimacs", "graph": "metis"}
+_BY_START = {b"%%matrixmarket": "mtx", b"\x93numpy": "npy", b"par1\x15": "parquet", b'{"': "jsonl"}
+_ALIASES = {
+    "tsv": "csv",
+    "ndjson": "jsonl",
+    "edges": "csv",
+    "edgelist": "csv",
+    "matrix-market": "mtx",
+    "gr": "dimacs",
+    "graph": "metis",
+}
 
 
 def detect_format(files: list[File], options: ReadOptions, known: Collection[str], what: str, default: str) -> str:

@@ -12,12 +12,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from mapfold.formats import piped
+from mapfold.formats.sheets import SheetText
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import settings
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
-_NOT_DATA = (".", "_SUCCESS", "_metadata", "_common_metadata", "_temporary", "_started_", "_committed_")
+_NOT_DATA = (".", "~$", "_SUCCESS", "_metadata", "_common_metadata", "_temporary", "_started_", "_committed_")
 BLOCK_BYTES = 1 << 16
 
 
@@ -27,6 +29,12 @@ class File:
     size: int
     encoding: str | None = None
     changed_ns: int = 0
+    saved_at: str | None = None  # for standard input
+    sheet: str | None = None  # if it is a workbook, the one to read as text
+
+    @property
+    def location(self) -> str:
+        return self.saved_at or self.path
 
     @property
     def compression(self) -> str | None:
@@ -40,13 +48,13 @@ class File:
     @property
     def seekable(self) -> bool:
         """Whether an offset in the text is the same offset in the file."""
-        return self.compression is None and self.encoding is None
+        return self.compression is None and self.encoding is None and self.sheet is None
 
     @contextmanager
     def open(self) -> Iterator[Any]:
         """The decompressed bytes. Trouble with reading them becomes an InputError that names the file."""
         try:
-            with open(self.path, "rb") as raw:
+            with open(self.location, "rb") as raw:
                 yield pa.input_stream(raw, compression=self.compression) if self.compression else raw
         except OSError as error:
             cause = error.strerror or f"it is truncated or damaged ({error}); fetch or write it again"
@@ -60,7 +68,8 @@ class File:
 
     def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
         """The text as UTF-8, in blocks of about `size` that may end anywhere."""
-        with self.open() as stream:
+        with self.open_seekable() if self.sheet else self.open() as source:
+            stream = SheetText(source, self.path, self.sheet) if self.sheet else source
             blocks = iter(lambda: stream.read(size), b"")
             if self.encoding is None:
                 yield from blocks
@@ -79,7 +88,10 @@ def is_path(source: Any) -> bool:
 
 def label(source: Any) -> str:
     """How messages name a path or a list of them."""
-    paths = [os.fspath(path) for path in (source if isinstance(source, list | tuple) else [source])]
+    paths = [
+        piped.NAME if path == piped.PATH else os.fspath(path)
+        for path in (source if isinstance(source, list | tuple) else [source])
+    ]
     return paths[0] if len(paths) == 1 else f"{paths[0]} (and {len(paths) - 1:,} more)"
 
 
@@ -88,8 +100,9 @@ def find_files(source: Any, encoding: str | None = None) -> list[File]:
     if not is_path(source):
         raise InputError(f"expected a path, a folder, a glob or a list of those, not {type(source).__name__}")
     world().barrier(f"reading {label(source)}")
-    found = world().on_root(lambda: [(path, os.stat(path)) for path in expand(source)])
-    files = [File(path, status.st_size, encoding, status.st_mtime_ns) for path, status in found]
+    files = world().on_root(lambda: [_file(path, encoding) for path in expand(source)])
+    if any(file.saved_at for file in files) and world().any(not all(os.path.exists(file.location) for file in files)):
+        raise InputError(f"not every rank sees where {piped.NAME} was saved; give a shared --scratch, or name a file")
     if scope := settings().checkpoint:
         for name, stamp in stamps(files).items():
             if scope.restored_files.get(name, stamp) != stamp:
@@ -98,6 +111,12 @@ def find_files(source: Any, encoding: str | None = None) -> list[File]:
                 )
             scope.files[name] = stamp
     return files
+
+
+def _file(path: str, encoding: str | None) -> File:
+    saved_at = piped.saved_input() if path == piped.PATH else None
+    status = os.stat(saved_at or path)
+    return File(piped.NAME if saved_at else path, status.st_size, encoding, status.st_mtime_ns, saved_at)
 
 
 def stamps(files: list[File]) -> dict[str, str]:
@@ -115,6 +134,8 @@ def expand(source: Any) -> list[str]:
 
 
 def _expand(pattern: str) -> list[str]:
+    if pattern == piped.PATH:
+        return [pattern]
     matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
     if not matches:
         raise InputError(f"{pattern}: no such file; check the path")
@@ -123,7 +144,7 @@ def _expand(pattern: str) -> list[str]:
         raise InputError(f"{pattern}: the folder holds no files; check the path")
     for path in paths:
         if not os.path.isfile(path):
-            raise InputError(f"{path} is not a regular file; save its contents to one and name that")
+            raise InputError(f"{path} is not a regular file; pipe it in and name -, or save it to a file")
     return list(dict.fromkeys(paths))  # `**` matches a file and also the folders that hold it
 
 

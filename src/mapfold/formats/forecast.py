@@ -50,7 +50,7 @@ class OutputSize:
             return self.matrix_bytes, self.matrix_bytes
         if self.sample is None or self.rows is None or not len(rows := self.sample()[:_SAMPLE_ROWS]):
             return None
-        writer = table_writer(".csv" if ending == ".mtx" else ending, rows.schema, verbatim=True)
+        writer = table_writer(".csv" if ending in (".mtx", ".xlsx") else ending, rows.schema, verbatim=True)
 
         def written(table: "pa.Table") -> int:
             writer.append(file := io.BytesIO(), [writer.encode(table)])
@@ -99,6 +99,13 @@ def forecast(size: OutputSize) -> None:
 
 
 def check_room(path: str, size: OutputSize) -> None:
+    if path.lower().endswith(".xlsx"):
+        from mapfold.formats import sheets
+
+        sheets.writing_library()
+        if size.rows and size.rows()[0] >= sheets.MOST_ROWS:
+            raise sheets.too_many_rows(size.remedy)
+        return
     free = shutil.disk_usage(os.path.dirname(os.path.realpath(path))).free
     # No row takes a hundred times its cell of a matrix, so most outputs need no sample.
     if not 0 < 100 * size.matrix_bytes < free and (needed := size.bytes_in(path)) and needed[0] > free:

@@ -43,7 +43,7 @@ class Layout:
 
     @property
     def numeric(self) -> list[bool]:
-        return _numeric_columns(self.sample, self.dialect.width)
+        return numeric_columns(self.sample, self.dialect.width)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout
     body = reader.rows[titles + (header is not None) :]
     dialect = _dialect(file.path, delimiter, header, [row.cells for row in body])
     sample = [row.cells[: dialect.width] for row in body if len(row.cells) >= dialect.width]
-    numeric = [column for column, holds in enumerate(_numeric_columns(sample, dialect.width)) if holds]
+    numeric = [column for column, holds in enumerate(numeric_columns(sample, dialect.width)) if holds]
     return Layout(
         dialect,
         body[0].line.start if body else lines[-1].end,
@@ -118,7 +118,7 @@ def _rows(lines: list[Line], delimiter: str) -> list[_Row]:
     return [_Row(lines[r.line], r.cells) for r in records("".join(line.text for line in lines), delimiter)]
 
 
-def _numeric_columns(rows: list[list[str]], width: int) -> list[bool]:
+def numeric_columns(rows: list[list[str]], width: int) -> list[bool]:
     """Whether at least half of the values present are numbers. NaN counts as one."""
     columns = ([row[column] for row in rows if len(row) > column] for column in range(width))
     votes = ([is_number(cell) for cell in cells if is_number(cell) or not is_missing(cell)] for cells in columns)
@@ -153,7 +153,7 @@ class _TopRows:
         cells = usual_width([row.cells for row in rows])
         self.width = max(_extent(row.cells) for row in rows if len(row.cells) == cells)
         later = [row.cells for row in rows[min(_MOST_TITLES, (len(rows) + 1) // 2) :]]
-        self.numeric = _numeric_columns(later or [rows[0].cells], self.width)
+        self.numeric = numeric_columns(later or [rows[0].cells], self.width)
 
     def reclaim(self, comments: list[Line]) -> list[Line]:
         """Moves the lines that only look like comments, such as `#,Name` and `#metoo,#timesup`, back to the rows."""

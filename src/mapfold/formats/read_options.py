@@ -32,6 +32,7 @@ class ReadOptions:
     decimal: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
+    sheet: str | None = None
     dates: str | None = None
     # For graphs:
     directed: bool | None = None

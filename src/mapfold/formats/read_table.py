@@ -1,26 +1,30 @@
 """The one way in for tables."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from mapfold.formats.delimited import open_delimited
 from mapfold.formats.detect import detect_format
-from mapfold.formats.files import find_files, is_path, label
+from mapfold.formats.files import File, find_files, is_path, label
 from mapfold.formats.frames import open_frame
+from mapfold.formats.json_lines import open_json_lines
 from mapfold.formats.layout import Expect
 from mapfold.formats.lines import open_lines
 from mapfold.formats.read_options import TABLE_OPTIONS, ColumnName, ReadOptions, read_options, separate
+from mapfold.formats.sheets import choose_sheet
 from mapfold.formats.table import Table
 from mapfold.runtime import ledger
 from mapfold.runtime.job import Job, note
+from mapfold.runtime.ranks import world
 
-TABLE_FORMATS = ("csv", "parquet", "lines")
+TABLE_FORMATS = ("csv", "parquet", "jsonl", "xlsx", "lines")
 
 
 def read_table(source: Any, **options: Any) -> Table:
     """Settle how a table is to be read, for use in any number of jobs. Collective.
 
-    Options: format, encoding, delimiter, decimal, skip_rows, header, and the common ones.
+    Options: format, encoding, delimiter, decimal, skip_rows, header, sheet, and the common ones.
     """
     reading, common = separate(options)
     with Job(**common).running("read_table"):
@@ -45,6 +49,13 @@ def _open(source: Any, options: ReadOptions, expect: Expect, also: tuple[str, ..
     if format_name == "lines":
         options.refuse_for("one text a line", allowed=("format", "encoding", "skip_rows", "header", *also))
         return open_lines(label(source), files, options)
+    if format_name == "jsonl":
+        options.refuse_for("JSON Lines", allowed=("format", "encoding", *also))
+        return open_json_lines(label(source), files)
+    if format_name == "xlsx":
+        options.refuse_for("a workbook", allowed=("format", "sheet", "decimal", "skip_rows", "header", *also))
+        files = world().on_root(lambda: [_with_sheet(file, options.sheet) for file in files])
+        return open_delimited(label(source), files, replace(options, delimiter=","), expect)
     if format_name == "parquet":
         from mapfold.formats.parquet import open_parquet
 
@@ -52,6 +63,11 @@ def _open(source: Any, options: ReadOptions, expect: Expect, also: tuple[str, ..
         return open_parquet(label(source), files)
     options.refuse_for("a table", allowed=(*TABLE_OPTIONS, *also))
     return open_delimited(label(source), files, options, expect)
+
+
+def _with_sheet(file: File, wanted: str | None) -> File:
+    with file.open_seekable() as stream:
+        return replace(file, sheet=choose_sheet(stream, file.path, wanted))
 
 
 def names_among(columns: Iterable[ColumnName | None]) -> list[str]:

@@ -9,6 +9,8 @@ from typing import Any, BinaryIO, TypeVar
 import pyarrow as pa
 
 from mapfold.formats.atomic import whole_file
+from mapfold.formats.overview import overview
+from mapfold.formats.report import html_table, write_report
 from mapfold.formats.writers import TABLE_ENDINGS, Writer, output_ending, table_writer
 from mapfold.runtime import ledger, terminal
 from mapfold.runtime.errors import check_whole
@@ -17,13 +19,14 @@ from mapfold.runtime.memory import budget
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.store import Stored
-from mapfold.runtime.tasks import tasks
+from mapfold.runtime.tasks import all_tasks, tasks
 from mapfold.runtime.threads import thread_count
 
 T = TypeVar("T")
 
 #: About the size of a piece. Pieces depend on the input alone, which keeps compressed output the same.
 PIECE_BYTES = 1 << 21
+_NOTEBOOK_ROWS = 10
 _ENCODED_GROWTH, _WAVE_PER_THREAD = 16, 16
 
 
@@ -84,6 +87,35 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {', '.join(self._schema.names)}>"
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks. Finding the rows is collective, so ranks get the plain form."""
+        if world().size > 1:
+            return None
+        rows = self.head(_NOTEBOOK_ROWS + 1)
+        cells = zip(*(column.to_pylist() for column in rows[:_NOTEBOOK_ROWS].columns), strict=True)
+        more = f"<p>The first {_NOTEBOOK_ROWS} rows; .to_pandas() gives all.</p>" * (len(rows) > _NOTEBOOK_ROWS)
+        return html_table(rows.column_names, ([terminal.cell(value) for value in row] for row in cells)) + more
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the job so far, and a picture of the result, as one HTML page."""
+        stats, figures = self.stats, self.figures()
+        with self._job.together():
+            world().on_root(lambda: write_report(path, "A Mapfold job", stats, figures))
+
+    def figures(self) -> list[tuple[str, str]]:
+        """Pictures of the result, each a title and SVG."""
+
+        def each(measure: Callable[[pa.Table], T], most: int | None) -> list[T]:
+            count = self._pieces.count
+            waves = spans(count, 16) if most is None else [slice(n, n + 1) for n in range(0, count, count // most + 1)]
+            fetched = (self._pieces.fetch(span) for span in waves)
+            return [
+                part for own in fetched for part in all_tasks("report", own, lambda _, p: measure(self._plain_table(p)))
+            ]
+
+        with self._job.together():
+            return overview(self._schema, each)
 
     @property
     def stats(self) -> dict[str, Any]:

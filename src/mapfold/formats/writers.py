@@ -9,10 +9,11 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from mapfold.formats.render import delimited_lines, json_lines
+from mapfold.formats.sheets import sheet_writer
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note, plural
 
-TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".csv.gz", ".tsv.gz", ".jsonl.gz", ".parquet")
+TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".csv.gz", ".tsv.gz", ".jsonl.gz", ".parquet", ".xlsx")
 MATRIX_ENDINGS = (*TABLE_ENDINGS, ".npy", ".mtx")
 _ROW_GROUP_CELLS = 1 << 21
 
@@ -34,6 +35,8 @@ def output_ending(path: str, endings: tuple[str, ...]) -> str:
 def table_writer(ending: str, schema: pa.Schema, *, verbatim: bool) -> Writer:
     if ending == ".parquet":
         return Writer(lambda table: table.cast(schema), lambda file, tables: _append_parquet(file, schema, tables))
+    if ending == ".xlsx":
+        return Writer(lambda table: table.cast(schema), sheet_writer(schema))
     kind = ending.removesuffix(".gz")
 
     def encode(table: pa.Table) -> tuple[bytes, int]:

@@ -107,4 +107,8 @@ def missing_extra(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtra(f'{what} need {error.name}; install it with: pip install "mapfold[{extra}]"') from None
+        packages = {"sklearn": "scikit-learn", "xlsx": "openpyxl xlsxwriter"}[extra]
+        raise MissingExtra(
+            f'{what} need {error.name}, of the extra {extra}: pip install ".[{extra}]" in the Mapfold checkout, '
+            f"or pip install {packages}"
+        ) from None

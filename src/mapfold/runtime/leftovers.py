@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from mapfold.runtime import parent
+from mapfold.runtime.settings import settings
 
 _paths: set[str] = set()
 
@@ -22,6 +24,13 @@ def temporary(path: str) -> Iterator[None]:
     finally:
         remove(path)
         _paths.discard(path)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """A private one."""
+    with temporary(path := tempfile.mkdtemp(prefix="mapfold-", dir=settings().scratch)):
+        yield path
 
 
 def remove_all() -> None:

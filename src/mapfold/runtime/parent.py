@@ -1,14 +1,14 @@
 """What ranks share with the process that started them for `--ranks` or `mf.run`: a private folder, and its number.
 
-The folder has their failure's message, a list of their temporary files, and a pipe for their standard output, which
-keeps it apart from what the launcher prints.
+The folder has their failure's message, a list of their temporary files, any standard input, and a pipe for their
+standard output, which keeps it apart from what the launcher prints.
 """
 
 import os
 from contextlib import suppress
 
 _PARENT, _FOLDER, _CHECKPOINT = "MAPFOLD_PARENT", "MAPFOLD_FOLDER", "MAPFOLD_CHECKPOINT"
-FAILURE, LEFTOVERS, OUTPUT = "failure", "leftovers", "output"
+FAILURE, LEFTOVERS, INPUT, OUTPUT = "failure", "leftovers", "input", "output"
 
 
 def environment_for_ranks(folder: str, checkpoint: str | None) -> dict[str, str]:

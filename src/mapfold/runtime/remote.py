@@ -3,7 +3,6 @@
 import codecs
 import os
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import cloudpickle
 
 from mapfold.runtime import launcher
 from mapfold.runtime.errors import InputError, JobError
+from mapfold.runtime.leftovers import scratch_folder
 from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import CheckpointScope, in_force, options, settings
 
@@ -32,7 +32,7 @@ def run(main: Callable[..., R], *args: Any, ranks: int = 1, **common: Any) -> R:
         chosen = settings()
         scope = chosen.checkpoint and CheckpointScope(chosen.checkpoint.path)
         call = cloudpickle.dumps((main, args, replace(chosen, checkpoint=scope)))
-    with tempfile.TemporaryDirectory(prefix="mapfold-") as folder:
+    with scratch_folder() as folder:
         Path(folder, "call").write_bytes(cloudpickle.dumps((sys.path, call)))
         arguments, resumes = ["-u", "-m", "mapfold.runtime.remote", folder], chosen.checkpoint is not None
         relays = map(_relay, ("stdout", "stderr"))

@@ -39,6 +39,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def cell(value: Any) -> str:
+    """A result's value, for the eye."""
+    return printable(f"{value:.10g}" if isinstance(value, float) else str(value))
+
+
 def complain(message: str) -> None:
     for bar in _bars:
         bar.hide()

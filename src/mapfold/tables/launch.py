@@ -5,12 +5,12 @@ from collections.abc import Callable
 from types import GeneratorType
 from typing import Any, TypeVar
 
+from mapfold.mapreduce.plan import Plan
 from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import collective, note
+from mapfold.runtime.job import collective
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import runs_on_threads, thread_count
 from mapfold.tables.kernel import Running, running
 from mapfold.tables.layout import Placement, better_places
@@ -49,10 +49,8 @@ def launch(kernel: Callable[..., R], *arguments: Any, locality: SharedTable | No
             size = sum(table.storage.bytes_of(partition) for table in tables.values() if table.placement is placement)
             return result, time.perf_counter() - start, size
 
-        if not (threaded := runs_on_threads(kernel)) and thread_count() > 1:
-            note("plain Python functions run on one thread a rank; --ranks would use the other cores")
         try:
-            mine = tasks("kernel", Splits(placement.owners, lambda _: None), run, threaded=threaded)
+            mine = Plan(Splits(placement.owners, lambda _: None), "kernel").run(run, kernel)
             with ledger.phase("update"):
                 reports = world().allgather((mine, [number for number, own in staged.items() if own], thread_count()))
                 for number in sorted({number for _, written, _ in reports for number in written}):
@@ -63,7 +61,9 @@ def launch(kernel: Callable[..., R], *arguments: Any, locality: SharedTable | No
             raise
         merged = {partition: report for part, _, _ in reports for partition, report in part.items()}
         results, seconds, sizes = zip(*(merged[partition] for partition in range(home.partitions)), strict=True)
-        moves = better_places(placement.owners, list(seconds), list(sizes), reports[0][2] if threaded else 1)
+        moves = better_places(
+            placement.owners, list(seconds), list(sizes), reports[0][2] if runs_on_threads(kernel) else 1
+        )
         _move([table for table in tables.values() if table.placement is placement], placement, moves)
         return list(results)
 

@@ -134,6 +134,7 @@ class LevelSearch:
             fill_histogram(self._layout, self._examples.by_row, targets, order, bounds, units, *block, rooms[index])
 
         with ledger.phase("map"):
+            ledger.count("steps", int(sizes.sum()) * shape[0])
             parallel(fill, range(len(parts)))
             sums: dict[int, Array] = {}
             for (place, _), room in zip(parts, rooms, strict=True):

@@ -3,15 +3,18 @@
 import os
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from mapfold.formats import charts
 from mapfold.formats.atomic import whole_file
 from mapfold.formats.files import find_files, is_path, label, stamps
 from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.read_options import ColumnName, read_options, separate
+from mapfold.formats.report import write_report
 from mapfold.formats.result import Pieces, Result
 from mapfold.formats.table import Rows
 from mapfold.runtime.arrays import Array
@@ -94,6 +97,17 @@ class Model:
     def picture(self, tree: int = 1, depth: int | None = None) -> str:
         """The top levels of one of its trees, as SVG."""
         return picture(self._contents, tree, depth)
+
+    def figures(self) -> list[tuple[str, str]]:
+        """Pictures of the model, each a title and SVG."""
+        shares = dict(islice(self.importances().items(), 15))
+        importances = charts.bars(list(shares), {"share": list(shares.values())}, [f"{s:.1%}" for s in shares.values()])
+        return [("The top of the first tree", self.picture()), ("The most important features", importances)]
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitting, and those pictures, as one HTML page."""
+        with self._job.together():
+            world().on_root(lambda: write_report(path, "A Mapfold model", self.stats, self.figures()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON, whole or not at all."""

@@ -1,8 +1,8 @@
 """The top levels of a tree as SVG, from left to right, so that a long rule needs only a wide box."""
 
 import textwrap
-from html import escape
 
+from mapfold.formats.charts import safe
 from mapfold.runtime.errors import check_whole
 from mapfold.trees.model_file import Contents
 from mapfold.trees.rules import chosen_tree, condition, verdict
@@ -34,7 +34,7 @@ def picture(contents: Contents, number: int, depth: int | None) -> str:
         box = f'x="{left:g}" y="{top:g}" width="{_WIDTH:g}" height="{height}"'
         shapes.append(f'<rect {box} rx="4" fill="{"#e8eefa" if is_split else "#e6f4e6"}" stroke="#667"/>')
         for row, line in enumerate(lines, 1):
-            shapes.append(f'<text x="{left + _PAD:g}" y="{top + row * _LINE:g}">{escape(line)}</text>')
+            shapes.append(f'<text x="{left + _PAD:g}" y="{top + row * _LINE:g}">{safe(line)}</text>')
         return middle
 
     draw(0, 0)

@@ -150,6 +150,7 @@ class Finisher:
         order, terms = np.tile(np.arange(count, dtype=np.uint32), (2, 1)), np.empty((count, 4), np.int64)
         space = _Space(histogram, flags, words, reals, order[0], order[1], terms, places)
         used = _grow(layout, self.limits, by_column, targets, self.categories, scratch, space, nodes)
+        ledger.count("steps", int(nodes.rows[nodes.left >= 0].sum()) * self.limits.tried)
         return Nodes(*(array[:used].copy() for array in nodes))
 
 

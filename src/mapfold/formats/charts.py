@@ -1,0 +1,87 @@
+"""Plain charts as SVG. Every label is escaped, since any may be a user's text."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+
+from mapfold.runtime.terminal import printable
+
+_WIDTH, _LABELS, _ROW = 760, 190, 22
+_LONGEST_LABEL = 26
+#: The first four are for the paper's stages, and can be told apart without seeing red from green.
+_COLOURS = (
+    "#56b4e9",
+    "#009e73",
+    "#d55e00",
+    "#0072b2",
+    "#e69f00",
+    "#cc79a7",
+    "#8c6d31",
+    "#7b4173",
+    "#b5cf6b",
+    "#393b79",
+    "#e7cb94",
+)
+_STAGES = ("read", "map", "collate", "reduce")
+
+
+def safe(text: object) -> str:
+    return escape(printable(str(text)))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 or value == round(value) else f"{value:.3g}"
+
+
+def bars(labels: Sequence[object], parts: Mapping[str, Sequence[float]], totals: Sequence[str] | None = None) -> str:
+    """A bar for each label, made of the parts. Several parts get a legend. `totals` are written at the bars' ends."""
+    sums = [sum(values) for values in zip(*parts.values(), strict=True)]
+    scale, shapes = (_WIDTH - _LABELS - 90) / (max(map(abs, sums), default=0) or 1), []
+    others = [name for name in parts if name not in _STAGES]
+    colours = dict(zip(_STAGES, _COLOURS, strict=False)) | {n: _COLOURS[4 + i % 7] for i, n in enumerate(others)}
+    for row, label in enumerate(map(str, labels)):
+        left, top = float(_LABELS), row * _ROW
+        short = label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "\N{HORIZONTAL ELLIPSIS}"
+        shapes.append(_text(left - 8, top + 15, short, "end", label))
+        for name, values in parts.items():
+            colour = colours[name] if len(parts) > 1 else _COLOURS[3]
+            shapes.append(
+                _box(left, top + 3, abs(values[row]) * scale, _ROW - 6, colour, f"{name}: {number(values[row])}")
+            )
+            left += abs(values[row]) * scale
+        shapes.append(_text(left + 6, top + 15, totals[row] if totals else number(sums[row])))
+    legend = list(parts) if len(parts) > 1 else []
+    for place, name in enumerate(legend):
+        left, top = _LABELS + place % 5 * 110, (len(labels) + place // 5) * _ROW + 10
+        shapes += [_box(left, top, 12, 12, colours[name], name), _text(left + 17, top + 11, name)]
+    return _svg((len(labels) + -(-len(legend) // 5)) * _ROW + 10, shapes)
+
+
+def histogram(edges: Sequence[float], counts: Sequence[float]) -> str:
+    """The bars show shares of the whole."""
+    height, left, step = 180, 60, (_WIDTH - 100) / len(counts)
+    most, total = max(counts) or 1, sum(counts) or 1
+    shapes = [_text(left - 6, 14, f"{most / total:.1%}", "end"), _text(left - 6, height + 4, "0%", "end")]
+    for place, count in enumerate(counts):
+        tall, title = count / most * (height - 6), f"{edges[place]:.4g} to {edges[place + 1]:.4g}: {count / total:.2%}"
+        shapes.append(_box(left + place * step, height + 4 - tall, step - 1, tall, _COLOURS[3], title))
+    is_whole = all(edge % 1 == 0.5 for edge in edges)
+    for place in range(0, len(counts) + (not is_whole), -(-len(counts) // 10)):
+        shapes.append(
+            _text(left + (place + is_whole / 2) * step, height + 20, f"{edges[place] + is_whole / 2:.4g}", "middle")
+        )
+    return _svg(height + 28, shapes)
+
+
+def _text(x: float, y: float, text: object, anchor: str = "start", title: str = "") -> str:
+    hint = f"<title>{safe(title)}</title>" if title and title != text else ""
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{safe(text)}{hint}</text>'
+
+
+def _box(x: float, y: float, width: float, height: float, colour: str, title: str) -> str:
+    place = f'x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}"'
+    return f'<rect {place} fill="{colour}"><title>{safe(title)}</title></rect>'
+
+
+def _svg(height: int, shapes: list[str]) -> str:
+    size = f'width="{_WIDTH}" viewBox="0 0 {_WIDTH} {height}"'
+    return f'<svg role="img" {size} font-family="sans-serif" font-size="12">{"".join(shapes)}</svg>'

@@ -1,0 +1,80 @@
+"""Tables in JSON Lines: an object on each line. Values keep their spelling, and get their types as those of CSV do."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from mapfold.formats.files import File
+from mapfold.formats.layout import MOST_COLUMNS, numeric_columns
+from mapfold.formats.splitting import Body, split_text
+from mapfold.formats.table import Rows, Table, column_label
+from mapfold.formats.text import Text, check_plain_text
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import plural
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.tasks import all_tasks
+
+_SAMPLE_ROWS = 100
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+
+def open_json_lines(name: str, files: list[File]) -> Table:
+    """Collective. The columns are all the keys, in the order in which they first appear."""
+    texts = split_text([Body(file) for file in files])
+
+    def survey(index: int, text: Text) -> tuple[list[str], list[dict[str, Any]]]:
+        keys = list({key: None for _, record in _records(text) for key in record})
+        return keys[: MOST_COLUMNS + 1], [record for _, record in islice(_records(text), _SAMPLE_ROWS * (index < 8))]
+
+    found = all_tasks("read", texts, survey, threaded=False)
+    names = list(dict.fromkeys(key for keys, _ in found for key in keys))
+    if not names or len(names) > MOST_COLUMNS:
+        raise InputError(
+            f"{name} "
+            + (
+                f"has more than {MOST_COLUMNS:,} keys, which is the limit"
+                if names
+                else "is empty: it holds no rows; check the path"
+            )
+        )
+    sample = [[_cell(record.get(key)) for key in names] for _, records in found for record in records][:_SAMPLE_ROWS]
+
+    def select(wanted: list[int]) -> Splits[Rows]:
+        def load(text: Text) -> Rows:
+            records = list(_records(text))
+            cells = ([_cell(record.get(names[column])) for _, record in records] for column in wanted)
+            try:
+                columns = [pa.array(column, pa.large_string()) for column in cells]
+            except UnicodeError as error:
+                raise InputError(f"{text.file.path} holds half of a surrogate pair ({error}); correct it") from None
+            return Rows(
+                columns, [column_label(names, column) for column in wanted], lambda row: text.place(records[row][0])
+            )
+
+        return texts.then(load)
+
+    notes = [f"{name}: JSON Lines, {plural(len(names), 'column')}"]
+    return Table(name, names, True, numeric_columns(sample, len(names)), select, [], sample, notes, is_text=True)
+
+
+def _records(text: Text) -> Iterator[tuple[int, dict[str, Any]]]:
+    check_plain_text(text)
+    text.check_encoding()
+    for number, line in enumerate(text.data.splitlines()):
+        if line.strip():
+            try:
+                record = _DECODER.decode(line.decode())
+            except (ValueError, RecursionError) as error:
+                raise InputError(
+                    f"{text.place(number)} is not a whole JSON object ({error}); put one on each line"
+                ) from None
+            if not isinstance(record, dict):
+                raise InputError(f'{text.place(number)} is not an object such as {{"name": 1}}; put one on each line')
+            yield number, record
+
+
+def _cell(value: Any) -> str:
+    return value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,85 @@
+"""A picture of a result, chosen by its columns: the top rows, the largest groups, or how its values are spread."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfold.formats import charts
+from mapfold.formats.numbers import is_numeric
+from mapfold.runtime.arrays import Array
+
+#: A title, and SVG.
+Figure = tuple[str, str]
+#: each(measure, most) gives measure(table) for the pieces of a result: all, or so many that are evenly spread.
+Each = Callable[[Callable[[pa.Table], Any], int | None], list[Any]]
+
+_SHOWN, _BINS = 15, 40
+_SAMPLED_PIECES, _SAMPLED_VALUES = 16, 1 << 16
+_NAMES = ("node", "word", "feature", "metric")
+_GROUPS = {"component": "The largest components", "group": "The largest groups"}
+
+
+def overview(schema: pa.Schema, each: Each) -> list[Figure]:
+    """Collective."""
+    names, numbers = schema.names, [field.name for field in schema if is_numeric(field.type)]
+    if group := next((name for name in names if name in _GROUPS), None):
+        return _commonest(_GROUPS[group], group, each)
+    if names == ["target", "source"]:
+        return _commonest("The most linked pages", "target", each)
+    if "prediction" in names and names[-1] != "prediction":
+        return _commonest("The predicted classes", "prediction", each)
+    if names[0] in _NAMES or "betweenness" in names:
+        keys = names[:1] if names[0] in _NAMES else names[:2]
+        scores = [name for name in numbers if name not in keys and not name.endswith(("_error", "_normalized"))]
+        return [figure for name in scores[:3] for figure in _top(keys, name, each)]
+    return _spread(numbers[-1], each) if numbers else []
+
+
+def _commonest(title: str, column: str, each: Each) -> list[Figure]:
+    def count(table: pa.Table) -> Counter[Any]:
+        return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(table[column]).to_pylist()})
+
+    counts: Counter[Any] = Counter()
+    for part in each(count, None):
+        counts.update(part)
+    labels, sizes = [label for label, _ in counts.most_common(_SHOWN)], [size for _, size in counts.most_common(_SHOWN)]
+    return [(title, charts.bars(labels, {"rows": sizes}))] if counts else []
+
+
+def _top(keys: list[str], column: str, each: Each) -> list[Figure]:
+    def best(table: pa.Table) -> pa.Table:
+        return table.select([*keys, column]).sort_by([(column, "descending")])[:_SHOWN]
+
+    if not (parts := each(best, None)):
+        return []
+    rows = best(pa.concat_tables(parts)).to_pylist()
+    labels = [" \N{RIGHTWARDS ARROW} ".join(str(row[key]) for key in keys) for row in rows]
+    return [(f"The highest by {column}", charts.bars(labels, {column: [row[column] for row in rows]}))]
+
+
+def _spread(column: str, each: Each) -> list[Figure]:
+    def sample(table: pa.Table) -> tuple[Array, Array]:
+        values = np.asarray(table[column].to_numpy(), float)
+        values = values[np.isfinite(values)]
+        some = np.random.default_rng(0).choice(values, min(len(values), _SAMPLED_VALUES), replace=False)
+        return some, np.full(len(some), len(values) / max(len(some), 1))
+
+    values, weights = np.hstack([np.empty((2, 0)), *each(sample, _SAMPLED_PIECES)])
+    if not len(values):
+        return []
+    least, greatest = values.min(), values.max()
+    if (values == np.floor(values)).all() and greatest - least < _BINS and abs(greatest) < 2**40:
+        edges = np.arange(least - 0.5, greatest + 1)
+    else:
+        edges = np.linspace(least, greatest, _BINS + 1)
+    counts = np.histogram(values, edges, weights=weights)[0]
+    return [
+        (
+            f"How {column} is spread, in a sample of {len(values):,} rows",
+            charts.histogram(edges.tolist(), counts.tolist()),
+        )
+    ]

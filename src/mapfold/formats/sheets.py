@@ -1,0 +1,151 @@
+"""Excel workbooks. A sheet is read as the CSV of its values, so titles, headers and types follow the same rules."""
+
+import csv
+import io
+import math
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import IO, Any, BinaryIO
+
+import pyarrow as pa
+
+from mapfold.runtime.errors import InputError, missing_extra
+from mapfold.runtime.leftovers import scratch_folder
+from mapfold.runtime.memory import require
+
+MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 1 << 20, 1 << 14, 32_767
+_EXACT_INTEGERS = 10**15  # a spreadsheet keeps 15 digits
+_CREATED = datetime(2000, 1, 1)  # or the same result would not be the same bytes
+
+
+def choose_sheet(stream: IO[bytes], path: str, wanted: str | None) -> str:
+    with _workbook(stream, path) as book:
+        names = [sheet.title for sheet in book.worksheets]
+        if wanted is None:
+            found = [sheet.title for sheet in book.worksheets if any(_extent(row) for row in _rows(sheet))] or names[:1]
+        else:
+            found = [name for name in names if name.casefold() == str(wanted).strip().casefold()]
+    if len(found) != 1:
+        raise InputError(f"{path} has the sheets {', '.join(map(repr, names))}; name one with --sheet")
+    return str(found[0])
+
+
+class SheetText:
+    """A stream of the CSV, which has a line for each of the sheet's rows."""
+
+    def __init__(self, stream: IO[bytes], path: str, sheet: str) -> None:
+        self._lines = self._converted(stream, path, sheet)
+
+    def read(self, size: int) -> bytes:
+        block = bytearray()
+        while len(block) < size and (line := next(self._lines, None)):
+            block += line
+        return bytes(block)
+
+    @staticmethod
+    def _converted(stream: IO[bytes], path: str, sheet: str) -> Iterator[bytes]:
+        with _workbook(stream, path) as book:
+            # A row ends at its last value, so a first pass finds the width.
+            width = max((_extent(row) for row in _rows(book[sheet])), default=0)
+            writer = csv.writer(line := io.StringIO())
+            for row in _rows(book[sheet]):
+                writer.writerow([*map(_spelled, row[:width]), *[""] * (width - len(row))])
+                yield line.getvalue().encode(errors="replace")
+                line.seek(line.truncate(0))
+
+
+@contextmanager
+def _workbook(stream: IO[bytes], path: str) -> Iterator[Any]:
+    with missing_extra("xlsx", "Excel files"):
+        import openpyxl
+    try:
+        texts = sum(part.file_size for part in zipfile.ZipFile(stream).infolist() if "worksheets/" not in part.filename)
+        require(f"the texts and styles of {path}", each=4 * texts)
+        with warnings.catch_warnings(action="ignore"):  # about features that do not bear on values
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        yield book
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, KeyError, IndexError, ValueError, TypeError, SyntaxError, EOFError) as error:
+        raise InputError(f"{path} is damaged or is not an .xlsx workbook ({error}); save it again as one") from None
+
+
+def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # some programs declare the wrong ones
+    for number, row in enumerate(sheet.iter_rows(values_only=True)):
+        if number >= MOST_ROWS:
+            raise ValueError(f"it has more than {MOST_ROWS:,} rows")
+        yield tuple(row)
+
+
+def _extent(row: tuple[Any, ...]) -> int:
+    """The number of cells up to the last that holds something."""
+    return next((count for count in range(len(row), 0, -1) if row[count - 1] not in (None, "")), 0)
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return "" if value is None else repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def too_many_rows(remedy: str = "") -> InputError:
+    return InputError(
+        f"a sheet holds {MOST_ROWS - 1:,} rows and {_MOST_COLUMNS:,} columns, and the result has more; "
+        + ", or ".join(filter(None, ["write .csv or .parquet", remedy]))
+    )
+
+
+def writing_library() -> Any:
+    with missing_extra("xlsx", "Excel files"):
+        import xlsxwriter
+    return xlsxwriter
+
+
+def sheet_writer(schema: pa.Schema) -> Callable[[BinaryIO, Iterable[pa.Table]], None]:
+    """Text is always typed as text, so no cell becomes a formula, a link or a number."""
+    xlsxwriter = writing_library()
+
+    def append(file: BinaryIO, tables: Iterable[pa.Table]) -> None:
+        with scratch_folder() as folder:
+            book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
+            book.set_properties({"created": _CREATED})
+            sheet, count = book.add_worksheet(), 1
+            sheet.freeze_panes(1, 0)
+            _write_row(sheet, 0, schema.names)
+            for table in tables:
+                if count + len(table) > MOST_ROWS or len(schema) > _MOST_COLUMNS:
+                    raise too_many_rows()
+                for number, row in enumerate(
+                    zip(*(column.to_pylist() for column in table.columns), strict=True), count
+                ):
+                    _write_row(sheet, number, row)
+                count += len(table)
+            try:
+                book.close()
+            except xlsxwriter.exceptions.FileCreateError as error:
+                raise error.args[0] from None
+
+    return append
+
+
+def _write_row(sheet: Any, row: int, values: Iterable[Any]) -> None:
+    for column, value in enumerate(values):
+        if isinstance(value, bool):
+            sheet.write_boolean(row, column, value)
+        elif (isinstance(value, int) and abs(value) < _EXACT_INTEGERS) or (
+            isinstance(value, float) and math.isfinite(value)
+        ):
+            sheet.write_number(row, column, value)
+        elif value is not None:
+            if len(text := str(value)) > _LONGEST_TEXT:
+                raise InputError(
+                    f"a sheet's cell holds {_LONGEST_TEXT:,} characters, and one has more; write .csv instead"
+                )
+            if text.startswith("<r>") and text.endswith("</r>"):  # the library would take it for its own markup
+                sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+            else:
+                sheet.write_string(row, column, text)

@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Installs a wheel, and then the repository by its URL, in clean environments of $PYTHON. Each runs every command outside
+# the checkout, first without the mpich extra and then with it.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+export MPIEXEC_TIMEOUT=300
+unset PYTHONPATH
+
+every_command() {
+  m() { "$bin/mapfold" "$@" --quiet "${ranks[@]}" > /dev/null; }
+  m generate graph --nodes 200 --edges 2000 --weighted -o graph.csv
+  m generate table --rows 2000 --columns 5 -o table.parquet
+  m distances graph.csv -o distances.npy --report report.html
+  m route graph.csv "$(head -1 distances.nodes.txt)" "$(tail -1 distances.nodes.txt)"
+  m centrality graph.csv --unweighted
+  m pagerank graph.csv
+  m components graph.csv
+  m similar graph.csv --graph --top 3
+  m matmul distances.npy distances.npy --semiring min-plus
+  m tree fit table.parquet --target y -o model.json
+  m tree predict model.json table.parquet
+  m tree score model.json table.parquet
+  m tree importances model.json
+  m tree show model.json -o tree.svg
+  m wordcount graph.csv
+  m backlinks page.html
+  m run job.py
+  m doctor
+}
+
+echo '<a href="other.html">on</a>' > page.html
+echo 'import mapfold as mf; assert mf.Pairs.from_items([(1, 2)]).count() == 1' > job.py
+for source in ${SOURCES:-wheel git}; do
+  "${PYTHON:-python3}" -m venv "$source"
+  bin=$work/$source/bin
+  origin="git+file://$checkout"
+  if [[ $source == wheel ]]; then
+    "$bin/pip" wheel --quiet --no-deps --wheel-dir wheels "$checkout"
+    origin="file://$(echo "$work"/wheels/*.whl)"
+  fi
+  "$bin/pip" install --quiet "mapfold @ $origin"
+  ranks=()
+  every_command
+  ("$bin/mapfold" components graph.csv -o out.xlsx 2>&1 || true) | grep --quiet 'pip install'
+  "$bin/pip" install --quiet "mapfold[mpich] @ $origin"
+  ranks=(--ranks 2)
+  every_command
+  echo "$source, $("$bin/python" --version): every command ran, without and with mpich"
+done
