@@ -17,7 +17,7 @@ demo: $(VENV)/.core
 	$(BIN)/mapfold tree score $(DEMO)/model.json $(DEMO)/test.parquet
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # Needs root, and Debian or its kin.
 test-cluster: $(VENV)/.test $(OPEN_MPI)/.core

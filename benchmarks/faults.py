@@ -234,8 +234,9 @@ def _cut_a_link(campaign, job, draws, delay):
     # The cut comes once the job has started, since ranks watch each other only from then on.
     inside = (
         f'"$@" > /dev/null & job=$!; until [ -e ck ] || ! kill -0 $job; do sleep 0.01; done; sleep {delay / 8:.3f}; '
-        f"ip link set v{draws.choice('12')} down; wait $job; status=$?; sleep 0.5; "
-        "pgrep -f 'bin/mapfol[d] .*--threads' | grep -v -x -e 1 -e $$; exit $status"
+        f"ip link set v{draws.choice('12')} down; wait $job; status=$?; "
+        "for _ in $(seq 100); do pgrep -f '^[^ ]*python[^ ]* [^ ]*mapfold ' > /dev/null || break; sleep 0.1; done; "
+        "pgrep -f '^[^ ]*python[^ ]* [^ ]*mapfold '; exit $status"
     )
     wrapper = [CLUSTER / "private.sh", "sh", "-c", inside, "sh", *mpiexec, "-hosts", "10.77.0.1,10.77.0.2", "-n", 2]
     status, errors = campaign.start(job, *SAVING, wrapper=wrapper).finish()

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from support import BIN, data, execute
 
+import mapfold as mf
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -48,4 +50,9 @@ def test_links_lead_somewhere(page):
         path = page.parent / target if target else page
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
         assert path.exists()
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings]
+
+
+def test_the_api_page_names_everything_public():
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in dir(mf) if not name.startswith("_") and f"`{name}" not in page] == []

@@ -153,6 +153,13 @@ def test_doctor_sees_the_allocation_and_the_wrong_launcher():
     assert (done.returncode, done.stderr.count("does not match")) == (2, 1)
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_bad_input_has_status_2_under_every_launcher(way):
+    launcher, options = WAYS[way]
+    done = execute(*launcher, "pagerank", "absent.csv", *options)
+    assert (done.returncode, done.stderr.count("no such file")) == (2, 1), done.stderr
+
+
 def manual_scripts():
     return re.findall(r"```sh\n(#!.*?)```", (HERE.parents[1] / "docs" / "clusters.md").read_text(), re.S)
 

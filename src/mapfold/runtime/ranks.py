@@ -41,6 +41,11 @@ def launch() -> Launch | None:
     return None
 
 
+def is_under_srun() -> bool:
+    """And not under an mpiexec inside an allocation."""
+    return "SLURM_STEP_NUM_TASKS" in os.environ and {"MPI_LOCALRANKID", "OMPI_COMM_WORLD_SIZE"}.isdisjoint(os.environ)
+
+
 @cache
 def world() -> World:
     """This run's ranks: `.rank`, `.size`, and the mpi4py communicator `.comm`. The first call is collective."""

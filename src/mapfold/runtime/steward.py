@@ -22,13 +22,14 @@ from mapfold.runtime import leftovers, parent, terminal
 from mapfold.runtime.errors import LOST_RANK, SUSPENDED, Failure
 from mapfold.runtime.heartbeat import Heartbeat
 from mapfold.runtime.journal import flush_journals
+from mapfold.runtime.ranks import is_under_srun
 from mapfold.runtime.signals import GRACE_SECONDS
 
 #: Where a failure happened: the number of collectives before it, then the task.
 Position = tuple[int, int]
 
 _GRACE_SECONDS = 5.0
-_TIDY_SECONDS = 2.0
+_TIDY_SECONDS, _ABORT_SECONDS = 2.0, 3
 _BUSY_NAP, _IDLE_NAP = 0.0005, 0.02
 _BATCH_SECONDS, _AHEAD_SECONDS = 0.05, 0.15
 _TO_STEWARD, _TICKET = 1, 2
@@ -45,7 +46,6 @@ class Steward:
         self._first: tuple[Position, Failure, float] | None = None
         self._settled_step = 0
         self._tidied = 0
-        self.watching = True
         self._ending: tuple[Failure, float] | None = None
         self._sending: queue.SimpleQueue[MPI.Request] = queue.SimpleQueue()
         self._retired = threading.Event()
@@ -135,9 +135,11 @@ class Steward:
         self._sending.put(self._comm.isend(message, rank, _TO_STEWARD))
 
     def _tell_all(self, *message: Any) -> None:
-        for rank in range(self._comm.size):
-            if rank != self._rank:
-                self._post(rank, *message)
+        for rank in self._others():
+            self._post(rank, *message)
+
+    def _others(self) -> list[int]:
+        return [rank for rank in range(self._comm.size) if rank != self._rank]
 
     def _serve(self) -> None:
         unfinished: list[MPI.Request] = []
@@ -156,13 +158,19 @@ class Steward:
             self._on_abort(first[1])
         if self._rank == 0 and parent.is_gone():
             self._on_abort(Failure("", 1))
-        if self.watching and not self._ending and (seconds := self.heartbeat.silence()):
+        if not self._ending and (seconds := self.heartbeat.silence()):
             rank = self.heartbeat.watched
             message = f"rank {rank} on {self._hosts[rank]} has not answered for {seconds:.0f} s"
             self._tidied = 1  # it never will
             self._on_abort(Failure(f"mapfold: error: {message}; it is frozen, or its node or link is down", LOST_RANK))
         if self._ending and (self._tidied >= self._comm.size - 1 or time.monotonic() > self._ending[1]):
-            self._end(self._ending[0])
+            failure = self._ending[0]
+            # srun would answer MPI_Abort by killing the ranks, and report that in place of their status.
+            if is_under_srun() and failure.status != LOST_RANK and self._tidied == self._comm.size - 1:
+                _tidy()
+                MPI.Request.waitall([self._comm.isend(("_on_exit", failure.status), r, _TO_STEWARD) for r in self._others()])
+                self._on_exit(failure.status)
+            self._end(failure)
 
     def _on_request(self, step: int, count: int, wanted: int, rank: int) -> None:
         if step < self._settled_step:
@@ -198,10 +206,15 @@ class Steward:
     def _on_tidied(self) -> None:
         self._tidied += 1
 
+    def _on_exit(self, status: int) -> NoReturn:
+        time.sleep(0.2)  # so that no rank sees another vanish first
+        os._exit(status or 1)
+
     def _end(self, failure: Failure) -> NoReturn:
         _tidy()
         time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI_Abort would add a message of its own
+        signal.alarm(_ABORT_SECONDS)  # it may wait for ever for a launcher that cannot be reached
         MPI.COMM_WORLD.Abort(failure.status or 1)
 
 
