@@ -65,6 +65,15 @@ def make_inputs(folder):
         (folder / "site" / f"{page}.html").write_text("".join(f'<a href="{link}.html">on</a>' for link in links))
 
 
+def left_in_shared_memory(before):
+    """Ranks that another test is just starting have files there for a moment."""
+    left, deadline = set(os.listdir("/dev/shm")) - before, time.monotonic() + 30
+    while left and time.monotonic() < deadline:
+        time.sleep(0.1)
+        left &= set(os.listdir("/dev/shm"))
+    return left
+
+
 @dataclass
 class Run:
     """One command in a folder of its own. Its processes are known by a mark in their environment."""
@@ -143,7 +152,7 @@ class Campaign:
         try:
             struck = FAULTS[fault](self, job, draws, seconds * draws.uniform(0.35, 0.95))
             assert self._take(job) == expected, "the output is wrong"
-            assert set(os.listdir("/dev/shm")) <= shared_memory, "it left shared memory"
+            assert not left_in_shared_memory(shared_memory), "it left shared memory"
         except AssertionError as error:
             error.add_note(f"{job}, {fault}, seed {seed}")
             shutil.rmtree(self.folder / "work")

@@ -12,6 +12,7 @@ import pytest
 from support import BIN, RANKS, TIMEOUT, execute, mapfold
 
 import mapfold as mf
+from benchmarks.faults import left_in_shared_memory
 
 PRELUDE = """
 import os, sys, time
@@ -67,7 +68,7 @@ def test_a_mapper_fails_on_one_record(file, launch, fault, message):
     assert sum(message in line for line in done.stderr.splitlines()) == 1
     assert done.stdout == ""
     assert {path.name for path in Path().iterdir() if not path.name.startswith("pid")} == {"job.py", "lines.txt"}
-    assert set(os.listdir("/dev/shm")) <= shared_memory
+    assert not left_in_shared_memory(shared_memory)
     assert_no_survivors()
 
 

@@ -5,6 +5,7 @@ calls take only pointers, so the loop suits every MPI library.
 """
 
 import ctypes
+import math
 import threading
 import time
 
@@ -13,8 +14,8 @@ from mpi4py import MPI
 
 from mapfold.runtime.settings import silence_seconds
 
-_TAG = 3
-_NAPS_PER_BEAT, _NAP_MICROSECONDS = 25, 10_000
+_TAG, _FAREWELL = 3, 4
+_NAPS_PER_BEAT, _NAP_MICROSECONDS = 10, 25_000
 #: The longest pause of the watcher's own that counts against the watched. It may have been stopped as well.
 _LONGEST_LOOK = 0.5
 
@@ -74,10 +75,15 @@ class Heartbeat:
         while message := self._comm.Improbe(self.watched, _TAG):
             message.Recv([None, MPI.BYTE])
             self._silence = 0.0
+        if message := self._comm.Improbe(self.watched, _FAREWELL):
+            message.Recv([None, MPI.BYTE])
+            self._limit = math.inf
         return self._silence if self._silence > self._limit else None
 
     def stop(self) -> None:
+        """The next rank is told, since it may work on for long after this one has finalised MPI."""
         if not self._stop.value:
             self._stop.value = 1
             self._thread.join()
             self._request.Free()
+            self._comm.Isend([None, MPI.BYTE], (self._comm.rank + 1) % self._comm.size, _FAREWELL).Free()

@@ -168,7 +168,9 @@ class Steward:
             # srun would answer MPI_Abort by killing the ranks, and report that in place of their status.
             if is_under_srun() and failure.status != LOST_RANK and self._tidied == self._comm.size - 1:
                 _tidy()
-                MPI.Request.waitall([self._comm.isend(("_on_exit", failure.status), r, _TO_STEWARD) for r in self._others()])
+                MPI.Request.waitall(
+                    [self._comm.isend(("_on_exit", failure.status), r, _TO_STEWARD) for r in self._others()]
+                )
                 self._on_exit(failure.status)
             self._end(failure)
 

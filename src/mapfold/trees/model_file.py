@@ -154,7 +154,11 @@ def _tree(stored: dict[str, Any], features: list[ModelColumn], outputs: int) -> 
     inner = np.flatnonzero(tree.left != LEAF)
     children = np.concatenate([tree.left[inner], tree.right[inner]])
     linked = (np.tile(inner, 2) < children).all() and np.array_equal(np.sort(children), np.arange(1, count))
-    if not linked or not np.isin(tree.feature[inner], range(len(features))).all():
+    if (
+        not linked
+        or (tree.right[inner] != tree.left[inner] + 1).any()
+        or not np.isin(tree.feature[inner], range(len(features))).all()
+    ):
         raise ValueError("its tree points to nodes or columns that it does not have")
     by_category = inner[np.array([feature.type == CATEGORY for feature in features])[tree.feature[inner]]]
     if by_category.tolist() != sorted(tree.categories) or not all(

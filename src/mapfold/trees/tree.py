@@ -1,4 +1,4 @@
-"""One tree as flat arrays, a place for each node, with every child after its parent."""
+"""One tree as flat arrays, a place for each node, with every child after its parent, and right after left."""
 
 from dataclasses import dataclass
 
@@ -24,3 +24,10 @@ class Tree:
     @property
     def leaf_count(self) -> int:
         return int(np.count_nonzero(self.left == LEAF))
+
+    @property
+    def depth(self) -> int:
+        level, depth = self.left[:1], 0
+        while len(level := level[level != LEAF]):
+            level, depth = self.left[np.concatenate([level, level + 1])], depth + 1
+        return depth
