@@ -150,7 +150,7 @@ class Campaign:
         (expected, seconds), draws = self.unbroken(job), random.Random(seed)
         shared_memory = set(os.listdir("/dev/shm"))
         try:
-            struck = FAULTS[fault](self, job, draws, seconds * draws.uniform(0.35, 0.95))
+            struck = FAULTS[fault](self, job, draws, seconds * draws.uniform(0.3, 0.85))
             assert self._take(job) == expected, "the output is wrong"
             assert not left_in_shared_memory(shared_memory), "it left shared memory"
         except AssertionError as error:

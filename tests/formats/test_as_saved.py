@@ -1,6 +1,7 @@
 """Workbooks, JSON Lines and pipes give what the clean file does."""
 
 import datetime
+import gzip
 import json
 import os
 import subprocess
@@ -137,3 +138,17 @@ def test_standard_input(file, tmp_path, launch):
 )
 def test_the_public_collections_have_their_published_sizes(name, options, count):
     assert len(mf.similar(data(f"similarity/{name}"), threshold=1, groups=True, **options).to_arrow()) == count
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_a_row_of_totals_is_not_a_record(run, file, name):
+    text = b"firm,town,y\nTotal,,1.5\nAcme,Rome,2.5\nZed,Oslo,3.5\n"
+    pack = gzip.compress if name.endswith(".gz") else bytes
+    assert run(lambda path: mf.fit_tree(path, "y").rules(), file(name, pack(text)), split_bytes=9) == "2.5 (3 rows)\n"
+    with pytest.raises(mf.InputError, match="line 5 looks like a row of totals"):
+        run(mf.fit_tree, file(name, pack(text + b"TOTAL:,,7.5\n")), "y", split_bytes=9)
+
+
+def test_formulas_without_values_are_not_empty_cells():
+    with pytest.raises(mf.InputError, match="formulas but not their values"):
+        mf.fit_tree(workbook("t.xlsx", Data=[("x", "y"), ("=B2*2", 1.5)]), "y")

@@ -4,9 +4,11 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from support import BIN, RANKS, TIMEOUT, execute, mapfold
 
 import mapfold as mf
 from benchmarks import faults
+from mapfold.formats.partial_matrix import PartialMatrix
 
 
 def script(body):
@@ -183,3 +186,25 @@ def test_doctor():
     assert [line.split(":")[0] for line in mapfold("doctor").stdout.splitlines()] == [
         *("version", "library", "launcher", "cores", "memory", "scratch", "kernels", "shuffle")
     ]
+
+
+def test_a_step_sees_a_change_in_what_it_takes_from_a_module():
+    def main():
+        return mf.Pairs.from_tasks(1).map(lambda *_: [(sys.argv[-1], os.environ["FACTOR"])]).collect()
+
+    def arguments():
+        return mf.Pairs.from_tasks(1).map(lambda *_: [(0, sys.argv[-1])]).collect()
+
+    for word in "ab":
+        with mock.patch.object(sys, "argv", [word]), mock.patch.dict(os.environ, FACTOR=word):
+            found = RANKS[1](lambda: main() + arguments(), checkpoint="ck", checkpoint_every=0)
+        assert found == [(word, word), (0, word)]
+
+
+def test_a_matrix_that_was_cut_short_in_its_checkpoint_is_made_again():
+    graph = scipy.sparse.random_array((400, 400), density=0.01, rng=0)
+    with mock.patch.object(PartialMatrix, "deliver", side_effect=KeyError), pytest.raises(KeyError):
+        mf.distances(graph, checkpoint="ck", checkpoint_every=0).write("d.npy")
+    os.truncate(next(Path("ck").rglob("*.npy")), 500_000)
+    mf.distances(graph, checkpoint="ck").write("d.npy")
+    np.testing.assert_array_equal(np.load("d.npy"), mf.distances(graph).to_numpy())

@@ -1,3 +1,4 @@
+import datetime
 import json
 import re
 from itertools import combinations
@@ -248,6 +249,7 @@ def test_without_a_header_columns_match_by_position(file):
         ("x,y\n1,0.5\ninf,2\n", "line 3: column 'x' is infinite"),
         ("x,y\n1,0\n2,1\n3,2\n", "--task regression or --task classification"),
         ("x,x,y\n1,2,0.5\n", "both named"),
+        ("x,y\n1,0.5\n2,N/A\n3,7\n", "line 3: column 'y' is 'N/A'.*--task classification"),
         ("x,y\n03/04/2021,0.5\n", "--dates dmy or --dates mdy"),
         ("x,y\n1,a\n2,\n", "line 3: the target .* is missing"),
     ],
@@ -301,3 +303,31 @@ def test_rules_and_pictures_mean_what_the_model_does(file):
     mapfold("tree", "show", "m.json", "-o", "m.svg")
     assert "c in {'z'}" in "".join(ElementTree.parse("m.svg").getroot().itertext())
     assert list(model.importances()) == ["c", "x"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["a ", " b"],
+        [True, False],
+        [datetime.time(9, 30), datetime.time(13)],
+        [datetime.date(2021, 3, n) for n in (4, 5)],
+    ],
+    ids=["padded", "boolean", "time", "date"],
+)
+def test_a_frame_and_its_csv_are_the_same_table(cells):
+    frame = pd.DataFrame({"x": cells, "y": [0.5, 9.5]})
+    frame.to_csv("t.csv", index=False)
+    for one, other in ((frame, "t.csv"), ("t.csv", frame)):
+        assert mf.fit_tree(one, "y", min_leaf=1, task="regression").predict(other).tolist() == [0.5, 9.5]
+    assert mf.fit_tree(frame, frame["y"]).features == ["x"]
+
+
+def test_a_split_of_the_missing_from_the_rest_is_saved_as_it_was_found():
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        x = np.where(random.random(20_000) < 0.5, np.nan, random.integers(0, 3, 20_000))
+        y = random.normal(size=20_000) + 5 * np.isnan(x)
+        y[:2], x[:2] = (-1e6, 1e3), 0
+        model = fit(x, y, max_depth=1, min_leaf=9000)
+        assert model.predict([[0], [np.nan]]) == pytest.approx([y[x >= 0].mean(), y[np.isnan(x)].mean()])

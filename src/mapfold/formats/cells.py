@@ -15,12 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from mapfold.formats.numbers import is_number
 from mapfold.formats.read_options import BLANKS
 from mapfold.formats.text import BOM, Text
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note
 
 _PADDING = " \t\r\n\xa0"
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal")
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -70,7 +72,18 @@ def parse(text: Text, dialect: Dialect, wanted: list[int]) -> list[pa.Array]:
     columns = _by_blanks(text, dialect) if dialect.delimiter == BLANKS else _by_arrow(text, dialect)
     if columns is None:
         columns = _by_records(text, dialect)
+    if text.is_last and len(columns[0]):
+        _refuse_totals(text, dialect, columns)
     return [columns[column] for column in wanted]
+
+
+def _refuse_totals(text: Text, dialect: Dialect, columns: list[pa.Array]) -> None:
+    """A last row such as `Total,,,1200` would pass for a record."""
+    cells = [column[-1].as_py() for column in columns[: dialect.width]]
+    label, *others = filter(None, cells)
+    if label.casefold().rstrip(":") in _TOTALS and "" in cells and others and all(map(is_number, others)):
+        place = place_of_row(text, dialect, len(columns[0]) - 1)
+        raise InputError(f"{place} looks like a row of totals; remove it or, if it is a record, move it up")
 
 
 def place_of_row(text: Text, dialect: Dialect, row: int) -> str:

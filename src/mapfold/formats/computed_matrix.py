@@ -87,7 +87,11 @@ class ComputedMatrix(MatrixResult):
         if self._checkpoint is None:
             self._write_rows(path, None)
             return
-        partial = PartialMatrix(self._checkpoint.folder) if world().rank == 0 else None
+        partial = (
+            PartialMatrix(self._checkpoint.folder, len(self._npy_header()) + self._form.dense_bytes)
+            if world().rank == 0
+            else None
+        )
         if growing := world().broadcast(partial and not partial.finished and partial.path):
             with within(self._checkpoint):
                 self._write_rows(str(growing), Keeping(growing.stem, lambda _: _sync(str(growing)), lambda _: None))

@@ -23,24 +23,27 @@ _DAYS = (
 )
 _TIME = r"(?:(?:t|,? +)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([ap]m)? *(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)?)?"
 _SHAPE = rf"(?:{'|'.join(_DAYS)}){_TIME}"
+#: A time of day alone is taken to be on the first day.
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? *(?:[ap]m)?"
 _PATTERN = re.compile(_SHAPE, re.ASCII | re.IGNORECASE)
 _CENTURY_TURNS = 69  # as in POSIX, 68 is 2068 and 69 is 1969
 
 
 def is_temporal(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
 
 
 def shaped_like_dates(cells: pa.Array) -> int:
-    return int(pc.match_substring_regex(cells, rf"\A{_SHAPE}\z", ignore_case=True).true_count)
+    return int(pc.match_substring_regex(cells, rf"\A(?:{_SHAPE}|{_CLOCK})\z", ignore_case=True).true_count)
 
 
 def to_seconds(cells: pa.Array, order: str) -> Array:
     """NaN where a cell is null or no date."""
     if is_temporal(cells.type):
-        ticks = cells.cast(pa.timestamp("s" if cells.type == pa.date32() else getattr(cells.type, "unit", "ms")))
+        ticks = cells.cast(pa.timestamp("ms")) if pa.types.is_date(cells.type) else cells
         per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[ticks.type.unit]
-        seconds, rest = np.divmod(ticks.cast(pa.int64()).fill_null(0).to_numpy(), per_second)
+        counts = ticks.view(pa.int64() if ticks.type.bit_width == 64 else pa.int32()).fill_null(0)
+        seconds, rest = np.divmod(counts.to_numpy(), per_second)
         return np.where(ticks.is_null().to_numpy(zero_copy_only=False), np.nan, seconds + rest / per_second)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
@@ -56,7 +59,7 @@ def spelled(seconds: float) -> str:
 
 
 def _parsed(cell: str, order: str) -> float:
-    if not (found := _PATTERN.fullmatch(cell)):
+    if not (found := _PATTERN.fullmatch(cell) or _PATTERN.fullmatch(f"1970-01-01 {cell}")):
         return np.nan
     parts = found.groups()
     spelling = next(number for number in range(len(_DAYS)) if parts[3 * number])

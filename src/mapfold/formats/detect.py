@@ -60,4 +60,4 @@ def _common_format(files: list[File]) -> str | None:
     with files[0].open() as stream:
         start = stream.read(32).removeprefix(BOM).lower()
     by_start = (name for magic, name in _BY_START.items() if start.startswith(magic))
-    return next(by_start, _BY_ENDING.get(files[0].ending))
+    return next(by_start, _BY_ENDING.get(files[0].ending, "xlsx" if start.startswith(b"pk\3\4") else None))

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.numbers import is_numeric
-from mapfold.formats.table import Rows, Table, column_label, positions
+from mapfold.formats.table import Rows, Table, boolean_columns, column_label, positions
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
@@ -46,7 +46,8 @@ def open_frame(source: Any) -> Table:
         return spans.then(load)
 
     numeric = [is_numeric(kind) for kind in data.schema.types] if isinstance(data, pa.Table) else [True] * width
-    return Table("the table", names or positions(width), names is not None, numeric, select)
+    booleans = boolean_columns(data.schema) if isinstance(data, pa.Table) else []
+    return Table("the table", names or positions(width), names is not None, numeric, select, booleans=booleans)
 
 
 def as_numbers(source: Any, name: str) -> Array:

@@ -1,4 +1,4 @@
-"""Tables in JSON Lines: an object on each line. Values keep their spelling, and get their types as those of CSV do."""
+"""Tables in JSON Lines: an object on each line. Values are read as CSV's cells are, and nested ones as text."""
 
 import json
 from collections.abc import Iterator
@@ -73,6 +73,8 @@ def _records(text: Text) -> Iterator[tuple[int, dict[str, Any]]]:
                 ) from None
             if not isinstance(record, dict):
                 raise InputError(f'{text.place(number)} is not an object such as {{"name": 1}}; put one on each line')
+            if any(isinstance(value, list | dict) for value in record.values()):  # whose numbers must stay numbers
+                record |= {key: value for key, value in json.loads(line).items() if isinstance(value, list | dict)}
             yield number, record
 
 

@@ -47,7 +47,7 @@ def read_sets(source: Any, options: ReadOptions) -> tuple[str, Splits[pa.Array]]
     options.refuse_for("sets, one a line", allowed=("encoding", "delimiter", "skip_rows", "header"))
     files = find_files(source, options.encoding)
     detect_format(files, options, ("csv", "lines"), "one set a line", "lines")
-    world().on_root(lambda: _refuse_other_reading(files[0], options.delimiter))
+    world().on_root(lambda: _refuse_other_reading(max(files, key=lambda file: file.size), options.delimiter))
     note(f"{label(source)}: one set a line, its items {NAMES.get(options.delimiter or BLANKS, 'mark')}-separated")
     return label(source), _texts(files, options).then(lambda text: _items(text, options.delimiter or BLANKS))
 
@@ -87,6 +87,8 @@ def _items(text: Text, delimiter: str) -> pa.Array:
 
 def _refuse_other_reading(file: File, delimiter: str | None) -> None:
     lines = [line.text for line in islice(first_lines(file), _SAMPLE_LINES) if line.text.strip()]
+    if not file.size:
+        raise InputError(f"{file.path} is empty: it holds no rows; check the path")
     rows = [line.strip().split(None if delimiter in (None, BLANKS) else delimiter) for line in lines[len(lines) > 2 :]]
     if (
         len(set(map(len, rows))) == 1

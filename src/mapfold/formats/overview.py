@@ -1,12 +1,10 @@
 """A picture of a result, chosen by its columns: the top rows, the largest groups, or how its values are spread."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mapfold.formats import charts
 from mapfold.formats.numbers import is_numeric
@@ -26,12 +24,13 @@ _GROUPS = {"component": "The largest components", "group": "The largest groups"}
 def overview(schema: pa.Schema, each: Each) -> list[Figure]:
     """Collective."""
     names, numbers = schema.names, [field.name for field in schema if is_numeric(field.type)]
+    if "prediction" in names:  # first, because a column beside it has a name of the user's
+        is_number = names[-1] == "prediction"
+        return _spread("prediction", each) if is_number else _commonest("The predicted classes", "prediction", each)
     if group := next((name for name in names if name in _GROUPS), None):
         return _commonest(_GROUPS[group], group, each)
     if names == ["target", "source"]:
         return _commonest("The most linked pages", "target", each)
-    if "prediction" in names and names[-1] != "prediction":
-        return _commonest("The predicted classes", "prediction", each)
     if names[0] in _NAMES or "betweenness" in names:
         keys = names[:1] if names[0] in _NAMES else names[:2]
         scores = [name for name in numbers if name not in keys and not name.endswith(("_error", "_normalized"))]
@@ -40,13 +39,14 @@ def overview(schema: pa.Schema, each: Each) -> list[Figure]:
 
 
 def _commonest(title: str, column: str, each: Each) -> list[Figure]:
-    def count(table: pa.Table) -> Counter[Any]:
-        return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(table[column]).to_pylist()})
+    def count(table: pa.Table) -> pa.Table:
+        return table.group_by(column, use_threads=False).aggregate([([], "count_all")])
 
-    counts: Counter[Any] = Counter()
-    for part in each(count, None):
-        counts.update(part)
-    labels, sizes = [label for label, _ in counts.most_common(_SHOWN)], [size for _, size in counts.most_common(_SHOWN)]
+    if not (parts := each(count, None)):
+        return []
+    counts = pa.concat_tables(parts).group_by(column, use_threads=False).aggregate([("count_all", "sum")])
+    counts = counts.sort_by([("count_all_sum", "descending")])[:_SHOWN]
+    labels, sizes = counts[column].to_pylist(), counts["count_all_sum"].to_pylist()
     return [(title, charts.bars(labels, {"rows": sizes}))] if counts else []
 
 

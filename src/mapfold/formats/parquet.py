@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from mapfold.formats.files import File
 from mapfold.formats.numbers import is_numeric
-from mapfold.formats.table import Rows, Table, align, column_label
+from mapfold.formats.table import Rows, Table, align, boolean_columns, column_label
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import plural
 from mapfold.runtime.splits import Splits
@@ -40,7 +40,15 @@ def open_parquet(name: str, files: list[File]) -> Table:
         return Splits.of(groups).then(load)
 
     notes = [f"{name}: Parquet, {plural(len(names), 'column')}"]
-    return Table(name, names, True, [is_numeric(kind) for kind in schemas[0].types], select, notes=notes)
+    return Table(
+        name,
+        names,
+        True,
+        [is_numeric(kind) for kind in schemas[0].types],
+        select,
+        notes=notes,
+        booleans=boolean_columns(schemas[0]),
+    )
 
 
 def _footer(_: int, file: File) -> tuple[pa.Schema, pq.FileMetaData]:

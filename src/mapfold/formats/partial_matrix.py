@@ -11,12 +11,16 @@ from mapfold.runtime.records import saving
 class PartialMatrix:
     """Only rank 0 makes one. A finished file is named by its time, since the output is a second link to it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, size: int) -> None:
+        """A file of another size has been damaged, and its journal is lost with its name."""
         with saving(folder):
             self.finished = next((p for p in folder.glob("*.finished") if p.stem == str(p.stat().st_mtime_ns)), None)
+            for damaged in [path for path in folder.glob("*.npy") if path.stat().st_size != size]:
+                damaged.unlink()
             self.path = next(folder.glob("*.npy"), folder / f"{secrets.token_hex(8)}.npy")
             if not self.finished:
                 self.path.touch(0o600)
+                os.truncate(self.path, size)
 
     def deliver(self, target: str) -> None:
         """`target` exists, with the permissions that the output is to have."""

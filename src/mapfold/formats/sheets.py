@@ -5,9 +5,11 @@ import io
 import math
 import warnings
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import islice
 from typing import IO, Any, BinaryIO
 
 import pyarrow as pa
@@ -17,6 +19,7 @@ from mapfold.runtime.leftovers import scratch_folder
 from mapfold.runtime.memory import require
 
 MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 1 << 20, 1 << 14, 32_767
+_SAMPLE_ROWS = 1000
 _EXACT_INTEGERS = 10**15  # a spreadsheet keeps 15 digits
 _CREATED = datetime(2000, 1, 1)  # or the same result would not be the same bytes
 
@@ -30,7 +33,17 @@ def choose_sheet(stream: IO[bytes], path: str, wanted: str | None) -> str:
             found = [name for name in names if name.casefold() == str(wanted).strip().casefold()]
     if len(found) != 1:
         raise InputError(f"{path} has the sheets {', '.join(map(repr, names))}; name one with --sheet")
+    _refuse_bare_formulas(stream, path, found[0])
     return str(found[0])
+
+
+def _refuse_bare_formulas(stream: IO[bytes], path: str, sheet: str) -> None:
+    """A program may write formulas without their values, which would then pass for empty cells."""
+    with _workbook(stream, path, values=False) as written, _workbook(stream, path) as computed:
+        rows = islice(zip(_rows(written[sheet]), _rows(computed[sheet]), strict=False), _SAMPLE_ROWS)
+        values = [value for row in rows for cell, value in zip(*row, strict=False) if cell != value]
+    if values and all(value is None for value in values):
+        raise InputError(f"{path} has formulas but not their values; open it in a spreadsheet and save it again")
 
 
 class SheetText:
@@ -58,18 +71,27 @@ class SheetText:
 
 
 @contextmanager
-def _workbook(stream: IO[bytes], path: str) -> Iterator[Any]:
+def _workbook(stream: IO[bytes], path: str, *, values: bool = True) -> Iterator[Any]:
     with missing_extra("xlsx", "Excel files"):
         import openpyxl
     try:
         texts = sum(part.file_size for part in zipfile.ZipFile(stream).infolist() if "worksheets/" not in part.filename)
         require(f"the texts and styles of {path}", each=4 * texts)
         with warnings.catch_warnings(action="ignore"):  # about features that do not bear on values
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=values)
         yield book
     except InputError:
         raise
-    except (zipfile.BadZipFile, KeyError, IndexError, ValueError, TypeError, SyntaxError, EOFError) as error:
+    except (
+        zipfile.BadZipFile,
+        KeyError,
+        IndexError,
+        ValueError,
+        TypeError,
+        SyntaxError,
+        EOFError,
+        zlib.error,
+    ) as error:
         raise InputError(f"{path} is damaged or is not an .xlsx workbook ({error}); save it again as one") from None
 
 

@@ -69,7 +69,7 @@ def _read(body: Body, cut: _Cut) -> Text:
         start = _record_start(stream, body, cut.start, cut.stop)
         stop = _record_start(stream, body, cut.stop, body.file.size) if start < cut.stop else start
         stream.seek(start)
-        return _without_bom(Text(body.file, start, stream.read(stop - start), cut.part))
+        return _without_bom(Text(body.file, start, stream.read(stop - start), cut.part, stop == body.file.size))
 
 
 def _record_start(stream: IO[bytes], body: Body, position: int, limit: int) -> int:
@@ -166,7 +166,7 @@ def _stream(part: int, body: Body, size: int) -> Iterator[Text]:
         else:
             wanted *= 2  # or a long record would be searched once per block
     if pending:
-        yield _without_bom(Text(body.file, offset, bytes(pending), part))
+        yield _without_bom(Text(body.file, offset, bytes(pending), part, is_last=True))
 
 
 def _last_record_end(data: bytearray, body: Body) -> int:

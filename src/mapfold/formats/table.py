@@ -1,7 +1,7 @@
 """A table, wherever it comes from: named columns, and rows in splits."""
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,6 +54,7 @@ class Table:
     sample: list[list[str]] = field(default_factory=list)  # the first rows, if they are text
     notes: list[str] = field(default_factory=list)
     is_text: bool = False  # whether its cells have no types of their own
+    booleans: Collection[int] = ()  # the columns of that type, which are numeric too
 
     def __repr__(self) -> str:
         return f"<Table {self.name}: {self.listing()}>"
@@ -79,6 +80,7 @@ class Table:
             return int(position) - 1
         close = difflib.get_close_matches(position, self.names, 1) if self.has_header else []
         hint = f"did you mean {close[0]!r}?" if close else "give a name, or a position from 1"
+        hint += ", or --header if its first row holds the names" * (self.is_text and not self.has_header)
         raise InputError(f"{self.name} has no column {column!r} for {option}. It has {self.listing()}; {hint}")
 
     def label(self, index: int) -> str:
@@ -107,3 +109,7 @@ def align(names: list[str], others: list[str], path: str, first_path: str) -> li
     if sorted(folded) != sorted(wanted) or len(set(wanted)) < len(wanted):
         raise InputError(f"{path} has the columns {others[:12]}, but {first_path} has {names[:12]}; make them alike")
     return [folded.index(name) for name in wanted]
+
+
+def boolean_columns(schema: pa.Schema) -> list[int]:
+    return [column for column, kind in enumerate(schema.types) if pa.types.is_boolean(kind)]

@@ -29,6 +29,7 @@ class Text:
     offset: int
     data: bytes
     part: int = 0  # which of the job's files this is
+    is_last: bool = False  # of its file
 
     def place(self, line: int) -> str:
         """Names this piece's line, counted from 0. It rereads the file, so it is for errors only."""

@@ -5,7 +5,9 @@ So a changed program never finds another's work. What cannot be described so, or
 side effect), is not saved and runs again.
 """
 
+import dis
 import hashlib
+import importlib.util
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -163,8 +165,37 @@ class _Describer:
         ]
         if not is_users_file(function.__code__.co_filename):
             return [function.__module__, function.__qualname__, held]
-        self._is_users, known = True, function.__globals__
-        return [function.__code__, held, {name: known[name] for name in _names(function.__code__) if name in known}]
+        self._is_users, known, names = True, function.__globals__, _names(function.__code__)
+        if "getenv" in names or any(map(_is_users_module, _imports(function.__code__))):
+            raise TypeError(function)
+        used = {name: known[name] for name in names if name in known}
+        modules = [value for value in (*used.values(), *held[2]) if isinstance(value, ModuleType)]
+        return [function.__code__, held, used, _attributes(modules, names)]
+
+
+def _attributes(modules: list[ModuleType], names: list[str]) -> list[Any]:
+    """What a function may take from these modules, such as `sys.argv`. A library's functions need no describing."""
+    found = []
+    for module in modules:
+        is_users = is_users_file(getattr(module, "__file__", None) or "<frozen")
+        for value in (vars(module)[name] for name in names if name in vars(module)):
+            if isinstance(value, ModuleType) and value not in modules:
+                modules.append(value)
+            if is_users or not callable(value):
+                found.append(value)
+    return found
+
+
+def _imports(code: CodeType) -> list[str]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    return [*own, *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _imports(inner))]
+
+
+def _is_users_module(name: str) -> bool:
+    """Also if it is one of those whose values differ from run to run."""
+    top = name.partition(".")[0]
+    spec = importlib.util.find_spec(top) if top and top != "__main__" else None
+    return top in ("os", "sys") or spec is None or (spec.has_location and is_users_file(spec.origin or ""))
 
 
 def _contents(cell: Any) -> Any:

@@ -217,7 +217,10 @@ class Steward:
         time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI_Abort would add a message of its own
         signal.alarm(_ABORT_SECONDS)  # it may wait for ever for a launcher that cannot be reached
-        MPI.COMM_WORLD.Abort(failure.status or 1)
+        with suppress(MPI.Exception):
+            MPI.COMM_WORLD.Abort(failure.status or 1)
+        time.sleep(1)  # or it may return, and leave the rest to such a launcher
+        os._exit(failure.status or 1)
 
 
 def _tidy_seconds(failure: Failure) -> float:

@@ -23,7 +23,7 @@ class Census:
 
     present: int = 0
     numbers: int = 0
-    codes: int = 0  # numbers such as 007, and cells that a typed table calls categories
+    codes: int = 0  # numbers such as 007, and the categories and booleans of a typed table
     day_first: int = 0  # dates, if read so
     month_first: int = 0
     either_way: int = 0  # dates that differ with the order
@@ -36,7 +36,7 @@ class Census:
     def type(self) -> str:
         """A few cells of other text leave the type as it is, and are refused when they are read."""
         if self.present - self.numbers < _FEW * self.present or not self.present:
-            return CATEGORY if self.codes else NUMBER
+            return CATEGORY if self.codes > _FEW * self.present else NUMBER
         return DATE if self.present - max(self.day_first, self.month_first) < _FEW * self.present else CATEGORY
 
     def date_order(self, label: str, given: str | None, usual: str | None = None) -> str | None:
@@ -56,7 +56,7 @@ def census(rows: Rows, index: int) -> Census:
         return Census(len(rows), len(rows))
     kind, filled = rows.column(index).type, len(rows) - rows.column(index).null_count
     if is_numeric(kind) or pa.types.is_dictionary(kind):
-        return Census(filled, filled, filled * pa.types.is_dictionary(kind))
+        return Census(filled, filled, filled * (pa.types.is_dictionary(kind) or pa.types.is_boolean(kind)))
     if dates.is_temporal(kind):
         return Census(filled, day_first=filled, month_first=filled)
     if not holds_text(kind):

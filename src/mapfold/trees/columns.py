@@ -1,6 +1,7 @@
 """A model's columns, and how a table's cells become the numbers that its trees compare."""
 
 import difflib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,33 +57,34 @@ class ModelColumn:
 
 
 class Places:
-    """Finds texts in a list. One that is not there as written may be there in another letter case, or less a `.0`."""
+    """Finds texts in a list. One that is not there as written may be there in another letter case or spelling."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._exact = {text: place for place, text in enumerate(texts)}
         self._loose: dict[str, int | None] = {}
         for place, text in enumerate(texts):
-            self._loose[_loosely(text)] = None if _loosely(text) in self._loose else place
+            self._loose[loosely(text)] = None if loosely(text) in self._loose else place
 
     def of(self, cells: pa.Array, absent: int) -> Array:
         """As floats, with NaN for null."""
         encoded = cells.dictionary_encode()
-        found = (self._exact.get(text, self._loose.get(_loosely(text))) for text in encoded.dictionary.to_pylist())
+        found = (self._exact.get(text, self._loose.get(loosely(text))) for text in encoded.dictionary.to_pylist())
         places = np.array([*(absent if place is None else place for place in found), np.nan])
         return places[encoded.indices.fill_null(-1).to_numpy()]
 
 
-def _loosely(text: str) -> str:
-    return text.casefold().removesuffix(".0")
+def loosely(text: str) -> str:
+    folded = unicodedata.normalize("NFKC", text).casefold().removesuffix(".0")
+    return {"true": "1", "false": "0"}.get(folded, folded)
 
 
 def as_text(rows: Rows, index: int) -> pa.Array:
-    """Null where a cell is empty or NaN."""
+    """Without blanks around it, as text files are read. Null where a cell is empty or NaN."""
     cells = rows.column(index)
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, pc.add(cells, 0))
     try:
-        text = cells.cast(pa.large_string())
+        text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
     except pa.ArrowException:
         raise InputError(f"{rows.place(0)}: {rows.labels[index]} holds {cells.type} values; leave it out") from None
     return pc.if_else(pc.equal(text, ""), None, text)

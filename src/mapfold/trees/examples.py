@@ -40,9 +40,9 @@ class Examples:
         return len(self.targets)
 
 
-def require_room(labelled: Labelled, schema: Schema, bytes_per_row: int, histogram_bytes: int) -> None:
+def require_room(labelled: Labelled, schema: Schema, bytes_per_row: int, other_bytes: int) -> None:
     size = labelled.count * (2 * len(schema.features) + bytes_per_row)
-    require(f"{labelled.count:,} binned rows, and histograms", divided=size, each=histogram_bytes)
+    require(f"{labelled.count:,} binned rows, with histograms and the model", divided=size, each=other_bytes)
 
 
 def read_examples(labelled: Labelled, schema: Schema) -> Examples:

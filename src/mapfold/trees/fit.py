@@ -14,7 +14,7 @@ from mapfold.runtime.job import Job, note, note_method, plural
 from mapfold.runtime.resume import resumable
 from mapfold.runtime.threads import thread_count
 from mapfold.trees.bins import MOST_BINS
-from mapfold.trees.columns import CATEGORY, DATE, ModelColumn
+from mapfold.trees.columns import CATEGORY, DATE, ModelColumn, loosely
 from mapfold.trees.ensembles import Learner
 from mapfold.trees.examples import read_examples, require_room
 from mapfold.trees.labelled import beside, is_column, read_labelled
@@ -64,6 +64,12 @@ def fit_tree(
         recipe = recipe_for(kind, given, validates=validation is not None)
         if target is None:
             raise InputError("give --target, the column to predict")
+        if (
+            hasattr(table, "columns")
+            and isinstance(name := getattr(target, "name", None), str)
+            and name in table.columns
+        ):
+            target = name if table[name].equals(target) else target  # or the answer would be among the features
         ignored, categories, how = _listed(ignore), _listed(categorical), read_options(reading)
         named = names_among([*filter(is_column, (target, weight)), *ignored, *categories])
         source = open_table(table, how, Expect([named]), also=("dates",))
@@ -80,7 +86,12 @@ def fit_tree(
         _note_schema(schema, labelled.count)
         note_method(f"{kind}, by levels")
         histogram = histogram_bytes(recipe.layout(schema, labelled.count, weight is not None), len(schema.features))
-        require_room(labelled, schema, recipe.bytes_per_row(schema), (3 + 2 * thread_count()) * histogram)
+        require_room(
+            labelled,
+            schema,
+            recipe.bytes_per_row(schema),
+            (3 + 2 * thread_count()) * histogram + int(recipe.model_bytes(schema, labelled.count)),
+        )
         goal = named_column(source, besides[0]) if isinstance(besides[0], int) else ModelColumn(None, None)
         chosen = {name: value for name, value in asdict(recipe).items() if value is not None and name != "kind"}
         contents = Contents(kind, schema.classes, [], schema.features, goal, len(source.names), chosen, [])
@@ -105,6 +116,11 @@ def _listed(columns: Columns) -> list[ColumnName]:
 def _note_schema(schema: Schema, rows: int) -> None:
     classes = f", in {len(schema.classes):,} class(es)" if schema.classes else ""
     note(f"{plural(rows, 'row')} of {plural(len(schema.features), 'feature')}{classes}")
+    listed = {"the target": schema.classes, **{feature.label: feature.categories for feature in schema.features}}
+    for label, texts in listed.items():
+        spellings: dict[str, Any] = {}
+        if twin := next((text for text in texts or () if spellings.setdefault(loosely(str(text)), text) != text), None):
+            note(f"{label} holds both {spellings[loosely(str(twin))]!r} and {twin!r}, which count as different")
     for kind, plural_name in ((CATEGORY, "categories"), (DATE, "dates")):
         if labels := [feature.label for feature in schema.features if feature.type == kind]:
             note(f"read as {plural_name}: {', '.join(labels[:12])}" + ", ..." * (len(labels) > 12))

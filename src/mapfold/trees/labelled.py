@@ -83,7 +83,9 @@ def beside(table: Table, given: Any, option: str) -> Beside:
 def read_labelled(table: Table, besides: Sequence[Beside], counted: list[int]) -> Labelled:
     """Counts the rows, and takes a census of these columns and of the target. Collective."""
     target = besides[0] if besides else None
-    known = [column for column in counted if table.numeric[column] and not table.is_text]
+    known = [
+        column for column in counted if table.numeric[column] and not table.is_text and column not in table.booleans
+    ]
     asked = [column for column in counted if column not in known] + ([target] if isinstance(target, int) else [])
 
     def count(_: int, rows: Rows) -> tuple[int, list[Census]]:

@@ -21,6 +21,7 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note_method, plural
 from mapfold.runtime.ranks import world
+from mapfold.runtime.records import checksum
 from mapfold.runtime.resume import Keeping, fingerprint, resumable
 from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.tasks import tasks
@@ -114,7 +115,7 @@ class Model:
         with Job().running("save"):
             if world().rank == 0:
                 with whole_file(os.path.expanduser(os.fspath(path))) as file:
-                    file.write(encode_model(self._contents))
+                    file.writelines(encode_model(self._contents))
 
     def predict(self, table: Any, **options: Any) -> Array:
         """A number or a class for each row, on every rank."""
@@ -147,7 +148,10 @@ class Model:
                 return held(self._table(names, copied, self._outcome(matched.values(rows))))
 
             def identity() -> dict[str, Any]:
-                model, how = fingerprint(encode_model(self._contents)), repr((read_options(reading), ids))
+                model, how = (
+                    fingerprint(list(map(checksum, encode_model(self._contents)))),
+                    repr((read_options(reading), ids)),
+                )
                 return {"the model": model, "the reading": how, **stamps(find_files(table)), "the files": label(table)}
 
             keeping = Keeping[Stored[pa.Table]](

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -51,7 +52,9 @@ class Contents:
         return shares
 
 
-def encode_model(contents: Contents) -> bytes:
+def encode_model(contents: Contents) -> Iterator[bytes]:
+    """A tree at a time, since a forest's text is large."""
+
     def column(own: ModelColumn) -> dict[str, Any]:
         return {name: value for name, value in asdict(own).items() if value is not None or name in ("name", "position")}
 
@@ -73,9 +76,10 @@ def encode_model(contents: Contents) -> bytes:
         "settings": contents.settings,
     }
     lines = "".join(f" {text(name)}: {text(part)},\n" for name, part in document.items())
-    return (
-        "{\n" + lines + ' "trees": [\n' + ",\n".join(f"  {text(tree(t))}" for t in contents.trees) + "\n ]\n}\n"
-    ).encode()
+    yield ("{\n" + lines + ' "trees": [').encode()
+    for number, own in enumerate(contents.trees):
+        yield f"{',' * bool(number)}\n  {text(tree(own))}".encode()
+    yield b"\n ]\n}\n"
 
 
 def decode_model(file: File) -> Contents:

@@ -18,7 +18,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     BOOSTED: {"max_depth": 6, "trees": 100, "learning_rate": 0.1},
 }
 _COMMON_DEFAULTS = {"min_leaf": 20, "min_gain": 0.0, "bins": MOST_BINS, "max_features": None}
-_PATIENCE = 10
+_PATIENCE, _NODE_BYTES = 10, 130
 _WHOLE = {
     "max_depth": (0, 2**40),
     "min_leaf": (1, 2**40),
@@ -50,6 +50,12 @@ class Recipe:
         weighted = has_weights or self.kind == FOREST or (self.kind == BOOSTED and schema.classes is not None)
         outputs = 1 if self.kind == BOOSTED else self.outputs(schema)
         return Layout.of(outputs, rows, weighted=weighted, may_pack=not has_weights)
+
+    def model_bytes(self, schema: Schema, rows: int) -> float:
+        """Every rank holds the whole model. Leaves have about twice the fewest rows that they may."""
+        nodes = min(rows / self.min_leaf, 2.0 ** min(self.max_depth + 1, 62))
+        trees, outputs = (self.trees or 1), self.outputs(schema)
+        return nodes * trees * (outputs * _NODE_BYTES if self.kind == BOOSTED else _NODE_BYTES + 8 * outputs)
 
     def bytes_per_row(self, schema: Schema) -> int:
         return 28 + (24 * self.outputs(schema) if self.kind == BOOSTED else 0)

@@ -156,6 +156,8 @@ def _labels(piece: Piece, labelled: Labelled, task: str | None) -> list[Any] | N
         return None
     if pa.types.is_boolean(rows.column(0).type):
         return list(pc.unique(rows.column(0)).drop_null().to_pylist())
+    if task is None and census.type != NUMBER and census.present > census.numbers >= census.present / 2:
+        rows.floats(0, ", or give --task classification")  # mostly numbers, so text among them is more likely a slip
     if census.type != NUMBER or (task == CLASSIFICATION and census.numbers < census.present):
         return list(pc.unique(as_text(rows, 0)).drop_null()[: MOST_CLASSES + 1].to_pylist())
     values = checked_numbers(rows.floats(0, ", or give --task classification"), rows, f"the target ({rows.labels[0]})")

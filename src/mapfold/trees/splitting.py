@@ -116,7 +116,8 @@ def best_split(
             gain, cut = _scan_one_sum(layout, min_leaf, histogram, totals, bins)
         else:
             gain, cut = _scan(layout, min_leaf, histogram, totals, bins, is_category, scratch.left)
-        if gain > best * (1 + 1e-12 * (best > 0)):
+        # The missing values alone were tried as the last cut of the first way, and a threshold can only say that one.
+        if gain > best * (1 + 1e-12 * (best > 0)) and (is_category or not way or cut > 1):
             best = gain
             if len(rule):
                 _record(layout, histogram, totals, bins, cut, is_category, rule)
