@@ -132,7 +132,7 @@ def test_names_are_kept_as_written_and_ordered(run, file, text, options, nodes):
         ("e.npy", "", "empty"),
         ("e.npz", "PK\x03\x04", "truncated"),
         ("e.parquet", "PAR1", "truncated"),
-        ("e.xlsx", "PK", "format xlsx"),
+        ("e.xlsx", "PK", "not an .xlsx workbook"),
     ],
 )
 def test_a_doubtful_or_broken_file_is_refused_with_its_cause(run, file, name, text, message):

@@ -190,10 +190,10 @@ def test_bad_requests(run, options, message):
 def test_an_output_that_cannot_fit_is_refused_before_the_work(name):
     result = mf.distances(as_sparse(random_graph(500, 6, "real", 0)))
     planned = result.stats["tasks_run"]
-    free = shutil.disk_usage(".")._replace(free=400_000)
+    free = shutil.disk_usage(".")._replace(free=100_000)
     with mock.patch.object(shutil, "disk_usage", return_value=free), pytest.raises(mf.InputError) as refusal:
         result.write(name)
-    assert refusal.match(r"needs .*\dM, and the disk has 390.6K free; .*--sources, --targets or --cutoff.*float32")
+    assert refusal.match(r"needs .*\dM, and the disk has 97.7K free; .*--sources, --targets or --cutoff.*float32")
     assert result.stats["tasks_run"] == planned
     assert not any(Path().iterdir())
 

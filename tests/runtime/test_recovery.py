@@ -80,7 +80,13 @@ def test_a_frozen_rank_is_named_under_any_launcher(frozen):
 def test_a_rank_that_keeps_the_interpreter_busy_is_not_taken_for_dead():
     body = "import ctypes; mf.world().barrier(); rank and ctypes.PyDLL(None).sleep(4); mf.world().barrier()"
     body += "\nfrom mpi4py import MPI; rank and time.sleep(3); MPI.Finalize()"  # nor is one that has finished
-    assert "answered" not in mapfold("run", script(body), "--ranks", 2, MAPFOLD_SILENCE="1.5").stderr
+    done = execute(BIN / "mpiexec", "-n", 2, BIN / "python", script(body), MAPFOLD_SILENCE="1.5")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_script_may_end_by_finalizing_mpi():
+    mapfold("run", script("from mpi4py import MPI; MPI.Finalize()"), "--ranks", 2, "--stats", "stats.json")
+    assert json.loads(Path("stats.json").read_text())["ranks"] == 2
 
 
 SLOW_TASKS = """

@@ -29,6 +29,9 @@ def run(
             raise InputError(f"{script}: no such file; check the path")
         sys.argv = [script, *(arguments or ())]
         sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
+        if mpi := sys.modules.get("mpi4py.MPI"):
+            # Many scripts end with this call, but the summary still needs MPI. mpi4py finalizes it at exit.
+            vars(mpi)["Finalize"] = lambda: None
         try:
             runpy.run_path(script, run_name="__main__")
         except SystemExit as stop:

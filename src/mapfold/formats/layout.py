@@ -66,7 +66,7 @@ def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout
         comments = comments[: comments.index(lines[0])]
     text = "".join(line.text for line in lines)
     # A header that is all of the one name asked for heads one column, even if its cells hold commas.
-    is_list = not expect.blanks and [fold_name(lines[0].text)] in ([*map(fold_name, names)] for names in expect.headers)
+    is_list = not expect.blanks and {fold_name(lines[0].text)} in ({*map(fold_name, names)} for names in expect.headers)
     delimiter = options.delimiter or ("\t" if is_list and not expect.names else None)
     delimiter = delimiter or choose_delimiter(text, file.path, blanks=expect.blanks)
     rows = _rows(lines, delimiter)

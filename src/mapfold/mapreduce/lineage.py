@@ -158,18 +158,15 @@ class _Describer:
         if id(function) in self._functions:
             return [function.__qualname__]
         self._functions.add(id(function))
-        held = [
-            function.__defaults__,
-            function.__kwdefaults__,
-            [_contents(cell) for cell in function.__closure__ or ()],
-        ]
+        enclosed = [_contents(cell) for cell in function.__closure__ or ()]
+        held = [function.__defaults__, function.__kwdefaults__, enclosed]
         if not is_users_file(function.__code__.co_filename):
             return [function.__module__, function.__qualname__, held]
         self._is_users, known, names = True, function.__globals__, _names(function.__code__)
         if "getenv" in names or any(map(_is_users_module, _imports(function.__code__))):
             raise TypeError(function)
         used = {name: known[name] for name in names if name in known}
-        modules = [value for value in (*used.values(), *held[2]) if isinstance(value, ModuleType)]
+        modules = [value for value in (*used.values(), *enclosed) if isinstance(value, ModuleType)]
         return [function.__code__, held, used, _attributes(modules, names)]
 
 
