@@ -48,7 +48,7 @@ class Steward:
         self._tidied = 0
         self._ending: tuple[Failure, float] | None = None
         self._sending: queue.SimpleQueue[MPI.Request] = queue.SimpleQueue()
-        self._retired = threading.Event()
+        self._retired, self._woken = False, threading.Event()
         self._thread = threading.Thread(target=self._serve, name="mapfold-steward", daemon=True)
         self._thread.start()
         # MPI deletes this attribute first thing in MPI_Finalize, which the user's program may call itself.
@@ -62,6 +62,7 @@ class Steward:
         """
         if self._rank == 0 and count > self._comm.size:
             self._open(step)
+            self._woken.set()
         held, asked = range(self._rank, min(self._rank + 1, count)), False
         while held:
             start = time.perf_counter()
@@ -105,7 +106,8 @@ class Steward:
         self._end(failure)
 
     def retire(self) -> None:
-        self._retired.set()
+        self._retired = True
+        self._woken.set()
         self._thread.join()
         self.heartbeat.stop()
 
@@ -143,7 +145,9 @@ class Steward:
 
     def _serve(self) -> None:
         unfinished: list[MPI.Request] = []
-        while not self._retired.wait(_BUSY_NAP if self._dealing or self._ending else _IDLE_NAP):
+        while not self._retired:
+            if self._woken.wait(_BUSY_NAP if self._dealing or self._ending else _IDLE_NAP):
+                self._woken.clear()
             # A probe also drives MPI's progress, and may only see a message at the next try.
             while message := self._comm.improbe(tag=_TO_STEWARD) or self._comm.improbe(tag=_TO_STEWARD):
                 handler, *arguments = message.recv()

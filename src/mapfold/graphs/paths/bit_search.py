@@ -39,7 +39,8 @@ class BitSearch:
                 levels.fill(unreached := np.iinfo(dtype).max)
                 if self._spread(sources[lanes], request.limit, levels, _NO_TALLIES)[0] < unreached:
                     break
-            unpack(levels, self.arcs.step, unreached - 1, request, room[lanes])
+            limit = min(request.limit, (unreached - 1) * self.arcs.step)
+            unpack(levels, request.targets, self.arcs.step, limit, room[lanes])
         return room
 
     def tally(self, sources: Array, tallies: Array) -> None:

@@ -82,13 +82,9 @@ def count_distance(tallies: Array, node: int, distance: float, sources: int) -> 
     tallies[node, LONGEST] = max(tallies[node, LONGEST], distance)
 
 
-def unpack(table: Array, scale: float, most: float, request: Request, rows: Array) -> None:
-    """From a row a node and a column a source, to `rows`. Values past `most` in the table stand for infinity."""
-    _unpack(table, request.targets, scale, min(request.limit, most * scale), rows)
-
-
 @lean_kernel
-def _unpack(table: Array, targets: Array, scale: float, limit: float, rows: Array) -> None:
+def unpack(table: Array, targets: Array, scale: float, limit: float, rows: Array) -> None:
+    """From the targets' rows in a table with a column a source, to `rows`. Distances past `limit` become infinite."""
     for first in range(0, len(targets), _TILE_COLUMNS):
         nodes = targets[first : first + _TILE_COLUMNS]
         for lane in range(len(rows)):

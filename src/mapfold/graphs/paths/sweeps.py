@@ -27,18 +27,18 @@ from mapfold.runtime.threads import PerThread
 
 
 class Hierarchy(NamedTuple):
-    """Lists of arcs, by a node's place in `order`: the nodes that were taken out, and then the core.
+    """Lists of arcs, by a node's place: the nodes that were taken out in their order, and then the core.
 
+    A batch's table has its rows in that order too, so that a sweep runs through it and the core stays in the cache.
     In `ahead`, a node that was taken out has its arcs up, and one in the core has its arcs within the core.
     """
 
-    order: Array
     places: Array
     core: int  # the first place in it
     ahead: Array  # offsets
-    heads: Array  # as places
+    heads: Array
     behind: Array  # offsets of the arcs that come down to a node
-    tails: Array  # as nodes
+    tails: Array
     inboxes: Array  # offsets, with room for each of the core's arcs to a node
     lengths: Array  # those of `heads`, and then those of `tails`
 
@@ -54,10 +54,10 @@ def hierarchy(nodes: int, eliminated: Eliminated) -> Hierarchy:
     starts, ends = places[tails], places[heads]
     down = ends < np.minimum(starts, core)
     ahead = grouped(nodes, starts[~down], ends[~down], lengths[~down])
-    behind = grouped(nodes, ends[down], tails[down], lengths[down])
+    behind = grouped(nodes, ends[down], starts[down], lengths[down])
     inboxes = np.append(0, np.cumsum(np.bincount(ahead.heads[ahead.offsets[core] :], minlength=nodes)))
     lists = (ahead.offsets, ahead.heads, behind.offsets, behind.heads, inboxes.astype(np.uint32))
-    return Hierarchy(order, places, core, *lists, np.concatenate([ahead.lengths, behind.lengths]))
+    return Hierarchy(places, core, *lists, np.concatenate([ahead.lengths, behind.lengths]))
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,13 @@ class Sweeps:
 
     @property
     def working_bytes(self) -> int:
-        return (ROW_BYTES + 8) * len(self.hierarchy.order) + 12 * int(self.hierarchy.inboxes[-1])
+        return (ROW_BYTES + 8) * len(self.hierarchy.places) + 12 * int(self.hierarchy.inboxes[-1])
 
     def rows(self, sources: Array, request: Request, room: Array | None) -> Array:
-        rows = request.room_for(sources, room)
-        self._in_batches(sources, lambda table, most, lanes: unpack(table, 1.0, most, request, rows[lanes]))
+        rows, targets = request.room_for(sources, room), self.hierarchy.places[request.targets]
+        self._in_batches(
+            sources, lambda table, most, lanes: unpack(table, targets, 1.0, min(request.limit, most), rows[lanes])
+        )
         # Rounding may leave a cycle of length zero slightly negative.
         own = np.flatnonzero(request.columns[sources] >= 0)
         rows[own, request.columns[sources[own]]] = 0
@@ -92,12 +94,14 @@ class Sweeps:
 
     def all_rows(self, sources: Array) -> Array:
         """In float64, for one batch. The next call overwrites them."""
-        nodes = len(self.hierarchy.order)
+        nodes = len(self.hierarchy.places)
         request, room = self._own.get("rows", lambda: (Request.of(nodes, None, None), np.empty((self.lanes, nodes))))
         return self.rows(sources, request, room[: len(sources)])
 
     def tally(self, sources: Array, tallies: Array) -> None:
-        self._in_batches(sources, lambda table, most, lanes: _tally(table, most, sources[lanes], tallies))
+        self._in_batches(
+            sources, lambda table, most, lanes: _tally(table, self.hierarchy.places, most, sources[lanes], tallies)
+        )
 
     def work(self, sources: Array, most_steps: float) -> int:
         """The steps that one batch takes in the core. It gives up past `most_steps`."""
@@ -118,12 +122,12 @@ class Sweeps:
                     use(self._sweep(sources[wide], self.hierarchy.lengths)[0], most, wide)
 
     def _sweep(self, sources: Array, lengths: Array, most_steps: float = np.inf) -> tuple[Array, int]:
-        nodes, room = len(self.hierarchy.order), int(self.hierarchy.inboxes[-1])
+        nodes, room = len(self.hierarchy.places), int(self.hierarchy.inboxes[-1])
         table = self._own.get("table", lambda: aligned((nodes, ROW_BYTES), np.uint8)).view(lengths.dtype)
         senders, offers = self._own.get("inboxes", lambda: (np.empty(room, np.uint32), np.empty(room)))
         ends, touched = self.hierarchy.inboxes.copy(), np.zeros(nodes, bool)
         table.fill(infinity(lengths.dtype))
-        table[sources, np.arange(len(sources))] = 0
+        table[self.hierarchy.places[sources], np.arange(len(sources))] = 0
         touched[self.hierarchy.places[sources]] = True
         offers = offers.view(lengths.dtype)
         return table, _sweep(self.hierarchy, lengths, table, touched, ends, senders, offers, float(most_steps))
@@ -141,43 +145,42 @@ def _sweep(
     most_steps: float,
 ) -> int:
     """In the core, a node that falls puts its arcs in their heads' inboxes; a head takes them all in registers."""
-    order, ahead, heads = lists.order, lists.ahead, lists.heads
+    ahead, heads = lists.ahead, lists.heads
     for place in range(lists.core):
         if touched[place]:
-            own = load_lanes(table, order[place])
+            own = load_lanes(table, place)
             for arc in range(ahead[place], ahead[place + 1]):
-                head, touched[heads[arc]] = order[heads[arc]], True
+                head, touched[heads[arc]] = heads[arc], True
                 store_lanes(table, head, lowered(load_lanes(table, head), own, lengths[arc]))
     steps = 0
-    for _ in range(len(order) - lists.core + 1):  # more passes could only chase rounding around a cycle
+    for _ in range(len(table) - lists.core + 1):  # more passes could only chase rounding around a cycle
         before = steps
-        for place in range(lists.core, len(order)):
+        for place in range(lists.core, len(table)):
             if ends[place] == lists.inboxes[place] and not touched[place]:
                 continue
-            node = order[place]
-            best = earlier = load_lanes(table, node)
+            best = earlier = load_lanes(table, place)
             for offer in range(lists.inboxes[place], ends[place]):
                 best = lowered(best, load_lanes(table, senders[offer]), offers[offer])
             ends[place] = lists.inboxes[place]
             if touched[place] or differ(best, earlier):
                 touched[place] = False
-                store_lanes(table, node, best)
+                store_lanes(table, place, best)
                 for arc in range(ahead[place], ahead[place + 1]):
                     offer = ends[heads[arc]]
-                    ends[heads[arc]], senders[offer], offers[offer] = offer + 1, node, lengths[arc]
+                    ends[heads[arc]], senders[offer], offers[offer] = offer + 1, place, lengths[arc]
                     steps += 1
                 steps += 4  # a node costs about as much as four arcs
         if steps == before:
             break
-        steps += (len(order) - lists.core) // 4
+        steps += (len(table) - lists.core) // 4
         if steps > most_steps:
             return steps
     down = lengths[len(heads) :]
     for place in range(lists.core - 1, -1, -1):
-        best = load_lanes(table, order[place])
+        best = load_lanes(table, place)
         for arc in range(lists.behind[place], lists.behind[place + 1]):
             best = lowered(best, load_lanes(table, lists.tails[arc]), down[arc])
-        store_lanes(table, order[place], best)
+        store_lanes(table, place, best)
     return steps
 
 
@@ -191,8 +194,9 @@ def _longest(cells: Array, infinite: Any) -> int:
 
 
 @lean_kernel
-def _tally(table: Array, most: float, sources: Array, tallies: Array) -> None:
+def _tally(table: Array, places: Array, most: float, sources: Array, tallies: Array) -> None:
     for node in range(len(table)):
+        row = table[places[node]]
         for lane in range(len(sources)):
-            if table[node, lane] <= most and sources[lane] != node:
-                count_distance(tallies, node, float(table[node, lane]), 1)
+            if row[lane] <= most and sources[lane] != node:
+                count_distance(tallies, node, float(row[lane]), 1)
