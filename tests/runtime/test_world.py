@@ -28,6 +28,17 @@ def test_collectives(size):
         assert (last, order) == (size - 1, list(range(size)))
 
 
+@pytest.mark.parametrize("last", ["short", "long" * 200_000, np.arange(10_000)], ids=["small", "large", "an array"])
+def test_ranks_gather_values_of_unlike_sizes(last):
+    def main():
+        world = mf.world()
+        own = [None, "x" * 100, last][world.rank]
+        return world.allgather(own), world.allreduce([own], operator.add), world.any(world.rank == 1), world.any(False)
+
+    expected = [None, "x" * 100, last]
+    np.testing.assert_equal(RANKS[3].each(main), [(expected, expected, True, False)] * 3)
+
+
 def test_a_message_goes_in_bounded_chunks():
     def main():
         from mapfold.runtime import mpi

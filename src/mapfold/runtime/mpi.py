@@ -10,9 +10,10 @@ import socket
 import sys
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 #: The largest single message. Open MPI fails on buffers over 2 GiB.
 CHUNK_BYTES = 1 << 26
+_SMALL_BYTES, _FEW_RANKS = 1 << 20, 16
 _SPIN_SECONDS = 1e-4
 _LONGEST_NAP = 1e-3
 
@@ -60,8 +62,7 @@ class MpiWorld(World):
         return MPI.COMM_WORLD
 
     def barrier(self, call: str = "barrier") -> None:
-        if error := self._roll_call(call):
-            raise error
+        self._largest(call, 0)
 
     def exchange(self, outgoing: Mapping[int, T]) -> dict[int, T]:
         frames = {rank: wire.encode(value) for rank, value in outgoing.items() if rank != self.rank}
@@ -77,11 +78,15 @@ class MpiWorld(World):
         received = self._spread(frames, root)
         return value if self.rank == root else wire.decode(received)  # type: ignore[return-value]
 
+    def allgather(self, value: T) -> list[T]:
+        return self._all_if_small("allgather", value) or super().allgather(value)
+
+    def allreduce(self, value: T, combine: Callable[[T, T], T]) -> T:
+        values = self._all_if_small("allreduce", value) if self.size <= _FEW_RANKS else None
+        return reduce(combine, values) if values else super().allreduce(value, combine)
+
     def any(self, flag: bool) -> bool:
-        self.barrier("a vote")
-        votes = np.array([flag], np.int64)
-        self._wait([self._comm.Iallreduce(MPI.IN_PLACE, votes, MPI.MAX)])
-        return bool(votes[0])
+        return bool(self._largest("a vote", bool(flag)))
 
     def tickets(self, count: int) -> Iterator[int]:
         return self._steward.tickets(self._step, count)
@@ -101,19 +106,38 @@ class MpiWorld(World):
             self.abort(describe(error))
         if self._failed_at is None:
             self.report(error, sys.maxsize)
-        return self._roll_call("failure", error) or error
+        return self._roll_call("failure", error, 0)[0] or error
 
     def abort(self, failure: Failure) -> NoReturn:
         self._steward.abort(failure)
 
-    def _roll_call(self, call: str, error: BaseException | None = None) -> BaseException | None:
-        """Returns the error that every rank must now raise, if there is one."""
+    def _largest(self, call: str, number: int) -> int:
+        """A barrier that also finds the largest of the ranks' numbers."""
+        error, largest = self._roll_call(call, None, number)
+        if error:
+            raise error
+        return largest
+
+    def _all_if_small(self, call: str, value: T) -> list[T] | None:
+        """Every rank's value in two steps, where a gather and a broadcast take eight."""
+        frames = wire.encode(value)
+        width = self._largest(call, frames[0].nbytes if len(frames) == 1 else _SMALL_BYTES + 1)
+        if width * self.size > _SMALL_BYTES:
+            return None
+        rows = np.zeros((self.size, width), np.uint8)  # a pickle ignores what follows it
+        rows[self.rank, : frames[0].nbytes] = frames[0]
+        self._wait([self._comm.Iallgather(MPI.IN_PLACE, rows)], moving_data=True)
+        ledger.count("bytes_sent", width * (self.size - 1))
+        return [value if rank == self.rank else wire.decode([row]) for rank, row in enumerate(rows)]
+
+    def _roll_call(self, call: str, error: BaseException | None, number: int) -> tuple[BaseException | None, int]:
+        """The error that every rank must now raise, if there is one, and the largest number."""
         code = zlib.crc32(call.encode())
-        answer = np.array([code, -code, error is not None], np.int64)
+        answer = np.array([code, -code, error is not None, number], np.int64)
         self._wait([self._comm.Iallreduce(MPI.IN_PLACE, answer, MPI.MAX)])
         self._step += 1
         if answer[2]:
-            return self._earliest(error)
+            return self._earliest(error), 0
         if answer[0] != -answer[1]:
             calls = self._tell_all(call)
             other = next(rank for rank, theirs in enumerate(calls) if theirs != calls[0])
@@ -122,8 +146,8 @@ class MpiWorld(World):
                 "every rank must make the same Mapfold calls"
             )
             mark_shared(mismatch, describe(mismatch))
-            return mismatch
-        return None
+            return mismatch, 0
+        return None, int(answer[3])
 
     def _earliest(self, own: BaseException | None) -> BaseException:
         self._steward.settle(self._step)
