@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from support import mapfold
 
 import mapfold as mf
 from mapfold.cli.main import app
+from mapfold.formats import charts
 
 NASTY = "<script>x</script>\x1b[31m"
 
@@ -74,3 +76,19 @@ def test_every_help_has_an_example():
 def test_the_shell_completes_commands_and_options():
     asking = {"_MAPFOLD_COMPLETE": "complete_bash", "COMP_WORDS": "mapfold similar --thresh", "COMP_CWORD": "2"}
     assert mapfold(**asking).stdout.split() == ["--threshold"]
+
+
+@pytest.mark.parametrize(
+    ("least", "greatest", "labels"),
+    [
+        (2, 77_400, ["0", *(f"{n}0,000" for n in range(1, 9))]),
+        (0.8, 1.0, ["0.8", "0.825", "0.85", "0.875", "0.9", "0.925", "0.95", "0.975", "1"]),
+        (-0.3, 0.4, ["-0.3", "-0.2", "-0.1", "0", "0.1", "0.2", "0.3", "0.4"]),
+        (0.25, 0.25, ["0.25", "0.25000025"]),
+    ],
+)
+def test_a_histogram_has_round_labels(least, greatest, labels):
+    edges = charts.round_edges(least, greatest)
+    counts = np.histogram([least, greatest], edges)[0]
+    assert counts.sum() == 2
+    assert re.findall('"middle">(.*?)<', charts.histogram(edges, counts)) == labels

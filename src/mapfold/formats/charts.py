@@ -1,5 +1,6 @@
 """Plain charts as SVG. Every label is escaped, since any may be a user's text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
@@ -7,6 +8,7 @@ from mapfold.runtime.terminal import printable
 
 _WIDTH, _LABELS, _ROW = 760, 190, 22
 _LONGEST_LABEL = 26
+_LABELLED_EDGES, _BINS_PER_LABEL = 8, 5
 #: The first four are for the paper's stages, and can be told apart without seeing red from green.
 _COLOURS = (
     "#56b4e9",
@@ -49,11 +51,22 @@ def bars(labels: Sequence[object], parts: Mapping[str, Sequence[float]], totals:
             )
             left += abs(values[row]) * scale
         shapes.append(_text(left + 6, top + 15, totals[row] if totals else number(sums[row])))
-    legend = list(parts) if len(parts) > 1 else []
+    legend = [name for name, values in parts.items() if any(values)] if len(parts) > 1 else []
     for place, name in enumerate(legend):
         left, top = _LABELS + place % 5 * 110, (len(labels) + place // 5) * _ROW + 10
         shapes += [_box(left, top, 12, 12, colours[name], name), _text(left + 17, top + 11, name)]
     return _svg((len(labels) + -(-len(legend) // 5)) * _ROW + 10, shapes)
+
+
+def round_edges(least: float, greatest: float) -> list[float]:
+    """Bins that cover the values, and whose labelled edges are round numbers."""
+    gap = max(greatest / _LABELLED_EDGES - least / _LABELLED_EDGES, abs(greatest) * 1e-6, 1e-300)
+    power = 10.0 ** math.floor(math.log10(gap))
+    gap = next((power * factor for factor in (1, 2, 2.5, 5) if power * factor >= gap), power * 10)
+    first = math.floor(least / gap)
+    last = max(math.ceil(greatest / gap), first + 1)
+    edges = [place / _BINS_PER_LABEL * gap for place in range(first * _BINS_PER_LABEL, last * _BINS_PER_LABEL + 1)]
+    return [min(edges[0], least), *edges[1:-1], max(edges[-1], greatest)]
 
 
 def histogram(edges: Sequence[float], counts: Sequence[float]) -> str:
@@ -62,12 +75,15 @@ def histogram(edges: Sequence[float], counts: Sequence[float]) -> str:
     most, total = max(counts) or 1, sum(counts) or 1
     shapes = [_text(left - 6, 14, f"{most / total:.1%}", "end"), _text(left - 6, height + 4, "0%", "end")]
     for place, count in enumerate(counts):
-        tall, title = count / most * (height - 6), f"{edges[place]:.4g} to {edges[place + 1]:.4g}: {count / total:.2%}"
+        tall, title = (
+            count / most * (height - 6),
+            f"{edges[place]:,.9g} to {edges[place + 1]:,.9g}: {count / total:.2%}",
+        )
         shapes.append(_box(left + place * step, height + 4 - tall, step - 1, tall, _COLOURS[3], title))
     is_whole = all(edge % 1 == 0.5 for edge in edges)
-    for place in range(0, len(counts) + (not is_whole), -(-len(counts) // 10)):
+    for place in range(0, len(counts) + (not is_whole), -(-len(counts) // 10) if is_whole else _BINS_PER_LABEL):
         shapes.append(
-            _text(left + (place + is_whole / 2) * step, height + 20, f"{edges[place] + is_whole / 2:.4g}", "middle")
+            _text(left + (place + is_whole / 2) * step, height + 20, f"{edges[place] + is_whole / 2:,.9g}", "middle")
         )
     return _svg(height + 28, shapes)
 

@@ -15,7 +15,7 @@ Figure = tuple[str, str]
 #: each(measure, most) gives measure(table) for the pieces of a result: all, or so many that are evenly spread.
 Each = Callable[[Callable[[pa.Table], Any], int | None], list[Any]]
 
-_SHOWN, _BINS = 15, 40
+_SHOWN, _MOST_WHOLE_BINS = 15, 40
 _SAMPLED_PIECES, _SAMPLED_VALUES = 16, 1 << 16
 _NAMES = ("node", "word", "feature", "metric")
 _GROUPS = {"component": "The largest components", "group": "The largest groups"}
@@ -72,14 +72,14 @@ def _spread(column: str, each: Each) -> list[Figure]:
     if not len(values):
         return []
     least, greatest = values.min(), values.max()
-    if (values == np.floor(values)).all() and greatest - least < _BINS and abs(greatest) < 2**40:
-        edges = np.arange(least - 0.5, greatest + 1)
+    if (values == np.floor(values)).all() and greatest - least < _MOST_WHOLE_BINS and abs(greatest) < 2**40:
+        edges = np.arange(least - 0.5, greatest + 1).tolist()
     else:
-        edges = np.linspace(least, greatest, _BINS + 1)
+        edges = charts.round_edges(least, greatest)
     counts = np.histogram(values, edges, weights=weights)[0]
     return [
         (
             f"How {column} is spread, in a sample of {len(values):,} rows",
-            charts.histogram(edges.tolist(), counts.tolist()),
+            charts.histogram(edges, counts.tolist()),
         )
     ]

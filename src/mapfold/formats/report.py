@@ -13,7 +13,7 @@ from mapfold.runtime.settings import format_size
 _MOST_RANKS_SHOWN = 64
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 800px; margin: 2em auto; padding: 0 1em; color: #1a1a1a }
-h1 { font-size: 1.4em } h2 { font-size: 1.1em; margin-top: 1.8em } h1, li { overflow-wrap: anywhere }
+h1 { font: bold 1.1em monospace } h2 { font-size: 1.1em; margin-top: 1.8em } h1, li { overflow-wrap: anywhere }
 svg { max-width: 100%; height: auto } table { border-collapse: collapse; display: block; overflow-x: auto }
 th, td { padding: 2px 12px; text-align: right; border-bottom: 1px solid #ddd } tr > :first-child { text-align: left }
 """
@@ -65,7 +65,7 @@ def _dissection(stats: Mapping[str, Any]) -> list[tuple[str, str]]:
     labels = [f"rank {rank}" for rank in range(stats["ranks"])][shown]
 
     def by_rank(measure: str, show: Any) -> str:
-        parts = {name: own[measure][shown] for name, own in phases.items() if any(own[measure])}
+        parts = {name: own[measure][shown] for name, own in phases.items()}
         return charts.bars(labels, parts, [show(sum(values)) for values in zip(*parts.values(), strict=True)])
 
     def row(name: str, own: Mapping[str, list[float]]) -> list[str]:
@@ -74,7 +74,10 @@ def _dissection(stats: Mapping[str, Any]) -> list[tuple[str, str]]:
         sizes = (format_size(sum(own[measure])) for measure in ("bytes_sent", "bytes_spilled"))
         return [name, f"{max(own['seconds']):.3f}", f"{sum(own['tasks_run']):,}", *sizes, imbalance]
 
-    legend = "<p>Imbalance is the greatest work over the mean: in steps if those are counted, or else in tasks.</p>"
+    legend = (
+        "<p>Imbalance is the greatest work over the mean: in steps if those are counted, or else in tasks. "
+        'The phase "other" includes the loading of libraries.</p>'
+    )
     table = html_table(("Phase", "Seconds", "Tasks", "Sent", "Spilled", "Imbalance"), map(row, phases, phases.values()))
     sizes = [
         (f"Bytes {verb}", by_rank(f"bytes_{verb}", format_size))
