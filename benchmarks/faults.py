@@ -155,7 +155,7 @@ class Campaign:
             assert not left_in_shared_memory(shared_memory), "it left shared memory"
         except AssertionError as error:
             error.add_note(f"{job}, {fault}, seed {seed}")
-            shutil.rmtree(self.folder / "work")
+            shutil.rmtree(self.folder / "work", ignore_errors=True)
             raise
         return struck
 

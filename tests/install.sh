@@ -36,7 +36,7 @@ echo 'import mapfold as mf; assert mf.Pairs.from_items([(1, 2)]).count() == 1' >
 for source in ${SOURCES:-wheel git}; do
   "${PYTHON:-python3}" -m venv "$source"
   bin=$work/$source/bin
-  origin="git+file://$checkout"
+  origin="git+file://localhost$checkout"
   if [[ $source == wheel ]]; then
     "$bin/pip" wheel --quiet --no-deps --wheel-dir wheels "$checkout"
     origin="file://$(echo "$work"/wheels/*.whl)"

@@ -84,6 +84,19 @@ def test_a_rank_that_keeps_the_interpreter_busy_is_not_taken_for_dead():
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_rank_that_dies_while_mpi_starts_leaves_no_shared_memory():
+    """The script stands in for MPICH, since that moment is too short to hit."""
+    abandoned, held = (Path(f"/dev/shm/mpich_shm_test_{os.getpid()}_{number}") for number in range(2))
+    body = f"open('{abandoned}', 'w').close(); os.utime('{held}'); os.kill(os.getpid(), 9)"
+    try:
+        with held.open("w"):
+            mapfold("run", script(body), "--ranks", 2, status=76)
+        assert (abandoned.exists(), held.exists()) == (False, True)
+    finally:
+        for path in (abandoned, held):
+            path.unlink(missing_ok=True)
+
+
 def test_a_script_may_end_by_finalizing_mpi():
     mapfold("run", script("from mpi4py import MPI; MPI.Finalize()"), "--ranks", 2, "--stats", "stats.json")
     assert json.loads(Path("stats.json").read_text())["ranks"] == 2

@@ -81,7 +81,7 @@ class _Attempt:
     """The launcher gets a session of its own, so that Ctrl-C reaches this process alone, which passes it on."""
 
     def __init__(self, launching: Launching, command: list[str]) -> None:
-        self._folder, self._cleanup = Path(launching.folder), ExitStack()
+        self._folder, self._cleanup, self._began = Path(launching.folder), ExitStack(), time.time()
         self._streams = self._cleanup.enter_context(selectors.DefaultSelector())
         # Open for writing too, so that it does not end between two ranks.
         pipe = self._cleanup.enter_context(open(self._folder / parent.OUTPUT, "r+b", buffering=0))  # noqa: SIM115
@@ -129,13 +129,20 @@ class _Attempt:
                     while self._process.poll() is None and time.monotonic() < deadline:
                         self._relay(_LOOK_SECONDS, discard=True)
             self._process.kill()
-            for pid, known in self._family.items():
-                if (now := _Process.of(pid)) and now.started == known.started:
+            deadline = time.monotonic() + _STOP_SECONDS
+            while (living := self._living()) and time.monotonic() < deadline:
+                for pid in living:
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
-            self._process.wait()
+                time.sleep(0.01)
+            if self._process.wait():
+                leftovers.remove_abandoned_segments(self._began)
             leftovers.remove_listed(str(self._folder / parent.LEFTOVERS))
             (self._folder / parent.FAILURE).unlink(missing_ok=True)
+
+    def _living(self) -> list[int]:
+        found = ((pid, known, _Process.of(pid)) for pid, known in self._family.items())
+        return [pid for pid, known, now in found if now and now.started == known.started and now.state != "Z"]
 
     def _relay(self, wait: float, *, discard: bool = False) -> bool:
         """Whether there was anything to pass on."""
@@ -154,7 +161,6 @@ class _Attempt:
 class _Process:
     state: str
     started: str  # tells it from a later process of the same number
-
     is_rank: bool
 
     @staticmethod

@@ -1,7 +1,9 @@
 """Files and folders that must not outlive an aborted run, which ends without unwinding the stack."""
 
+import glob
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -57,3 +59,15 @@ def unlink_mpi_segments() -> None:
     with suppress(OSError), open("/proc/self/maps") as maps:
         for path in {line.split()[5] for line in maps if " /dev/shm/mpich_" in line}:
             remove(path)
+
+
+def remove_abandoned_segments(since: float) -> None:
+    """Those of ranks that died while MPI was starting. Linux grants a lease only on a file that nobody else holds."""
+    for path in glob.glob("/dev/shm/mpich_*"):
+        import fcntl  # Windows lacks it
+
+        with suppress(OSError), open(path, "rb") as file:
+            if (status := os.fstat(file.fileno())).st_uid == os.getuid() and status.st_ctime >= since:
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a broken lease's usual signal would be fatal
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                os.unlink(path)
