@@ -18,6 +18,7 @@ from benchmarks.harness import row, table
 from mapfold.algebra.grid import Grid
 from mapfold.formats import charts
 from mapfold.formats.report import html_table, page
+from mapfold.runtime.job import plural
 from mapfold.runtime.launcher import mpiexec
 
 PAPERS_RANKS = 4096
@@ -118,13 +119,13 @@ def table_2(sizes, folder):
         for place, name in enumerate(PAPERS_SECONDS)
     ]
     theirs = [[f"{name} in the paper", *(f"{time:,} s" for time in times)] for name, times in PAPERS_SECONDS.items()]
-    header = ["", *(f"{nodes:,} nodes, {ranks} rank(s)" for nodes, ranks in steps)]
+    header = ["", *(f"{nodes:,} nodes, {plural(ranks, 'rank')}" for nodes, ranks in steps)]
     caption = "<p>The paper has 256, 512 and 1,024 nodes on 128, 256 and 512 cores.</p>"
     return "Table 2: squaring against Floyd-Warshall", html_table(header, own + theirs) + caption
 
 
 def figures(first, what, runs):
-    labels = [f"{stats['ranks']} rank(s)" for stats in runs]
+    labels = [plural(stats["ranks"], "rank") for stats in runs]
     phases = {phase: None for stats in runs for phase in stats["phases"]}
     means = {p: [sum(s["phases"].get(p, {}).get("seconds", [0])) / s["ranks"] for s in runs] for p in phases}
     yield f"Figure {first}: seconds for {what}", charts.bars(labels, {"seconds": [stats["seconds"] for stats in runs]})

@@ -331,3 +331,18 @@ def test_a_split_of_the_missing_from_the_rest_is_saved_as_it_was_found():
         y[:2], x[:2] = (-1e6, 1e3), 0
         model = fit(x, y, max_depth=1, min_leaf=9000)
         assert model.predict([[0], [np.nan]]) == pytest.approx([y[x >= 0].mean(), y[np.isnan(x)].mean()])
+
+
+@pytest.mark.parametrize("source", ["run=1/parts", "run=1/parts/*/*/*/*.parquet"])
+def test_a_partitioned_folder_keeps_the_columns_that_its_folders_name(run, source):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.random(600), "year": random.integers(2019, 2022, 600)})
+    frame["town"], frame["rate"] = random.choice(["a/b", "New York"], 600), random.choice([0.5, 1.5, 10.5], 600)
+    frame["y"] = frame.x + frame.year + 5 * (frame.town == "a/b") + frame.rate
+    frame.to_parquet("run=1/parts", partition_cols=["year", "town", "rate"])
+    frame[["x", "y", "year", "town", "rate"]].to_parquet("whole.parquet")
+
+    def fitted(path):
+        return mf.fit_tree(path, "y").predict(frame).tolist()
+
+    assert run(fitted, source) == fitted("whole.parquet")
