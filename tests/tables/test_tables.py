@@ -290,3 +290,13 @@ def test_a_narrow_table_neither_wraps_a_default_nor_takes_half_a_barrier(run):
         return inside, table.get_many(range(4), -1).tolist()
 
     assert run(main) == ([[1, -1], [255, -1]], [1, -1, 255, -1])
+
+
+def test_many_keys_are_removed_at_once(run):
+    def main():
+        table = mf.SharedTable("sum", partitions=4)
+        mf.launch(lambda _, own: own.update_many(np.arange(6), np.ones(6, int)), table)
+        mf.launch(lambda partition, own: own.remove_many(np.array([partition, 99])), table)
+        return [table.get(key, None) for key in range(6)]
+
+    assert run(main) == [None] * 4 + [4, 4]
