@@ -286,7 +286,7 @@ def campaign(least=200):
     table("Fault", "Struck", "Came too late", "Hangs, wrong or partial outputs, and leftovers")
     for fault in FAULTS:
         row(fault, struck[fault] + failed[fault], missed[fault], failed[fault])
-    table("Killed ranks that were replaced", "Longest time until new ranks ran")
+    table("Killed ranks that were replaced", "Longest time until the new processes started")
     row(len(trials.replacements), f"{max(trials.replacements):.2f} s")
     assert not failed
 
