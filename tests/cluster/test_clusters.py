@@ -181,7 +181,7 @@ def test_a_job_that_hits_its_time_limit_requeues_itself_and_resumes(file):
         "import os, time, mapfold as mf",
         "def square(number, _):",
         "    open('calls', 'a').write(f'{number}\\n')",
-        "    time.sleep(600 * (number >= 6 and 'SLURM_RESTART_COUNT' not in os.environ))",
+        "    time.sleep(600 * (number >= 6 and not os.path.exists('hurry')))",
         "    return [(0, number**2)]",
         "mf.Pairs.from_tasks(10).map(square).fold('sum').write('out.csv')",
     ]

@@ -97,6 +97,12 @@ def test_a_rank_that_dies_while_mpi_starts_leaves_no_shared_memory():
             path.unlink(missing_ok=True)
 
 
+@pytest.mark.parametrize(("value", "is_saved"), [("1", True), ("len(os.environ)", False)])
+def test_a_step_that_cannot_be_saved_is_announced(value, is_saved):
+    body = f"mf.Pairs.from_tasks(3).map(lambda number, _: [(number, {value})]).write('out.csv')"
+    assert mapfold("run", script(body), "--checkpoint", "ck").stderr.count("cannot be saved in") == (not is_saved)
+
+
 def test_a_script_may_end_by_finalizing_mpi():
     mapfold("run", script("from mpi4py import MPI; MPI.Finalize()"), "--ranks", 2, "--stats", "stats.json")
     assert json.loads(Path("stats.json").read_text())["ranks"] == 2

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from mapfold.formats.files import File, stamps
 from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.runtime import codec, counters, ledger
+from mapfold.runtime import codec, counters, ledger, terminal
 from mapfold.runtime.errors import is_users_file
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import journal, resumable
@@ -64,11 +64,13 @@ def settled(lineage: Lineage | None) -> Lineage | None:
 @contextmanager
 def resuming(lineage: Lineage | None, splits: Splits[Any]) -> Iterator[Splits[Any]]:
     """The same splits, which are saved as they are used up if they run users' functions. Collective."""
-    if lineage is None or settings().checkpoint is None:
+    if lineage is None or (scope := settings().checkpoint) is None:
         yield splits
         return
     name, is_users = own = _Describer.name_of(lineage.parts)
     if len(set(world().allgather(own))) > 1 or name is None or not is_users:
+        if is_users and not scope.program and world().rank == 0:
+            _say_that_a_step_is_not_saved(scope.path)
         yield splits
         return
     with resumable(f"pairs-{name}", lambda: {**lineage.files, "the number of splits": len(splits)}):
@@ -100,6 +102,15 @@ def resuming(lineage: Lineage | None, splits: Splits[Any]) -> Iterator[Splits[An
     done.close()
 
 
+@cache
+def _say_that_a_step_is_not_saved(folder: str) -> None:
+    """At once, since a summary would come after the hours that are at stake."""
+    terminal.notice(
+        f"A step cannot be saved in {folder}, and will run again on resuming: its functions use more than plain data "
+        "that is the same on every rank, such as an object or the environment."
+    )
+
+
 class _Describer:
     def __init__(self) -> None:
         self._hash, self._functions, self._is_users = hashlib.blake2b(digest_size=12), set[int](), False
@@ -111,7 +122,7 @@ class _Describer:
         with suppress(TypeError, RecursionError, OSError):
             describer._add(item)
             return describer._hash.hexdigest(), describer._is_users
-        return None, False
+        return None, describer._is_users
 
     def _add(self, item: Any) -> None:
         self._hash.update(f"<{type(item).__name__}>".encode())
