@@ -55,7 +55,7 @@ def sent_by_tree(sizes, ranks):
 
 #: For each job: a rank's mean bytes, in words and as a function, and the same for all the ranks' steps.
 FORMULAS = {
-    "floyd-warshall": ("8n²(R + C - 2) / P", sent_by_floyd_warshall, "n³", lambda s: s.nodes**3),
+    "floyd-warshall": ("8n²(R + C - 2) / P", sent_by_floyd_warshall, "at most n³", lambda s: s.nodes**3),
     "squaring": (
         "at most 4 log₂ n times that",
         sent_by_squaring,
