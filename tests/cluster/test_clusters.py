@@ -189,7 +189,7 @@ def test_a_job_that_hits_its_time_limit_requeues_itself_and_resumes(file):
     job = execute("sbatch", "--parsable", "--time=2", file("job.sh", manual_scripts()[1])).stdout.strip()
     wait_until(lambda: "Restarts=1" in execute("scontrol", "show", "job", job).stdout, 150)
     file("hurry", "")
-    # Slurm would hold it back for a while.
+    time.sleep(3)  # Slurm would hold it back for minutes, but refuses a start in the second of the requeue
     wait_until(
         lambda: Path("out.csv").exists() or not execute("scontrol", "update", f"job={job}", "StartTime=now"), 200
     )
