@@ -65,12 +65,16 @@ def make_inputs(folder):
         (folder / "site" / f"{page}.html").write_text("".join(f'<a href="{link}.html">on</a>' for link in links))
 
 
-def left_in_shared_memory(before):
-    """Ranks that another test is just starting have files there for a moment."""
-    left, deadline = set(os.listdir("/dev/shm")) - before, time.monotonic() + 30
+def mpi_files():
+    return {*Path("/dev/shm").iterdir(), *Path("/tmp").glob("hydra_*")}
+
+
+def mpi_files_left(before):
+    """Ranks that another test is just starting have such files for a moment."""
+    left, deadline = mpi_files() - before, time.monotonic() + 30
     while left and time.monotonic() < deadline:
         time.sleep(0.1)
-        left &= set(os.listdir("/dev/shm"))
+        left &= mpi_files()
     return left
 
 
@@ -148,11 +152,11 @@ class Campaign:
     def inject(self, job, fault, seed):
         """Whether the fault struck before the job was done."""
         (expected, seconds), draws = self.unbroken(job), random.Random(seed)
-        shared_memory = set(os.listdir("/dev/shm"))
+        before = mpi_files()
         try:
             struck = FAULTS[fault](self, job, draws, seconds * draws.uniform(0.3, 0.85))
             assert self._take(job) == expected, "the output is wrong"
-            assert not left_in_shared_memory(shared_memory), "it left shared memory"
+            assert not mpi_files_left(before), "it left files of MPI's"
         except AssertionError as error:
             error.add_note(f"{job}, {fault}, seed {seed}")
             shutil.rmtree(self.folder / "work", ignore_errors=True)

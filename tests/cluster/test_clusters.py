@@ -108,11 +108,11 @@ def bytes_on_links():
 def test_jobs_write_the_same_bytes(campaign, job, way):
     (launcher, options), (arguments, output), expected = WAYS[way], faults.JOBS[job], campaign.unbroken(job)[0]
     (work := campaign.folder / "on ranks").mkdir(exist_ok=True)
-    before, shared_memory = bytes_on_links(), set(os.listdir("/dev/shm"))
+    before, mpi_files = bytes_on_links(), faults.mpi_files()
     done = execute(*launcher, *arguments.split(), output, *options, cwd=work)
     assert done.returncode == 0, done.stderr
     assert (work / output).read_bytes() == expected
-    assert set(os.listdir("/dev/shm")) <= shared_memory
+    assert faults.mpi_files() <= mpi_files
     (work / output).unlink()
     if "hosts" in way:
         assert all(sent - before[link] > 50_000 for link, sent in bytes_on_links().items())
@@ -124,10 +124,10 @@ def test_a_frozen_rank_is_named(file, way):
         "job.py",
         "import os, mapfold as mf\nw = mf.world()\nw.barrier()\nw.rank == 1 and os.kill(os.getpid(), 19)\nw.barrier()",
     )
-    shared_memory, (launcher, options) = set(os.listdir("/dev/shm")), WAYS[way]
+    mpi_files, (launcher, options) = faults.mpi_files(), WAYS[way]
     done = execute(*launcher, "run", "job.py", *options, MAPFOLD_SILENCE="2")
     assert (done.returncode != 0, done.stderr.count("rank 1 on ")) == (True, 1), done.stderr
-    assert set(os.listdir("/dev/shm")) <= shared_memory
+    assert faults.mpi_files() <= mpi_files
 
 
 def test_open_mpi_replaces_a_killed_rank_and_carries_over_2_gib(file):

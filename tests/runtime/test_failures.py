@@ -12,7 +12,7 @@ import pytest
 from support import BIN, RANKS, TIMEOUT, execute, mapfold
 
 import mapfold as mf
-from benchmarks.faults import left_in_shared_memory
+from benchmarks.faults import mpi_files, mpi_files_left
 
 PRELUDE = """
 import os, sys, time
@@ -48,6 +48,7 @@ LAUNCHES = {
     "--ranks": [BIN / "mapfold", "run", "--ranks", "3"],
     "mpiexec mapfold": [BIN / "mpiexec", "-n", "3", BIN / "mapfold", "run"],
     "mpiexec python": [BIN / "mpiexec", "-n", "3", sys.executable],
+    "mpiexec and a wrapper": [BIN / "mpiexec", "-n", "3", "sh", "-c", '"$@"; exit', "sh", sys.executable],
 }
 
 
@@ -61,14 +62,14 @@ def test_a_mapper_fails_on_one_record(file, launch, fault, message):
     with mf.options(split_bytes=2):
         mf.read_lines("lines.txt").map(parse).fold("sum").write("out.csv")
     """
-    shared_memory = set(os.listdir("/dev/shm"))
+    before = mpi_files()
     done = execute(*LAUNCHES[launch], script(body))
     assert done.returncode == 1
     assert done.stderr.count("Traceback") == (fault == "int(line)")
     assert sum(message in line for line in done.stderr.splitlines()) == 1
     assert done.stdout == ""
     assert {path.name for path in Path().iterdir() if not path.name.startswith("pid")} == {"job.py", "lines.txt"}
-    assert not left_in_shared_memory(shared_memory)
+    assert not mpi_files_left(before)
     assert_no_survivors()
 
 

@@ -84,9 +84,10 @@ def test_a_rank_that_keeps_the_interpreter_busy_is_not_taken_for_dead():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_a_rank_that_dies_while_mpi_starts_leaves_no_shared_memory():
+@pytest.mark.parametrize("prefix", ["/dev/shm/mpich_shm", "/tmp/hydra_hwloc_xmlfile"])
+def test_a_rank_that_dies_while_mpi_starts_leaves_none_of_its_files(prefix):
     """The script stands in for MPICH, since that moment is too short to hit."""
-    abandoned, held = (Path(f"/dev/shm/mpich_shm_test_{os.getpid()}_{number}") for number in range(2))
+    abandoned, held = (Path(f"{prefix}_test_{os.getpid()}_{number}") for number in range(2))
     body = f"open('{abandoned}', 'w').close(); os.utime('{held}'); os.kill(os.getpid(), 9)"
     try:
         with held.open("w"):

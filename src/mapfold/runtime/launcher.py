@@ -136,7 +136,7 @@ class _Attempt:
                         os.kill(pid, signal.SIGKILL)
                 time.sleep(0.01)
             if self._process.wait():
-                leftovers.remove_abandoned_segments(self._began)
+                leftovers.remove_abandoned_mpi_files(self._began)
             leftovers.remove_listed(str(self._folder / parent.LEFTOVERS))
             (self._folder / parent.FAILURE).unlink(missing_ok=True)
 

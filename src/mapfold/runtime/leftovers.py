@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from mapfold.runtime import parent
 from mapfold.runtime.settings import settings
 
+_SEGMENTS, _TOPOLOGIES = "/dev/shm/mpich_", "/tmp/hydra_hwloc_xmlfile_"  # MPICH's, whatever TMPDIR says
 _paths: set[str] = set()
 
 
@@ -54,16 +55,34 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def unlink_mpi_segments() -> None:
-    """MPICH unlinks its shared memory only in MPI_Finalize, which a killed run never reaches. Mappings stay valid."""
+def unlink_mpi_files() -> None:
+    """MPICH removes its shared memory, and its launcher's description of the node, only if the run ends well.
+
+    Once MPI has started, nothing needs their names. The launcher keeps its file open, which tells it from other runs'.
+    """
     with suppress(OSError), open("/proc/self/maps") as maps:
-        for path in {line.split()[5] for line in maps if " /dev/shm/mpich_" in line}:
+        for path in {line.split()[5] for line in maps if f" {_SEGMENTS}" in line}:
             remove(path)
+    for descriptor in (own for pid in _ancestors() for own in glob.glob(f"/proc/{pid}/fd/*")):
+        with suppress(OSError):
+            if (path := os.readlink(descriptor)).startswith(_TOPOLOGIES):
+                remove(path)
+                return
 
 
-def remove_abandoned_segments(since: float) -> None:
-    """Those of ranks that died while MPI was starting. Linux grants a lease only on a file that nobody else holds."""
-    for path in glob.glob("/dev/shm/mpich_*"):
+def _ancestors() -> Iterator[int]:
+    """A shell or another wrapper may stand between a rank and its launcher."""
+    pid = os.getppid()
+    with suppress(OSError):
+        while pid > 1:
+            yield pid
+            with open(f"/proc/{pid}/stat", "rb") as status:
+                pid = int(status.read().rpartition(b")")[2].split()[1])
+
+
+def remove_abandoned_mpi_files(since: float) -> None:
+    """Those of a run that died before MPI had started. Linux grants a lease only on a file that nobody else holds."""
+    for path in glob.glob(f"{_SEGMENTS}*") + glob.glob(f"{_TOPOLOGIES}*"):
         import fcntl  # Windows lacks it
 
         with suppress(OSError), open(path, "rb") as file:

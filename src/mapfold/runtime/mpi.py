@@ -48,7 +48,7 @@ class MpiWorld(World):
         self._comm = MPI.COMM_WORLD.Dup()
         host = socket.gethostname()
         hosts, cores = zip(*self._comm.allgather((host, allowed_cores())), strict=True)
-        leftovers.unlink_mpi_segments()  # every rank has mapped them by now
+        leftovers.unlink_mpi_files()  # every rank has opened them by now
         self.neighbours = [own for name, own in zip(hosts, cores, strict=True) if name == host]
         self.node_leader = hosts.index(host)
         self._steward = Steward(MPI.COMM_WORLD.Dup(), list(hosts))
