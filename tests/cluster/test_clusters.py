@@ -130,6 +130,17 @@ def test_a_frozen_rank_is_named(file, way):
     assert faults.mpi_files() <= mpi_files
 
 
+def test_open_mpi_leaves_nothing_when_its_launcher_must_be_killed(file):
+    """With every rank frozen, only the parent process is left to notice."""
+    job = "import os, mapfold as mf\nmf.world().barrier()\nos.kill(os.getpid(), 19)"
+    Path("tmp").mkdir()
+    mpi_files, variables = faults.mpi_files(), {"MAPFOLD_SILENCE": "1", "TMPDIR": os.path.abspath("tmp")}
+    done = execute(OPEN_MPI / "mapfold", "run", file("job.py", job), "--ranks", 2, **variables)
+    assert (done.returncode, "a rank was stopped" in done.stderr) == (76, True), done.stderr
+    assert faults.mpi_files() <= mpi_files
+    assert not os.listdir("tmp")
+
+
 def test_open_mpi_replaces_a_killed_rank_and_carries_over_2_gib(file):
     lines = [
         "import os, numpy, mapfold as mf",

@@ -84,7 +84,7 @@ def test_a_rank_that_keeps_the_interpreter_busy_is_not_taken_for_dead():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("prefix", ["/dev/shm/mpich_shm", "/tmp/hydra_hwloc_xmlfile"])
+@pytest.mark.parametrize("prefix", ["/dev/shm/mpich_shm", "/dev/shm/ucx_shm_posix", "/tmp/hydra_hwloc_xmlfile"])
 def test_a_rank_that_dies_while_mpi_starts_leaves_none_of_its_files(prefix):
     """The script stands in for MPICH, since that moment is too short to hit."""
     abandoned, held = (Path(f"{prefix}_test_{os.getpid()}_{number}") for number in range(2))
@@ -96,6 +96,23 @@ def test_a_rank_that_dies_while_mpi_starts_leaves_none_of_its_files(prefix):
     finally:
         for path in (abandoned, held):
             path.unlink(missing_ok=True)
+
+
+def test_a_rank_that_is_slow_to_die_leaves_no_shared_memory():
+    """Its last thread lets go of the file only after it has freed the memory."""
+    segment = Path(f"/dev/shm/mpich_shm_test_{os.getpid()}")
+    body = f"""
+    import threading
+    if rank == 0:
+        file, ballast = open("{segment}", "w"), b"x" * 2**29
+        for _ in range(32):
+            threading.Thread(target=time.sleep, args=({TIMEOUT},)).start()
+        os.kill(os.getpid(), {signal.SIGSTOP:d})
+    """
+    done = execute(BIN / "mapfold", "run", script(body), "--ranks", 2, MAPFOLD_SILENCE="1")
+    is_left = segment.exists()
+    segment.unlink(missing_ok=True)
+    assert (done.returncode, is_left) == (76, False)
 
 
 @pytest.mark.parametrize(("value", "is_saved"), [("1", True), ("len(os.environ)", False)])

@@ -20,6 +20,7 @@ from mapfold.runtime.signals import GRACE_SECONDS
 
 _PROBE = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.get_vendor()[0])"
 _OPEN_MPI_FLAGS = ("--oversubscribe", "--allow-run-as-root", "--bind-to", "none")
+_OPEN_MPI_FOLDERS = ("PRTE_MCA_prte_tmpdir_base", "OMPI_MCA_orte_tmpdir_base")  # of versions 5 and 4
 _STOP_SECONDS, _LOOK_SECONDS = 4, 0.2
 MOST_RELAUNCHES = 3
 
@@ -85,7 +86,8 @@ class _Attempt:
         self._streams = self._cleanup.enter_context(selectors.DefaultSelector())
         # Open for writing too, so that it does not end between two ranks.
         pipe = self._cleanup.enter_context(open(self._folder / parent.OUTPUT, "r+b", buffering=0))  # noqa: SIM115
-        environment = os.environ | terminal.environment_for_ranks()
+        environment = dict.fromkeys(_OPEN_MPI_FOLDERS, launching.folder)  # a killed launcher leaves its files
+        environment |= os.environ | terminal.environment_for_ranks()
         environment |= parent.environment_for_ranks(launching.folder, launching.checkpoint)
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         self._process = subprocess.Popen(command, env=environment, start_new_session=True, **streams)  # type: ignore[call-overload]
@@ -142,7 +144,7 @@ class _Attempt:
 
     def _living(self) -> list[int]:
         found = ((pid, known, _Process.of(pid)) for pid, known in self._family.items())
-        return [pid for pid, known, now in found if now and now.started == known.started and now.state != "Z"]
+        return [pid for pid, known, now in found if now and now.started == known.started and not now.has_ended]
 
     def _relay(self, wait: float, *, discard: bool = False) -> bool:
         """Whether there was anything to pass on."""
@@ -162,6 +164,12 @@ class _Process:
     state: str
     started: str  # tells it from a later process of the same number
     is_rank: bool
+    threads: int
+
+    @property
+    def has_ended(self) -> bool:
+        """The state is the main thread's, and files stay open until the last thread has gone."""
+        return self.state == "Z" and self.threads <= 1
 
     @staticmethod
     def of(pid: int) -> "_Process | None":
@@ -169,7 +177,7 @@ class _Process:
         with suppress(OSError):
             fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
             is_rank = Path(f"/proc/{pid}/cmdline").read_bytes().startswith(os.fsencode(sys.executable) + b"\0-P\0")
-            return _Process(fields[0], fields[19], is_rank)
+            return _Process(fields[0], fields[19], is_rank, int(fields[17]))
         return None
 
 

@@ -12,6 +12,7 @@ from mapfold.runtime import parent
 from mapfold.runtime.settings import settings
 
 _SEGMENTS, _TOPOLOGIES = "/dev/shm/mpich_", "/tmp/hydra_hwloc_xmlfile_"  # MPICH's, whatever TMPDIR says
+_OTHER_SEGMENTS = "/dev/shm/ucx_shm_", "/dev/shm/sm_segment.", "/dev/shm/vader_segment."  # UCX, Open MPI 5 and 4
 _paths: set[str] = set()
 
 
@@ -82,7 +83,7 @@ def _ancestors() -> Iterator[int]:
 
 def remove_abandoned_mpi_files(since: float) -> None:
     """Those of a run that died before MPI had started. Linux grants a lease only on a file that nobody else holds."""
-    for path in glob.glob(f"{_SEGMENTS}*") + glob.glob(f"{_TOPOLOGIES}*"):
+    for path in (own for prefix in (_SEGMENTS, _TOPOLOGIES, *_OTHER_SEGMENTS) for own in glob.glob(f"{prefix}*")):
         import fcntl  # Windows lacks it
 
         with suppress(OSError), open(path, "rb") as file:
