@@ -1,3 +1,4 @@
+import gc
 import operator
 import time
 
@@ -88,6 +89,24 @@ def test_a_table_matches_a_dict(run, kind, program, how, replicated):
         barrier(contents, logs, how, wrap)
         assert after == asked == {name(key): value for key, value in contents.items()}
         assert size == len(contents)
+
+
+def test_a_table_may_be_collected_at_any_moment_of_a_launch():
+    table, usual = mf.SharedTable("sum", 1), gc.get_threshold()
+    try:
+        for allocations in range(1, 200):
+            gc.disable()
+            gc.collect(0)
+            garbage = [mf.SharedTable("sum", 1) for _ in range(20)]
+            garbage.append(garbage)  # a cycle, which only the collector frees
+            del garbage
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            gc.enable()
+            mf.launch(lambda _, table: table.update(0, 1), table)
+    finally:
+        gc.set_threshold(*usual)
+        gc.enable()
+    assert table.get(0) == 199
 
 
 @pytest.mark.parametrize("design", [{}, {"size": 5, "shape": (3,)}], ids=["any keys", "dense"])

@@ -79,7 +79,7 @@ def group_tables(first: SharedTable, *others: SharedTable) -> None:
 
 def _live_tables() -> dict[int, SharedTable]:
     """Those that every rank still has, with earlier writes applied. Ranks may collect garbage at different times."""
-    own = dict(ALL_TABLES)
+    own = dict(ALL_TABLES.items())  # by keys, a table could be collected before it is fetched
     numbers, unflushed = world().allreduce(
         (set(own), {number for number, table in own.items() if table.has_unflushed}),
         lambda a, b: (a[0] & b[0], a[1] | b[1]),
