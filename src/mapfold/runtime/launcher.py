@@ -7,13 +7,14 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mapfold.runtime import leftovers, parent, terminal
 from mapfold.runtime.errors import LOST_RANK, Failure, InputError, Suspended, check_whole
+from mapfold.runtime.processes import Process, descendants
 from mapfold.runtime.ranks import INSTALL_MPI, launch, world
 from mapfold.runtime.settings import silence_seconds
 from mapfold.runtime.signals import GRACE_SECONDS
@@ -95,7 +96,7 @@ class _Attempt:
         self._streams.register(
             self._cleanup.enter_context(self._process.stderr), selectors.EVENT_READ, launching.errors
         )
-        self._family: dict[int, _Process] = {}
+        self._family: dict[int, Process] = {}
 
     def __enter__(self) -> "_Attempt":
         return self
@@ -105,7 +106,7 @@ class _Attempt:
         stopped, looked = 0.0, time.monotonic()
         while self._relay(_LOOK_SECONDS if self._process.poll() is None else 0) or self._process.returncode is None:
             if time.monotonic() > looked + _LOOK_SECONDS:
-                self._family |= (family := dict(_descendants(self._process.pid)))
+                self._family |= (family := dict(descendants(self._process.pid)))
                 stopped = stopped + _LOOK_SECONDS if any(own.state == "T" for own in family.values()) else 0
                 looked = time.monotonic()
             if stopped > silence_seconds() + _STOP_SECONDS:
@@ -120,7 +121,7 @@ class _Attempt:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """After an error here, the ranks get a moment to save and tidy up. The caller prints the message."""
         with self._cleanup:
-            self._family |= dict(_descendants(self._process.pid))
+            self._family |= dict(descendants(self._process.pid))
             if error is not None and self._process.poll() is None:
                 ranks = [pid for pid, own in self._family.items() if own.is_rank]
                 for pid in ranks or [self._process.pid]:  # Open MPI's launcher would kill them within a second
@@ -143,7 +144,7 @@ class _Attempt:
             (self._folder / parent.FAILURE).unlink(missing_ok=True)
 
     def _living(self) -> list[int]:
-        found = ((pid, known, _Process.of(pid)) for pid, known in self._family.items())
+        found = ((pid, known, Process.of(pid)) for pid, known in self._family.items())
         return [pid for pid, known, now in found if now and now.started == known.started and not now.has_ended]
 
     def _relay(self, wait: float, *, discard: bool = False) -> bool:
@@ -157,35 +158,3 @@ class _Attempt:
             elif not discard:
                 key.data(data)
         return bool(events)
-
-
-@dataclass(frozen=True)
-class _Process:
-    state: str
-    started: str  # tells it from a later process of the same number
-    is_rank: bool
-    threads: int
-
-    @property
-    def has_ended(self) -> bool:
-        """The state is the main thread's, and files stay open until the last thread has gone."""
-        return self.state == "Z" and self.threads <= 1
-
-    @staticmethod
-    def of(pid: int) -> "_Process | None":
-        """None if it has ended, or if the system has no /proc."""
-        with suppress(OSError):
-            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-            is_rank = Path(f"/proc/{pid}/cmdline").read_bytes().startswith(os.fsencode(sys.executable) + b"\0-P\0")
-            return _Process(fields[0], fields[19], is_rank, int(fields[17]))
-        return None
-
-
-def _descendants(pid: int) -> Iterator[tuple[int, _Process]]:
-    """The launcher, its helpers and the ranks, but not what the ranks start themselves."""
-    if own := _Process.of(pid):
-        yield pid, own
-        with suppress(OSError):
-            for listing in () if own.is_rank else Path(f"/proc/{pid}/task").glob("*/children"):
-                for child in listing.read_text().split():
-                    yield from _descendants(int(child))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from mapfold.runtime import parent
+from mapfold.runtime.processes import ancestors
 from mapfold.runtime.settings import settings
 
 _SEGMENTS, _TOPOLOGIES = "/dev/shm/mpich_", "/tmp/hydra_hwloc_xmlfile_"  # MPICH's, whatever TMPDIR says
@@ -64,21 +65,12 @@ def unlink_mpi_files() -> None:
     with suppress(OSError), open("/proc/self/maps") as maps:
         for path in {line.split()[5] for line in maps if f" {_SEGMENTS}" in line}:
             remove(path)
-    for descriptor in (own for pid in _ancestors() for own in glob.glob(f"/proc/{pid}/fd/*")):
+    # A shell or another wrapper may stand between a rank and its launcher.
+    for descriptor in (own for pid in ancestors() for own in glob.glob(f"/proc/{pid}/fd/*")):
         with suppress(OSError):
             if (path := os.readlink(descriptor)).startswith(_TOPOLOGIES):
                 remove(path)
                 return
-
-
-def _ancestors() -> Iterator[int]:
-    """A shell or another wrapper may stand between a rank and its launcher."""
-    pid = os.getppid()
-    with suppress(OSError):
-        while pid > 1:
-            yield pid
-            with open(f"/proc/{pid}/stat", "rb") as status:
-                pid = int(status.read().rpartition(b")")[2].split()[1])
 
 
 def remove_abandoned_mpi_files(since: float) -> None:
