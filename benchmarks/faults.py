@@ -275,7 +275,7 @@ def new_campaign():
         yield Campaign(Path(folder))
 
 
-def campaign(least=200):
+def campaign(least=1000):
     """Every fault in turn on every job, on two ranks, until enough have struck."""
     struck, missed, failed, seed = Counter(), Counter(), Counter(), 0
     with new_campaign() as trials:

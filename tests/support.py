@@ -5,8 +5,10 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from contextlib import contextmanager
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
+from unittest import mock
 
 import cloudpickle
 import pytest
@@ -42,6 +44,13 @@ def rows(result):
     return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
+@contextmanager
+def as_one_program():
+    """pytest and the ranks must pass for the same program, or neither would take up the other's checkpoint."""
+    with mock.patch.object(sys, "argv", ["test"]), mock.patch.dict(os.environ, MPIEXEC_TIMEOUT=str(TIMEOUT)):
+        yield
+
+
 class Ranks:
     """Ranks that stay up between tests, since starting them takes far longer than most tests do."""
 
@@ -54,7 +63,7 @@ class Ranks:
 
     def each(self, function, *args, **options):
         if self.size == 1:
-            with mf.options(**options):
+            with as_one_program(), mf.options(**options):
                 return [function(*args)]
         if self._process is None:
             self._start()
@@ -105,7 +114,7 @@ def _serve(address):
                 return
             os.chdir(folder)
             try:
-                with together(), mf.options(**options):
+                with as_one_program(), together(), mf.options(**options):
                     outcome = (rank, function(*args), None)
                     mf.world().barrier()
             except Exception as error:

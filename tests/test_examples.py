@@ -60,8 +60,9 @@ def test_pagerank_with_a_checkpoint(example, file):
         "c/2": ["a/1"],
     }
     file("links.txt", "".join(" ".join([page, *targets]) + "\n" for page, targets in links.items()))
-    for output in ("first.csv", "restored.csv"):
-        example("pagerank.py", "links.txt", output, "--checkpoint", "ck")
+    for name in ("first.csv", "restored.csv"):
+        example("pagerank.py", "links.txt", "ranks.csv", "--checkpoint", "ck")
+        Path("ranks.csv").rename(name)
     assert Path("first.csv").read_bytes() == Path("restored.csv").read_bytes()
     expected = nx.pagerank(nx.DiGraph(links), tol=1e-12, max_iter=500)
     assert dict(pd.read_csv("first.csv").values) == pytest.approx(expected, abs=1e-6)

@@ -3,11 +3,10 @@
 Names load on first use, so that importing the package costs neither NumPy, Numba nor MPI.
 """
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0.dev0"
+from mapfold.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mapfold.algebra.matmul import matmul as matmul
@@ -109,7 +108,7 @@ _HOMES = {
 }
 
 
-if not {"PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}.isdisjoint(os.environ):
+if import_module("mapfold.runtime.launches").take_place():
     import_module("mapfold.runtime.exits").watch_exits()
 
 

@@ -205,4 +205,5 @@ def test_a_job_that_hits_its_time_limit_requeues_itself_and_resumes(file):
         lambda: Path("out.csv").exists() or not execute("scontrol", "update", f"job={job}", "StartTime=now"), 200
     )
     assert Path("out.csv").read_text() == "key,value\n0,285\n"
-    assert all(Path("calls").read_text().split().count(str(number)) == 1 for number in range(6))
+    early = [number for number in Path("calls").read_text().split() if int(number) < 6]
+    assert len(early) == 6 + 1  # one saved task runs again, to be compared

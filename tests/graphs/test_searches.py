@@ -40,7 +40,7 @@ def chain(nodes, length=1.0):
 def test_a_selection_is_part_of_the_whole(run, method, nodes, degree, weights, counts, cutoff, dtype, seed):
     lengths = random_graph(nodes, degree, "hops" if method == "bfs" else weights, seed)
     listed = [count and np.random.default_rng([seed, n]).integers(0, nodes, count) for n, count in enumerate(counts)]
-    sources, targets = (np.arange(nodes) if end is None else np.unique(end) for end in listed)
+    sources, targets = (np.arange(nodes) if end is None else end for end in listed)
     expected = naive(lengths)[np.ix_(sources, targets)]
     expected[expected > (np.inf if cutoff is None else cutoff)] = np.inf
     graph = as_sparse(lengths)
@@ -56,6 +56,17 @@ def test_a_selection_is_part_of_the_whole(run, method, nodes, degree, weights, c
     assert (matrix.dtype, names) == (dtype, [sources.tolist(), targets.tolist()])
     cells = zip(*np.nonzero((expected < np.inf) & (sources[:, None] != targets)), strict=True)
     assert table == [(sources[row], targets[column], matrix[row, column]) for row, column in cells]
+
+
+@pytest.mark.parametrize("method", ["floyd-warshall", "squaring", "dijkstra"])
+def test_changing_the_array_of_a_result_does_not_change_the_result(run, method):
+    def main():
+        result = mf.distances(chain(3, 0.5), method=method)
+        result.to_numpy()[:] = 7
+        result.write("d.npy")
+
+    run(main)
+    assert np.load("d.npy")[0].tolist() == [0, 0.5, 1]
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -110,8 +121,8 @@ def test_few_pairs_cost_little(run, method):
 def test_few_targets_cost_little(run):
     graph = chain(200_000, 0.5)
     found = run(lambda: mf.distances(graph, targets=[199_999, 7]).to_numpy())
-    np.testing.assert_array_equal(found[:, 1], np.arange(200_000)[::-1] / 2)
-    assert np.isfinite(found[:, 0]).sum() == 8
+    np.testing.assert_array_equal(found[:, 0], np.arange(200_000)[::-1] / 2)
+    assert np.isfinite(found[:, 1]).sum() == 8
 
 
 @pytest.mark.parametrize("method", ["dijkstra", "sweeps", "floyd-warshall"])
@@ -206,8 +217,8 @@ def test_the_commands(file):
     path = file("small.txt", "a b 1\nb c 2\na c 4\n")
     assert mapfold("route", path, "a", "c", "--directed").stdout == "node,distance\na,0\nb,1\nc,3\n"
     mapfold("distances", path, "--directed", "--sources", file("s.txt", "node\nb\na\n"), "-o", "d.npy")
-    assert np.load("d.npy").tolist() == [[0, 1, 3], [np.inf, 0, 2]]
-    assert (Path("d.nodes.txt").read_text(), Path("d.columns.txt").read_text()) == ("a\nb\n", "a\nb\nc\n")
+    assert np.load("d.npy").tolist() == [[np.inf, 0, 2], [0, 1, 3]]
+    assert (Path("d.nodes.txt").read_text(), Path("d.columns.txt").read_text()) == ("b\na\n", "a\nb\nc\n")
 
 
 def test_a_few_far_reaching_sources_do_not_fill_one_stripe():
@@ -229,6 +240,6 @@ def test_cycles_of_length_zero_in_decimals_are_not_negative():
 def test_a_listed_node_is_never_taken_for_a_comment_or_a_heading(file):
     graph = mf.read_graph({"from": ["#x", "id", "a"], "to": ["a", "a", "b"]}, directed=True)
     assert mf.distances(graph, sources=file("s.txt", "# my list\n#x\na\n")).nodes == ["#x", "a"]
-    assert mf.distances(graph, sources=file("s.txt", "node\nid\na\n")).nodes == ["a", "id"]
+    assert mf.distances(graph, sources=file("s.txt", "node\nid\na\n")).nodes == ["id", "a"]
     with pytest.raises(mf.InputError, match="may be a heading or a node"):
         mf.distances(graph, sources=file("s.txt", "id\na\n"))

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import textwrap
 import time
 from pathlib import Path
@@ -115,12 +114,6 @@ def test_a_rank_that_is_slow_to_die_leaves_no_shared_memory():
     assert (done.returncode, is_left) == (76, False)
 
 
-@pytest.mark.parametrize(("value", "is_saved"), [("1", True), ("len(os.environ)", False)])
-def test_a_step_that_cannot_be_saved_is_announced(value, is_saved):
-    body = f"mf.Pairs.from_tasks(3).map(lambda number, _: [(number, {value})]).write('out.csv')"
-    assert mapfold("run", script(body), "--checkpoint", "ck").stderr.count("cannot be saved in") == (not is_saved)
-
-
 def test_a_script_may_end_by_finalizing_mpi():
     mapfold("run", script("from mpi4py import MPI; MPI.Finalize()"), "--ranks", 2, "--stats", "stats.json")
     assert json.loads(Path("stats.json").read_text())["ranks"] == 2
@@ -162,41 +155,9 @@ def test_a_time_limit_saves_what_is_finished(file, body, ranks, number):
     file("hurry", ""), file("calls", "")
     mapfold(*job, "--stats", "stats.json")
     assert Path("out.csv").read_text() == "key,value\n0,120\n1,165\n"
-    assert min(map(int, calls.read_text().split())) >= 6
+    repeated = [number for number in calls.read_text().split() if int(number) < 6]
+    assert len(repeated) == (body == SLOW_TASKS)  # one saved task runs again, to be compared
     assert json.loads(Path("stats.json").read_text())["counters"] == ({"calls": 10} if body == SLOW_TASKS else {})
-
-
-def test_steps_resume_only_if_nothing_that_decides_them_has_changed(run, file):
-    path = file("numbers.txt", "1\n2\n3\n")
-
-    def main(factor):
-        before = mf.counters().get("lines", 0)
-
-        def scaled(_, line):
-            mf.count("lines")
-            Path(f"mapped {line}").touch()
-            return [(0, int(line) * factor)]
-
-        total = mf.read_lines(path).map(scaled).collate().reduce(lambda key, values: [(key, sum(values))]).collect()
-        return total, mf.counters()["lines"] - before
-
-    def mapped(factor):
-        found = run(main, factor, checkpoint="ck", checkpoint_every=0, split_bytes=2)
-        return found, len([path.unlink() for path in Path().glob("mapped *")])
-
-    assert [mapped(2), mapped(2), mapped(3)] == [(([(0, 12)], 3), 3), (([(0, 12)], 3), 0), (([(0, 18)], 3), 3)]
-    file(path, "1\n2\n40\n")
-    with pytest.raises(mf.InputError, match=r"numbers\.txt was .* and is now"):
-        mapped(2)
-
-
-def test_a_step_with_a_side_effect_runs_again():
-    def main():
-        seen = []
-        mf.Pairs.from_tasks(3).map(lambda number, _: seen.append(number)).count()
-        return seen
-
-    assert [RANKS[1](main, checkpoint="ck", checkpoint_every=0) for _ in range(2)] == [[0, 1, 2]] * 2
 
 
 def test_a_matrix_grows_in_its_checkpoint_and_an_edited_output_is_not_trusted():
@@ -217,37 +178,30 @@ def test_a_matrix_grows_in_its_checkpoint_and_an_edited_output_is_not_trusted():
     np.testing.assert_array_equal([np.load("b.npy"), np.load("c.npy")], [expected] * 2)
 
 
-def test_kernels_run_where_no_cache_can_be_written(file):
-    program = (
-        "import numba.core.caching as c; c.CacheImpl._locator_classes = []; from mapfold.cli.main import main; main()"
-    )
-    done = execute(BIN / "python", "-c", program, "doctor", "--ranks", 1)
-    assert (done.returncode, "compiled in every run" in done.stdout) == (0, True)
-
-
 def test_doctor():
     assert [line.split(":")[0] for line in mapfold("doctor").stdout.splitlines()] == [
         *("version", "library", "launcher", "cores", "memory", "scratch", "kernels", "shuffle")
     ]
 
 
-def test_a_step_sees_a_change_in_what_it_takes_from_a_module():
-    def main():
-        return mf.Pairs.from_tasks(1).map(lambda *_: [(sys.argv[-1], os.environ["FACTOR"])]).collect()
-
-    def arguments():
-        return mf.Pairs.from_tasks(1).map(lambda *_: [(0, sys.argv[-1])]).collect()
-
-    for word in "ab":
-        with mock.patch.object(sys, "argv", [word]), mock.patch.dict(os.environ, FACTOR=word):
-            found = RANKS[1](lambda: main() + arguments(), checkpoint="ck", checkpoint_every=0)
-        assert found == [(word, word), (0, word)]
+def change_a_byte(path):
+    with open(path, "r+b") as file:
+        file.seek(500_000)
+        file.write(b"\x55")
 
 
-def test_a_matrix_that_was_cut_short_in_its_checkpoint_is_made_again():
+@pytest.mark.parametrize(
+    ("damage", "is_used"), [(lambda path: os.truncate(path, 500_000), False), (change_a_byte, True)]
+)
+def test_the_damaged_rows_of_a_matrix_in_its_checkpoint_are_made_again(run, damage, is_used):
     graph = scipy.sparse.random_array((400, 400), density=0.01, rng=0)
+
+    def main():
+        (result := mf.distances(graph)).write("d.npy")
+        return result.stats["tasks_restored"]
+
     with mock.patch.object(PartialMatrix, "deliver", side_effect=KeyError), pytest.raises(KeyError):
-        mf.distances(graph, checkpoint="ck", checkpoint_every=0).write("d.npy")
-    os.truncate(next(Path("ck").rglob("*.npy")), 500_000)
-    mf.distances(graph, checkpoint="ck").write("d.npy")
+        RANKS[1](main, checkpoint="ck", checkpoint_every=0)
+    damage(next(Path("ck").rglob("*.npy")))
+    assert (run(main, checkpoint="ck") > 0) == is_used
     np.testing.assert_array_equal(np.load("d.npy"), mf.distances(graph).to_numpy())

@@ -51,10 +51,10 @@ def test_a_stopped_job_resumes(file, name):
         file(f"site/{page}.html", f'<a href="{page * 5 % 12}.html">page {page} links on</a>')
 
     def main(output, saves=None):
-        def append(path, items, real=records.append_records):
+        def append(path, *rest, real=records.append_records):
             if saves is not None and len(done := calls.call_args_list) > saves:
                 raise RuntimeError(f"stopped at save {len(done)}")
-            return real(path, items)
+            return real(path, *rest)
 
         calls = mock.Mock(side_effect=append)
         with (

@@ -204,5 +204,5 @@ def test_a_file_that_is_read_after_restore_may_not_change_either(file):
     file("in.txt", "a")
     RANKS[1](main, checkpoint="ck")
     file("in.txt", "ab")
-    with pytest.raises(mf.InputError, match=r"in\.txt has changed since the checkpoint"):
+    with pytest.raises(mf.InputError, match=r"in\.txt has changed"):
         RANKS[1](main, checkpoint="ck")

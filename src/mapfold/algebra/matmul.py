@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from mapfold.algebra.blocks import Blocks
 from mapfold.algebra.dense_product import TILE, multiply_tiles
@@ -23,6 +22,7 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.job import Job, note_method
 from mapfold.runtime.memory import require
+from mapfold.runtime.processor import one_library_thread, processor_kind
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import resumable
 from mapfold.runtime.splits import Splits, spans
@@ -39,7 +39,7 @@ def matmul(a: Any, b: Any, *, semiring: str = "plus-times", **options: Any) -> M
     and the common ones.
     """
     reading, common = separate(options)
-    with (job := Job(**common)).running("matmul"):
+    with (job := Job(**common)).running("matmul", locals()):
         check_choice("--semiring", semiring, SEMIRINGS)
         ring = SEMIRINGS[semiring]
         left = open_matrix(a, read_options(reading), "the first matrix", ring.zero)
@@ -55,12 +55,24 @@ def matmul(a: Any, b: Any, *, semiring: str = "plus-times", **options: Any) -> M
         cells = left.shape[0] * right.shape[1]
         forecast(OutputSize(lambda: (0, cells), matrix_bytes=8 * cells))
         identity = {"--semiring": semiring, "the method": method}
+        if len(dense) == 2 and semiring == "plus-times":
+            identity["the processor"] = _common_processor()
         with resumable("matmul", lambda: {"A": left.fingerprint(), "B": right.fingerprint(), **identity}):
             stripes = _dense(dense[0], dense[1], ring) if len(dense) == 2 else _sparse(left, right, ring)
         rows = pa.array(np.arange(left.shape[0]) + left.first)
         columns = pa.array(np.arange(right.shape[1]) + right.first)
         form = MatrixForm(("row", "column", "value"), rows, columns, np.dtype(float), ring.zero)
         return MatrixResult(job, form, stripes)
+
+
+def _common_processor() -> str:
+    """BLAS's kernels for two processors add in different orders. Collective."""
+    if len(kinds := world().union({processor_kind()})) > 1:
+        raise InputError(
+            f"the ranks run on {' and on '.join(sorted(kinds))}, which round differently; "
+            "choose nodes of one kind, or name the same kernels for all in OPENBLAS_CORETYPE"
+        )
+    return kinds.pop()
 
 
 def _sparse(left: Matrix, right: Matrix, semiring: Semiring) -> Pieces:
@@ -95,7 +107,7 @@ def _dense(left: Array, right: Array, semiring: Semiring) -> Pieces:
         for part in spans(len(block), height):
             kept.add(row * TILE + part.start, block[part].copy())
 
-    with threadpool_limits(1, "blas"):  # the threads are ours to share out, and BLAS's own would change the rounding
+    with one_library_thread():
         for number in rounds("product", len(bands)):
             rows = {top // TILE: slice(top, top + TILE) for top in range(bands[number].start, bands[number].stop, TILE)}
             left_tiles = _tiles(left, rows, dict(enumerate(inner)))

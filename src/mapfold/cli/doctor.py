@@ -5,7 +5,8 @@ from typing import Any
 from mapfold.cli.options import shares
 from mapfold.cli.shell import command
 from mapfold.runtime import terminal
-from mapfold.runtime.ranks import launch, world
+from mapfold.runtime.launches import launch
+from mapfold.runtime.ranks import world
 
 
 @shares()

@@ -2,11 +2,11 @@
 
 import os
 import sys
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NoReturn
 
 import typer
 
-from mapfold import __version__
 from mapfold.cli import (
     backlinks,
     centrality,
@@ -23,9 +23,11 @@ from mapfold.cli import (
     wordcount,
 )
 from mapfold.runtime import terminal
-from mapfold.runtime.errors import InputError, describe
-from mapfold.runtime.ranks import launch, world
+from mapfold.runtime.errors import Failure, InputError, describe
+from mapfold.runtime.launches import is_surely_a_rank, launch
+from mapfold.runtime.ranks import has_joined, world
 from mapfold.runtime.signals import raise_on_sigterm
+from mapfold.version import __version__
 
 app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["--help", "-h"]})
 app.command()(distances.distances)
@@ -62,11 +64,6 @@ def _mapfold(
 def main() -> None:
     raise_on_sigterm()
     try:
-        ranks = world()
-    except InputError as refusal:
-        terminal.last_words(describe(refusal))
-        raise SystemExit(2) from None
-    try:
         _dispatch()
     except BaseException as error:
         if isinstance(error, SystemExit) and (launch() is None or error.code in (None, 0)):
@@ -75,7 +72,17 @@ def main() -> None:
             sys.stdout.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
-        ranks.abort(describe(error))
+        _end(describe(error))
+
+
+def _end(failure: Failure) -> NoReturn:
+    """Ranks meet so that one speaks for all. If they cannot, the launcher's numbering decides which."""
+    if has_joined() or (is_surely_a_rank() and failure.message):
+        with suppress(InputError):
+            world().abort(failure)
+    if (started := launch()) is None or started.rank == 0 or started.size is None:
+        terminal.last_words(failure)
+    raise SystemExit(failure.status)
 
 
 def _dispatch() -> None:

@@ -1,6 +1,7 @@
 """`mapfold run`."""
 
 import os
+import random
 import runpy
 import sys
 from typing import Annotated, Any
@@ -10,6 +11,8 @@ import typer
 from mapfold.cli.options import shares
 from mapfold.cli.shell import command
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.launches import fix_hash_seed
+from mapfold.runtime.settings import running_program
 
 
 @shares()
@@ -24,6 +27,7 @@ def run(
 
     Example: mapfold run --ranks 4 wordcount.py books/
     """
+    fix_hash_seed()
     with command(options, is_script=True):
         if not os.path.isfile(script):
             raise InputError(f"{script}: no such file; check the path")
@@ -32,8 +36,10 @@ def run(
         if mpi := sys.modules.get("mpi4py.MPI"):
             # Many scripts end with this call, but the summary still needs MPI. mpi4py finalizes it at exit.
             vars(mpi)["Finalize"] = lambda: None
+        random.seed()  # or a library's draw would pass for the script's own seeding
         try:
-            runpy.run_path(script, run_name="__main__")
+            with running_program():
+                runpy.run_path(script, run_name="__main__")
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 raise

@@ -15,7 +15,8 @@ from mapfold.formats.report import summary_lines, write_report
 from mapfold.runtime import launcher, leftovers, parent, terminal
 from mapfold.runtime.errors import InputError, JobError, mark_shared
 from mapfold.runtime.job import Job
-from mapfold.runtime.ranks import launch, world
+from mapfold.runtime.launches import launch
+from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import COMMON_OPTIONS, CheckpointScope, settings
 
 if TYPE_CHECKING:
@@ -39,10 +40,11 @@ def command(
     ranks, stats_path, dry_run = options.pop("ranks"), options.pop("stats"), options.pop("dry_run", False)
     report_path, results, arguments = options.pop("report"), list[Pictured](), [] if is_script else sys.argv[1:]
     common = {name: options.pop(name) for name in COMMON_OPTIONS & options.keys()}
+    must_launch = launcher.must_launch(ranks)
     if launch() and not is_script and (folder := parent.automatic_checkpoint()):
         common["checkpoint"] = CheckpointScope(folder, automatic=True)
     job = Job(**common)
-    if launcher.must_launch(ranks):
+    if must_launch:
         with job.together():
             _run_on_ranks(ranks, None if dry_run else next(iter(outputs), None), is_script, piped.PATH in inputs)
     with job.running("the command"), intending(job, next(iter(outputs), None), dry_run=bool(dry_run)):

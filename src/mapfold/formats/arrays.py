@@ -13,6 +13,7 @@ from mapfold.formats.matrix import Entries, Matrix, check_side
 from mapfold.formats.numbers import check_values
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import check_at_end
 from mapfold.runtime.ranks import world
 from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
@@ -29,6 +30,7 @@ def load_array(files: list[File], format_name: str) -> Any:
     try:
         with file.open_seekable() as stream:
             if format_name == "npy":
+                check_at_end(file.refuse_change)  # a mapped file is read for as long as the job runs
                 return np.load(stream) if file.compression else np.load(file.location, mmap_mode="r")
             import scipy.sparse
 

@@ -1,9 +1,7 @@
 """A matrix whose rows are computed while it is written or gathered, so that it is never held."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -11,15 +9,18 @@ from mapfold.formats.atomic import writing
 from mapfold.formats.forecast import OutputSize
 from mapfold.formats.matrix import Entries
 from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
-from mapfold.formats.partial_matrix import PartialMatrix
+from mapfold.formats.partial_matrix import PartialMatrix, checksum_of, holds
 from mapfold.formats.result import Pieces
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.job import Job
+from mapfold.runtime.job import Job, note
+from mapfold.runtime.journal import Journal
+from mapfold.runtime.locks import locked_part
 from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import Keeping, current_checkpoint, journal, within
+from mapfold.runtime.resume import current_checkpoint, journal
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits
+from mapfold.runtime.store import Store
 from mapfold.runtime.tasks import tasks
 
 
@@ -34,19 +35,20 @@ class RowMaker:
     def kept(self) -> "RowMaker":
         """In a resumable job, finished stripes go to the journal, and come from it. Collective."""
         done, added = journal("rows"), set[str]()
+        store = Store()
 
         def make(rows: slice, room: Array | None) -> Array | Entries:
             if (name := str(rows.start)) in done.saved:
                 ledger.count_restored_instead()
                 return Entries(*saved) if isinstance(saved := done.saved[name], tuple) else saved
             cells = self.make(rows, room)
-            if name not in added:
+            if name not in added and done.has_room(cells.nbytes):
                 added.add(name)
-                done.add(name, lambda: _storable(cells), cells.nbytes)
+                held = store.put(cells.copy() if cells is room else cells, cells.nbytes)
+                done.add(name, lambda: _storable(held.get()), cells.nbytes)
             return cells
 
-        # The journal saves later, so it must not be given the caller's own array.
-        return RowMaker(self.bands, self.stripe_bytes, lambda rows, _: make(rows, None)) if done.is_kept else self
+        return RowMaker(self.bands, self.stripe_bytes, make) if done.is_kept else self
 
 
 def _storable(cells: Array | Entries) -> Any:
@@ -85,7 +87,7 @@ class ComputedMatrix(MatrixResult):
             super()._write_pieces(file, ending, verbatim)
             return
         if self._checkpoint is None:
-            self._write_rows(path, None)
+            self._write_rows(path, Journal({}))
             return
         partial = (
             PartialMatrix(self._checkpoint.folder, len(self._npy_header()) + self._form.dense_bytes)
@@ -93,24 +95,33 @@ class ComputedMatrix(MatrixResult):
             else None
         )
         if growing := world().broadcast(partial and not partial.finished and partial.path):
-            with within(self._checkpoint):
-                self._write_rows(str(growing), Keeping(growing.stem, lambda _: _sync(str(growing)), lambda _: None))
+            self._write_rows(str(growing), self._checkpoint.journal(growing.stem))
         elif partial:
             ledger.count("tasks_restored", len(self._bands))
         if partial:
             partial.deliver(path)
 
-    def _write_rows(self, path: str, keeping: Keeping[None] | None) -> None:
+    def _write_rows(self, path: str, done: Journal) -> None:
+        """The journal gets each band's checksum. Rows that a crash kept from the disk then show, as damaged ones do."""
         header, row_bytes = self._npy_header(), self.shape[1] * self._form.dtype.itemsize
 
-        def write(_: int, rows: slice) -> None:
-            cells = self._npy_cells(Stripe(rows, self._unkept.make(rows, None)))
-            _write_at(path, len(header) + rows.start * row_bytes, len(header) + rows.stop * row_bytes, cells)
+        def write(index: int, rows: slice) -> None:
+            start, stop = (len(header) + row * row_bytes for row in (rows.start, rows.stop))
+            if str(index) in done.saved:
+                if (saved := done.saved[str(index)]) is not None and holds(path, start, saved):
+                    ledger.count_restored_instead()
+                    return
+                note(f"some rows in {path} are damaged or have no checksum, so they were computed again")
+            stripe = Stripe(rows, self._unkept.make(rows, None))
+            sums: list[Any] = []
+            _write_at(path, start, stop, self._npy_cells(stripe), sums if done.is_kept else None)
+            done.add(str(index), lambda: sums)
 
         with writing("the matrix"):
             if world().rank == 0:
-                _write_at(path, 0, len(header), [memoryview(header)])
-            tasks("search", self._bands, write, keeping=keeping)
+                _write_at(path, 0, len(header), [memoryview(header)], None)
+            tasks("search", self._bands, write)
+            done.close()
             if world().rank == world().node_leader:
                 _sync(path)
         world().barrier("the end of writing")
@@ -121,15 +132,15 @@ def _sync(path: str) -> None:
         os.fsync(file.fileno())
 
 
-def _write_at(path: str, start: int, stop: int, blocks: Iterable[memoryview]) -> None:
-    with open(path, "r+b") as file:
+def _write_at(path: str, start: int, stop: int, blocks: Iterable[memoryview], sums: list[Any] | None) -> None:
+    """`sums` gets the length and the checksum of each block."""
+    with locked_part(path, start, stop) if world().size > 1 else open(path, "r+b") as file:
         file.seek(start)
-        if world().size > 1 and sys.platform != "win32":
-            # Without a lock, NFS may write back whole pages, and so another node's part of one.
-            with suppress(OSError):
-                os.lockf(file.fileno(), os.F_LOCK, stop - start)
-        file.writelines(blocks)
+        for block in blocks:
+            if sums is not None:
+                sums.append((block.nbytes, checksum_of(block)))
+            file.write(block)
         file.flush()
-        if sys.platform == "linux":
+        if hasattr(os, "posix_fadvise"):
             # This starts the write to disk, so that it overlaps the work and the final sync is short.
             os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)

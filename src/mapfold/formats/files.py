@@ -5,7 +5,7 @@ import glob
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -16,6 +16,7 @@ from mapfold.formats import piped
 from mapfold.formats.sheets import SheetText
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
+from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.settings import settings
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
@@ -54,11 +55,28 @@ class File:
     def open(self) -> Iterator[Any]:
         """The decompressed bytes. Trouble with reading them becomes an InputError that names the file."""
         try:
-            with open(self.location, "rb") as raw:
+            with open(self.location, "rb") as raw, self._unchanged():
                 yield pa.input_stream(raw, compression=self.compression) if self.compression else raw
         except OSError as error:
             cause = error.strerror or f"it is truncated or damaged ({error}); fetch or write it again"
             raise InputError(f"cannot read {self.path}: {cause}") from None
+
+    def refuse_change(self) -> None:
+        """Since it was found. Its splits are read at different times, so they would be a mixture."""
+        with suppress(FileNotFoundError):  # whoever needs it next will say so
+            status = os.stat(self.location)
+            if (status.st_size, status.st_mtime_ns) != (self.size, self.changed_ns):
+                raise InputError(f"{self.path} changed while it was being read; run again once it is complete")
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """A change is also the likeliest cause of an error in what was read."""
+        try:
+            yield
+        except Exception:
+            self.refuse_change()
+            raise
+        self.refuse_change()
 
     @contextmanager
     def open_seekable(self) -> Iterator[Any]:
@@ -104,6 +122,12 @@ def find_files(source: Any, encoding: str | None = None) -> list[File]:
     if any(file.saved_at for file in files) and world().any(not all(os.path.exists(file.location) for file in files)):
         raise InputError(f"not every rank sees where {piped.NAME} was saved; give a shared --scratch, or name a file")
     if scope := settings().checkpoint:
+        listing = f"the list of files of {os.path.abspath(label(source))}"
+        if scope.restored_files.get(listing, names := fingerprint([file.path for file in files])) != names:
+            raise InputError(
+                f"{listing} has changed since the checkpoint in {scope.path}; remove that, or choose another"
+            )
+        scope.listings[listing] = names
         for name, stamp in stamps(files).items():
             if scope.restored_files.get(name, stamp) != stamp:
                 raise InputError(

@@ -17,10 +17,10 @@ from mapfold.formats.render import delimited_lines
 from mapfold.formats.result import PIECE_BYTES, Pieces, Result, answer, checked_root
 from mapfold.formats.writers import MATRIX_ENDINGS, Writer
 from mapfold.runtime import ledger
-from mapfold.runtime.arrays import Array
+from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note, plural
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory import budget, require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import spans
 
@@ -42,6 +42,7 @@ class MatrixForm:
     absent: float  # the value that a table leaves out
     # For a matrix of nodes, each row's own column, or -1. A table leaves those out, and .npy gets files of names.
     diagonal: Array | None = None
+    twins: Array | None = None  # if a node has several columns: for each column, the one that `diagonal` names
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -85,10 +86,11 @@ class MatrixResult(Result):
         return list(self._form.column_names.to_pylist())
 
     def to_numpy(self, root: int | None = None) -> Array | None:
-        """The matrix. To save memory, one process may get the result's own array: copy it before changing it."""
+        """The matrix, on every rank or on the root alone. It is read-only if the budget has no room for a copy."""
         with self._job.running("to_numpy"), ledger.phase("gather"):
             if self._whole is not None:
-                return answer(self._whole, root and checked_root(root))
+                has_room = 2 * self._whole.nbytes <= budget()
+                return answer(self._whole.copy() if has_room else read_only(self._whole), root and checked_root(root))
             require("the whole matrix", each=self._form.dense_bytes, remedy="write() in place of to_numpy()")
             matrix = np.empty(self.shape if world().rank == checked_root(root) else (0, 0), self._form.dtype)
             self._gather(matrix, root or 0)
@@ -117,13 +119,17 @@ class MatrixResult(Result):
         return block
 
     def _entries(self, stripe: Stripe) -> Entries:
-        diagonal = self._form.diagonal
+        diagonal, twins = self._form.diagonal, self._form.twins
         if isinstance(stripe.cells, Entries):
             cells = stripe.cells
             present = cells.values != self._form.absent
-            return cells.take(present if diagonal is None else present & (cells.columns != diagonal[cells.rows]))
+            if diagonal is not None:
+                present &= (cells.columns if twins is None else twins[cells.columns]) != diagonal[cells.rows]
+            return cells.take(present)
         present = stripe.cells != self._form.absent
-        if diagonal is not None:
+        if diagonal is not None and twins is not None:
+            present &= twins != diagonal[stripe.rows, None]
+        elif diagonal is not None:
             own = np.flatnonzero(diagonal[stripe.rows] >= 0)
             present[own, diagonal[stripe.rows][own]] = False
         rows, columns = np.nonzero(present)

@@ -5,7 +5,25 @@ import secrets
 import shutil
 from pathlib import Path
 
-from mapfold.runtime.records import saving
+import numpy as np
+
+from mapfold.runtime.records import checksum, saving
+
+_PAGE_BYTES = 1 << 12
+
+
+def checksum_of(block: bytes | memoryview) -> int:
+    """Of the sums of its pages, which is several times quicker than one of all its bytes."""
+    data = np.frombuffer(block, np.uint8)
+    whole = len(data) - len(data) % _PAGE_BYTES
+    return checksum(data[:whole].view(np.uint64).reshape(-1, _PAGE_BYTES // 8).sum(axis=1), data[whole:])
+
+
+def holds(path: str, start: int, blocks: list[tuple[int, int]]) -> bool:
+    """Whether the file has blocks of these lengths and checksums from there on."""
+    with open(path, "rb") as file:
+        file.seek(start)
+        return all(checksum_of(file.read(length)) == expected for length, expected in blocks)
 
 
 class PartialMatrix:

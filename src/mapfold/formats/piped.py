@@ -10,7 +10,7 @@ from functools import cache
 
 from mapfold.runtime import leftovers, parent
 from mapfold.runtime.errors import InputError, JobError
-from mapfold.runtime.settings import settings
+from mapfold.runtime.scratch import scratch_path
 
 PATH, NAME = "-", "standard input"
 
@@ -23,7 +23,7 @@ def saved_input() -> str:
     """Where it is. A parent that started the ranks has saved it for them."""
     if (path := parent.file(parent.INPUT)) and os.path.exists(path):
         return path
-    descriptor, path = tempfile.mkstemp(prefix="mapfold-", dir=settings().scratch)
+    descriptor, path = tempfile.mkstemp(prefix="mapfold-", dir=scratch_path())
     os.close(descriptor)
     _kept.enter_context(leftovers.temporary(path))
     save_input(path)

@@ -42,7 +42,7 @@ def read_graph(source: Any, **options: Any) -> Graph:
     `read_table`, and the common ones.
     """
     reading, common = separate(options)
-    with Job(**common).running("read_graph"):
+    with Job(**common).running("read_graph", locals()):
         return open_graph(source, read_options(reading))
 
 

@@ -27,7 +27,7 @@ def read_table(source: Any, **options: Any) -> Table:
     Options: format, encoding, delimiter, decimal, skip_rows, header, sheet, and the common ones.
     """
     reading, common = separate(options)
-    with Job(**common).running("read_table"):
+    with Job(**common).running("read_table", locals()):
         return open_table(source, read_options(reading))
 
 

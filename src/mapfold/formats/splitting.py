@@ -5,7 +5,6 @@ files cannot be entered at an offset, so one rank streams each and deals out the
 inside quotes, so each cut of a quoted file is scanned for both cases, and the answers are chained from the start.
 """
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,6 @@ from typing import IO
 
 from mapfold.formats.files import BLOCK_BYTES, File
 from mapfold.formats.text import BOM, LINE_END, LONGEST_LINE, Text, too_long
-from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits, split_size
 from mapfold.runtime.store import Store, Stored, deliver
@@ -64,8 +62,6 @@ def split_text(bodies: Sequence[Body]) -> Splits[Text]:
 
 def _read(body: Body, cut: _Cut) -> Text:
     with body.file.open() as stream:
-        if os.fstat(stream.fileno()).st_size != body.file.size:
-            raise InputError(f"{body.file.path} changed while it was being read; run again once it is complete")
         start = _record_start(stream, body, cut.start, cut.stop)
         stop = _record_start(stream, body, cut.stop, body.file.size) if start < cut.stop else start
         stream.seek(start)

@@ -69,7 +69,7 @@ def centrality(
     "strength". Other keywords are those of `read_graph`.
     """
     reading, common = separate(options)
-    with (job := Job(**common)).running("centrality"):
+    with (job := Job(**common)).running("centrality", locals()):
         names = _columns(measures, edges)
         if sample is not None:
             check_whole("--sample", sample, 2)

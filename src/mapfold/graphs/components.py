@@ -39,7 +39,7 @@ def components(graph: Any, **options: Any) -> Result:
     Direction and weights do not matter, so the reader does not ask for them. Keywords are those of `read_graph`.
     """
     reading, common = separate(options)
-    with (job := Job(**common)).running("components"):
+    with (job := Job(**common)).running("components", locals()):
         network = open_graph(graph, read_options(reading), connections_only=True)
         note_method("hooking")
         with resumable("components", network.identity):

@@ -13,6 +13,7 @@ from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
 from mapfold.graphs import floyd_warshall, squaring
+from mapfold.graphs.listing import Listed
 from mapfold.graphs.negative_cycles import cycle_error, refuse_negative_cycle
 from mapfold.graphs.paths.request import Request
 from mapfold.graphs.tiled import TiledMatrix
@@ -39,7 +40,14 @@ def cost(graph: Graph, weights: Weights, request: Request) -> float:
 
 
 def dense_distances(
-    job: Job, graph: Graph, weights: Weights, request: Request, method: str, form: MatrixForm, size: OutputSize
+    job: Job,
+    graph: Graph,
+    weights: Weights,
+    request: Request,
+    listed: Listed,
+    method: str,
+    form: MatrixForm,
+    size: OutputSize,
 ) -> MatrixResult:
     """Collective."""
     types = working_types(weights, request.working_type)
@@ -47,17 +55,16 @@ def dense_distances(
     _require_memory(graph, method, certain)
     forecast(size)
     matrix = _solve(graph, weights, method, types[: types.index(certain) + 1])
-    if form.shape != (len(graph), len(graph)) or request.limit < np.inf:
-        stripes = matrix.stripes(request.working_type).then(lambda stripe: _selected(stripe, request))
-        return MatrixResult(job, form, stripes, size=size)
+    if form.shape != (len(graph), len(graph)) or not listed.is_in_order or request.limit < np.inf:
+        stripes = matrix.stripes(request.working_type, listed.sources.nodes, form.shape[1])
+        return MatrixResult(job, form, stripes.then(lambda stripe: _selected(stripe, request, listed)), size=size)
     whole = matrix.cells if world().size == 1 and matrix.cells.dtype == request.dtype else None
-    return MatrixResult(job, form, matrix.stripes(request.dtype), whole, size)
+    return MatrixResult(job, form, matrix.stripes(request.dtype, listed.sources.nodes), whole, size)
 
 
-def _selected(stripe: Stripe, request: Request) -> Stripe:
-    rows = slice(*np.searchsorted(request.sources, [stripe.rows.start, stripe.rows.stop]).tolist())
-    cells = np.asarray(stripe.cells)[np.ix_(request.sources[rows] - stripe.rows.start, request.targets)]
-    return Stripe(rows, np.where(cells <= request.limit, cells, np.inf).astype(request.dtype))
+def _selected(stripe: Stripe, request: Request, listed: Listed) -> Stripe:
+    cells = np.asarray(stripe.cells).take(listed.targets.nodes, axis=1)
+    return Stripe(stripe.rows, np.where(cells <= request.limit, cells, np.inf).astype(request.dtype))
 
 
 def _solve(graph: Graph, weights: Weights, method: str, types: list[np.dtype[Any]]) -> TiledMatrix:

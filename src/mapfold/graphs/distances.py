@@ -13,11 +13,12 @@ from mapfold.formats.name_list import read_nodes
 from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_options import read_options, separate
 from mapfold.graphs import dense_distances
+from mapfold.graphs.listing import Listed, Listing
 from mapfold.graphs.paths.request import Request
 from mapfold.graphs.sparse_distances import Plan, plan_searches, search_distances
 from mapfold.graphs.weights import Weights, refuse_overflow, survey_weights
 from mapfold.runtime.errors import InputError, check_choice
-from mapfold.runtime.job import Job, note, note_method
+from mapfold.runtime.job import Job, note_method
 from mapfold.runtime.records import checksum
 from mapfold.runtime.resume import fingerprint, resumable
 
@@ -43,31 +44,32 @@ def distances(
     """Shortest-path distances. Collective.
 
     `method` is "auto", "bfs", "dijkstra", "sweeps", "floyd-warshall" or "squaring". `sources` and `targets` are files
-    or lists of nodes, which come out in node order. Distances past `cutoff` count as unreachable. `dtype` is "float64"
-    or "float32". Other keywords are those of `read_graph`.
+    or lists of nodes, which come out as they are listed. Distances past `cutoff` count as unreachable. `dtype` is
+    "float64" or "float32". Other keywords are those of `read_graph`.
 
     The result has `.to_numpy()`, `.nodes` and `.columns`; as a table its columns are source, target and distance.
     Searches run while it is written or gathered.
     """
     reading, common = separate(options)
-    with (job := Job(**common)).running("distances"):
+    with (job := Job(**common)).running("distances", locals()):
         check_choice("--method", method, ("auto", *_SEARCHES, *dense_distances.METHODS))
         result_type, limit = _result_type(dtype), _checked_cutoff(cutoff)
         network = open_graph(graph, read_options(reading))
-        ends = (_ends(n, network, reading, option) for n, option in ((sources, "--sources"), (targets, "--targets")))
-        request = Request.of(len(network), next(ends), next(ends), limit, result_type)
+        ends = (_listing(n, network, reading, option) for n, option in ((sources, "--sources"), (targets, "--targets")))
+        listed = Listed(*ends)
+        request = Request.of(len(network), listed.sources.nodes, listed.targets.nodes, limit, result_type)
         weights = survey_weights(network)
         refuse_overflow(network, weights, result_type)
         method, plan = _choose(network, weights, request, method)
         note_method(method)
-        form = _form(network, request)
+        form = _form(network, listed, result_type)
         remedy = f"ask for less with --sources, --targets{' or --cutoff' * (limit == math.inf)}"
         remedy += ", or use --dtype float32" * (result_type == np.float64)
-        size = plan.size(form, remedy) if plan else _size_without_trial(form, remedy)
-        with resumable("distances", lambda: {**network.identity(), "--method": method, **_identity(request)}):
+        size = plan.size(form, listed, remedy) if plan else _size_without_trial(form, remedy)
+        with resumable("distances", lambda: {**network.identity(), "--method": method, **_identity(request, listed)}):
             if plan and method in _SEARCHES:
-                return search_distances(job, plan, form, size)
-            return dense_distances.dense_distances(job, network, weights, request, method, form, size)
+                return search_distances(job, plan, listed, form, size)
+            return dense_distances.dense_distances(job, network, weights, request, listed, method, form, size)
 
 
 def _choose(graph: Graph, weights: Weights, request: Request, method: str) -> tuple[str, Plan | None]:
@@ -98,21 +100,22 @@ def _checked_cutoff(cutoff: Any) -> float:
     return math.inf if cutoff is None else float(cutoff)
 
 
-def _ends(listed: Any, graph: Graph, reading: dict[str, Any], option: str) -> Any:
-    if listed is None:
-        return None
-    nodes = read_nodes(listed, graph, read_options(reading).encoding, option)
-    if (np.diff(nodes) <= 0).any():
-        note(f"{option}: the nodes come out in node order, each once, and not as listed")
-    return nodes
+def _listing(given: Any, graph: Graph, reading: dict[str, Any], option: str) -> Listing:
+    if given is None:
+        return Listing(np.arange(len(graph)))
+    return Listing(read_nodes(given, graph, read_options(reading).encoding, option))
 
 
-def _form(graph: Graph, request: Request) -> MatrixForm:
-    names = (
-        graph.names if len(end) == len(graph) else graph.names.take(end) for end in (request.sources, request.targets)
-    )
+def _form(graph: Graph, listed: Listed, dtype: np.dtype[Any]) -> MatrixForm:
+    def names(end: Listing) -> Any:
+        return graph.names if end.is_in_order and len(end.nodes) == len(graph) else graph.names.take(end.nodes)
+
+    sources, targets = listed.sources, listed.targets
+    own_columns = np.full(len(graph), -1, np.int32)
+    own_columns[targets.nodes] = np.arange(len(targets.nodes))
+    twins = own_columns[targets.nodes] if targets.repetition > 1 else None
     columns = ("source", "target", "distance")
-    return MatrixForm(columns, next(names), next(names), request.dtype, np.inf, request.columns[request.sources])
+    return MatrixForm(columns, names(sources), names(targets), dtype, np.inf, own_columns[sources.nodes], twins)
 
 
 def _size_without_trial(form: MatrixForm, remedy: str) -> OutputSize:
@@ -121,10 +124,10 @@ def _size_without_trial(form: MatrixForm, remedy: str) -> OutputSize:
     return OutputSize(lambda: (0, rows * columns), None, form.dense_bytes, remedy)
 
 
-def _identity(request: Request) -> dict[str, Any]:
-    ends = {"--sources": request.sources, "--targets": request.targets}
+def _identity(request: Request, listed: Listed) -> dict[str, Any]:
+    ends = {"--sources": listed.sources.nodes, "--targets": listed.targets.nodes}
     return {
         "--dtype": request.dtype.name,
         "--cutoff": f"{request.limit:.17g}",
-        **{option: fingerprint((len(nodes), checksum(nodes))) for option, nodes in ends.items()},
+        **{option: fingerprint((len(nodes), checksum(nodes.astype(np.uint32)))) for option, nodes in ends.items()},
     }

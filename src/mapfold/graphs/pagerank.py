@@ -68,7 +68,7 @@ def pagerank(
     ignores the graph's locality, for comparison. Other keywords are those of `read_graph`.
     """
     reading, common = separate(options)
-    with (job := Job(**common)).running("pagerank"):
+    with (job := Job(**common)).running("pagerank", locals()):
         tolerance = _checked(damping, tolerance, iterations)
         check_choice("placement", placement, ("auto", "hash"))
         network = open_graph(graph, read_options(reading))

@@ -23,7 +23,7 @@ def route(graph: Any, source: Any, target: Any, **options: Any) -> Result:
     Keywords are those of `read_graph`.
     """
     reading, common = separate(options)
-    with (job := Job(**common)).running("route"):
+    with (job := Job(**common)).running("route", locals()):
         network = open_graph(graph, read_options(reading))
         start, goal = (int(read_nodes([n], network, None, end)[0]) for n, end in ((source, "FROM"), (target, "TO")))
         refuse_overflow(network, weights := survey_weights(network), np.dtype(np.float64))

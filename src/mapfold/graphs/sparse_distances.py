@@ -15,6 +15,7 @@ from mapfold.formats.graph import Graph
 from mapfold.formats.matrix import Entries
 from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
 from mapfold.formats.result import PIECE_BYTES, Pieces
+from mapfold.graphs.listing import Listed, Listing
 from mapfold.graphs.paths.arcs import Arcs, prepare_on_root
 from mapfold.graphs.paths.bit_search import LANES
 from mapfold.graphs.paths.choice import Choice, Trial, choose
@@ -42,11 +43,16 @@ class Plan:
     backwards: bool
     row_lengths: Array | None  # estimates, if rows are listed and not whole
 
-    def size(self, form: MatrixForm, remedy: str) -> OutputSize:
+    def size(self, form: MatrixForm, listed: Listed, remedy: str) -> OutputSize:
         def sample() -> object:
             return form.table(self.trial.sample().transposed() if self.backwards else self.trial.sample())
 
-        return OutputSize(self.trial.pairs, sample, form.dense_bytes, remedy)
+        def pairs() -> tuple[float, float]:
+            least, most = self.trial.pairs()
+            repetition = listed.sources.repetition * listed.targets.repetition
+            return least * repetition, most * repetition
+
+        return OutputSize(pairs, sample, form.dense_bytes, remedy)
 
 
 def plan_searches(graph: Graph, request: Request, method: str, rival: float) -> Plan:
@@ -66,34 +72,41 @@ def plan_searches(graph: Graph, request: Request, method: str, rival: float) -> 
     return prepare_on_root(graph, plan)
 
 
-def search_distances(job: Job, plan: Plan, form: MatrixForm, size: OutputSize) -> MatrixResult:
+def search_distances(job: Job, plan: Plan, listed: Listed, form: MatrixForm, size: OutputSize) -> MatrixResult:
     """Collective."""
-    maker = _maker(plan)
+    request = plan.trial.request
+    maker = _maker(plan, Listed(Listing(request.sources), Listing(request.targets)) if plan.backwards else listed)
     each = thread_count() * (plan.choice.method.working_bytes + (8 if plan.backwards else 2) * maker.stripe_bytes)
     require(f"searches on {thread_count()} thread(s)", each=each, remedy="fewer --threads" * (thread_count() > 1))
     forecast(size)
     if plan.backwards:
-        return MatrixResult(job, form, _turned(maker.kept(), form), size=size)
+        return MatrixResult(job, form, _turned(maker.kept(), listed, form), size=size)
     return ComputedMatrix(job, form, maker, size)
 
 
-def _maker(plan: Plan) -> RowMaker:
-    method, request = plan.choice.method, plan.trial.request
+def _maker(plan: Plan, listed: Listed) -> RowMaker:
+    method, request, sources = plan.choice.method, plan.trial.request, listed.sources
 
     def make(rows: slice, room: Array | None) -> Array | Entries:
-        cells = method.rows(request.sources[rows], request, room)
+        if listed.is_in_order:
+            cells = method.rows(request.sources[rows], request, room)
+        else:
+            band = Listed(Listing(sources.nodes[rows]), listed.targets)
+            cells = band.cells(method.rows(np.unique(band.sources.nodes).astype(np.uint32), request, None))
         return Entries(cells.rows + rows.start, cells.columns, cells.stated) if isinstance(cells, Entries) else cells
 
     if plan.row_lengths is not None:
-        sizes = _ENTRY_BYTES * plan.row_lengths + PIECE_BYTES // _MOST_SPARSE_ROWS
+        lengths = plan.row_lengths[sources.places] * listed.targets.repetition
+        sizes = _ENTRY_BYTES * lengths + PIECE_BYTES // _MOST_SPARSE_ROWS
         tops = run_starts((np.cumsum(sizes) - sizes) // PIECE_BYTES).tolist()
         return RowMaker(list(map(slice, tops[:-1], tops[1:])), PIECE_BYTES + int(sizes.max()), make)
-    most = 1 << max(_MOST_STRIPE_CELLS // len(request.targets), 1).bit_length() - 1
+    width = len(listed.targets.nodes)
+    most = 1 << max(_MOST_STRIPE_CELLS // width, 1).bit_length() - 1
     height = min(LANES // 4 if isinstance(method, Search) else LANES, most)
-    return RowMaker(spans(len(request.sources), height), 8 * height * len(request.targets), make)
+    return RowMaker(spans(len(sources.nodes), height), 8 * height * width, make)
 
 
-def _turned(maker: RowMaker, form: MatrixForm) -> Pieces:
+def _turned(maker: RowMaker, listed: Listed, form: MatrixForm) -> Pieces:
     """The stripes of a matrix of which `maker` makes the columns. Collective."""
     rows, columns = form.shape
     height = max(PIECE_BYTES // (_ENTRY_BYTES * columns), min(rows // 256, _MOST_STRIPE_CELLS // (4 * columns)), 1)
@@ -103,7 +116,8 @@ def _turned(maker: RowMaker, form: MatrixForm) -> Pieces:
         if not isinstance(found := maker.make(targets, None), Entries):
             sources, places = (index.astype(np.int32) for index in np.nonzero(np.inf > found.T))
             found = Entries(places + targets.start, sources, found[places, sources])
-        return ((band, found.take(at).transposed()) for band, at in positions_by_label(found.columns // height))
+        cells = listed.entries(found.transposed())
+        return ((band, cells.take(at)) for band, at in positions_by_label(cells.rows // height))
 
     arrived = routed("search", Splits.of(maker.bands), search, bands.owners)
 

@@ -73,16 +73,17 @@ class TiledMatrix:
             self.cells.dtype.name, lambda: ((f"{row},{column}", self.at(row, column)) for row, column in own), load
         )
 
-    def stripes(self, dtype: np.dtype[Any]) -> Pieces:
-        """Whole rows of the given floating type, put together a few at a time."""
-        bands, ranks = spans(self.size, max(1, PIECE_BYTES // (8 * self.size))), world()
-        nodes = [self._nodes_of(rank) for rank in range(ranks.size)]
+    def stripes(self, dtype: np.dtype[Any], sources: Array, width: int = 0) -> Pieces:
+        """These whole rows, of the given floating type, a few at a time. `width` is what they will be made into."""
+        bands, ranks = spans(len(sources), max(1, PIECE_BYTES // (8 * max(self.size, width)))), world()
+        columns_of = [self._nodes_of(rank)[1] for rank in range(ranks.size)]
+        grid_rows = sources // self.tile % self.grid.rows
 
         def fetch(span: slice) -> Splits[Stripe]:
             wanted = bands[span]
             outgoing: dict[int, dict[int, Array]] = {}
             for index, band in enumerate(wanted):
-                part = self.cells[slice(*np.searchsorted(self.rows, [band.start, band.stop]))]
+                part = self._own_rows_of(sources[band][grid_rows[band] == self.grid_row])
                 if part.size:
                     outgoing.setdefault(index % ranks.size, {})[index] = part
             incoming = ranks.exchange(outgoing)
@@ -94,14 +95,18 @@ class TiledMatrix:
                 block = np.empty((band.stop - band.start, self.size), self.cells.dtype)
                 for rank, parts in incoming.items():
                     if index in parts:
-                        rows, columns = nodes[rank]
-                        first = np.searchsorted(rows, band.start)
-                        block[np.ix_(rows[first : first + len(parts[index])] - band.start, columns)] = parts[index]
+                        rows = np.flatnonzero(grid_rows[band] == self.grid.place(rank)[0])
+                        block[np.ix_(rows, columns_of[rank])] = parts[index]
                 return Stripe(band, self._widened(block, dtype))
 
             return Splits([index % ranks.size for index in range(len(wanted))], assemble)
 
         return Pieces(len(bands), fetch)
+
+    def _own_rows_of(self, nodes: Array) -> Array:
+        """Not copied, if they follow one another."""
+        rows = np.searchsorted(self.rows, nodes)
+        return self.cells[rows[0] : rows[-1] + 1] if len(rows) and (np.diff(rows) == 1).all() else self.cells[rows]
 
     def _widened(self, block: Array, dtype: np.dtype[Any]) -> Array:
         if block.dtype == dtype:

@@ -6,6 +6,7 @@ Where batches are cut depends on their contents alone, never on the budget, sinc
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -24,6 +25,7 @@ from mapfold.mapreduce.columns import (
     take,
     to_objects,
 )
+from mapfold.mapreduce.copies import own_records
 from mapfold.mapreduce.hashing import move_by_range, order_by_range
 from mapfold.mapreduce.keys import canonical, hash_keys, key_order
 from mapfold.mapreduce.unzip import simple_kind, unzip
@@ -105,11 +107,25 @@ def checked_pair(record: Any) -> Record:
     return record[0], record[1]
 
 
+class Values(Enum):
+    """Whose the values of a stream of records are."""
+
+    OWN = auto()  # nothing else refers to them, or they cannot change
+    STORED = auto()  # Mapfold's, which leaves them as they are
+    LENT = auto()  # a user's function's, which may change one as soon as the next is asked for
+
+
 class Stream:
     """One split's pairs. It can be consumed once."""
 
-    def __init__(self, *, records: Iterable[Record] | None = None, batches: Iterable[Batch] = ()) -> None:
-        self._records, self._batches = records, batches
+    def __init__(
+        self, *, records: Iterable[Record] | None = None, batches: Iterable[Batch] = (), values: Values = Values.STORED
+    ) -> None:
+        self._records, self._batches, self.values = records, batches, values
+
+    @property
+    def has_records(self) -> bool:
+        return self._records is not None
 
     def count(self) -> int:
         return sum(map(len, self._batches)) if self._records is None else sum(1 for _ in self._records)
@@ -121,14 +137,19 @@ class Stream:
 
     def batches(self) -> Iterator[Batch]:
         """None of them is empty."""
-        return filter(len, self._batches) if self._records is None else _batched(iter(self._records))
+        if self._records is None:
+            return filter(len, self._batches)
+        return _batched(iter(self._records), are_lent=self.values is Values.LENT)
 
 
-def _batched(records: Iterator[Record]) -> Iterator[Batch]:
+def _batched(records: Iterator[Record], *, are_lent: bool) -> Iterator[Batch]:
     """Batches start small and grow, since one value may be a number or a whole tile."""
     count = 1
     misfits: list[Record] = []
-    while lot := [*misfits, *islice(records, count)]:
+    while True:
+        wanted = islice(chain(misfits, records), len(misfits) + count)
+        if not (lot := own_records(wanted) if are_lent else list(wanted)):
+            return
         yield (batch := Batch.of_records(lot))
         key_kind, value_kind, misfits = simple_kind(batch.keys), simple_kind(batch.values), []
         # A full lot of simple pairs promises many more, which a kernel takes until one does not fit.

@@ -1,5 +1,6 @@
 """Pairs as tables. A tuple becomes a column for each position, and a dict a column for each name."""
 
+import datetime
 import reprlib
 from collections.abc import Sequence
 from typing import Any
@@ -109,6 +110,28 @@ def _flattened(column: Column, name: str) -> list[tuple[str, pa.Array]]:
     return [(name, _inferred(items, name))]
 
 
+def _refuse_lost_times(cells: Sequence[Any], kind: pa.DataType, name: str) -> None:
+    """Arrow gives a column the type of its first time, and drops what the others have beyond that."""
+    if not any(word in str(kind) for word in ("date", "time")):
+        return
+    cells = [cell for cell in cells if cell is not None]
+    if pa.types.is_struct(kind):
+        for field in kind:
+            _refuse_lost_times([cell.get(field.name) for cell in cells], field.type, name)
+    elif pa.types.is_list(kind):
+        _refuse_lost_times([part for cell in cells for part in cell], kind.value_type, name)
+    else:
+        for cell, kept in zip(cells, pa.array(cells, kind).to_pylist(), strict=True):
+            if not isinstance(cell, np.datetime64) and cell == cell and not _is_same_time(cell, kept):
+                raise InputError(f"the column {name!r} holds {kind}, and would change {cell!r}; {_REMEDY}")
+
+
+def _is_same_time(cell: Any, kept: Any) -> bool:
+    if isinstance(cell, datetime.datetime) and isinstance(kept, datetime.datetime) and cell.tzinfo and kept.tzinfo:
+        return cell.astimezone(datetime.UTC) == kept.astimezone(datetime.UTC)
+    return bool(cell == kept)
+
+
 def _inferred(cells: Sequence[Any], name: str) -> pa.Array:
     cells = [sorted(cell) if isinstance(cell, set | frozenset) else cell for cell in cells]  # a set's order varies
     try:
@@ -118,4 +141,5 @@ def _inferred(cells: Sequence[Any], name: str) -> pa.Array:
             array = pa.array([cell.item() if isinstance(cell, np.integer) else cell for cell in cells], _WIDE_INTEGER)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
         raise InputError(f"the column {name!r} cannot hold these pairs ({error}); {_REMEDY}") from None
+    _refuse_lost_times(cells, array.type, name)
     return array.cast({pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(array.type, array.type))

@@ -5,42 +5,62 @@ A user's function is only known to be associative: it runs within each split, an
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from copy import copy
 from itertools import count
 from typing import Any
 
-from mapfold.mapreduce.batch import Record, Stream, checked_pair, coalesced
-from mapfold.mapreduce.columns import object_bytes
+import numpy as np
+
+from mapfold.mapreduce.accumulators import accumulator, kind_for
+from mapfold.mapreduce.batch import Batch, Record, Stream, Values, checked_pair, coalesced
+from mapfold.mapreduce.columns import is_objects, object_bytes
+from mapfold.mapreduce.combiner import merged
 from mapfold.mapreduce.grouping import grouped
 from mapfold.mapreduce.keys import checked_key
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
+from mapfold.mapreduce.plan import Plan, shuffled
 from mapfold.mapreduce.rank_totals import RankTotals
 from mapfold.mapreduce.shuffle import Partitioner, Shuffle
 from mapfold.mapreduce.steps import blame
 from mapfold.runtime import ledger
 from mapfold.runtime.memory import working_bytes
 from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import thread_count
 
-#: Runs a function on each split of the input, as tasks.
-Visit = Callable[[Callable[[int, Stream], None]], Any]
-
 _SPLIT_TOTALS_BYTES = 1 << 25
+_LARGEST_LOT, _LEAST_WORTH_SHRINKING = 1 << 12, 1 << 13
 _IMMUTABLE = frozenset((int, float, bool, str, bytes, tuple, frozenset, type(None)))
 
 
-def fold_built_in(visit: Visit, fold: str, partitioner: Partitioner) -> Splits[Stream]:
-    """Collective."""
-    totals = RankTotals(fold, partitioner)
-    leftovers = Shuffle(partitioner)
+def folded(
+    plan: Plan[Stream], how: str | Combine, partitioner: Partitioner, partition_by: Any, *, any_order: bool = False
+) -> Plan[Stream]:
+    """A pair for each key, by partition. `partition_by` is the function that the partitioner calls. Collective."""
+    if isinstance(how, str):
+        totals = _built_in_totals(plan, how, partitioner, partition_by)
+        return Plan(totals, "reduce", origin=plan.following("fold", how))
+    if any_order:
+        partial = _totals_in_any_order(plan.then(lambda stream: stream, how), how, partitioner, partition_by)
+    else:
+        plan = plan.then(lambda stream: Stream(records=_split_totals(stream.records(), how), values=Values.OWN), how)
+        partial = shuffled(plan, partitioner, partition_by)
+    return Plan(partial, "reduce", origin=plan.following("fold", any_order)).then(lambda s: _fold_groups(s, how), how)
+
+
+def _built_in_totals(plan: Plan[Stream], fold: str, partitioner: Partitioner, partition_by: Any) -> Splits[Stream]:
+    if settings().checkpoint and plan.seeds and not plan.threaded:
+        plan = plan.then(lambda stream, fold=fold: Stream(batches=_shrunk(stream, fold)))  # type: ignore[misc]
+        fold = "sum" if fold == "count" else fold
+    totals, leftovers = RankTotals(fold, partitioner), Shuffle(partitioner)
 
     def combine(index: int, stream: Stream) -> None:
         others = (batch for batch in coalesced(stream.batches()) if not totals.add(index, batch))
         leftovers.add_split(index, Stream(records=_split_totals(Stream(batches=others).records(), BUILT_IN[fold])))
 
-    visit(combine)
+    plan.run(combine, partition_by)
     with ledger.phase("collate"):
         parts = totals.finish()
         if world().any(leftovers.used) or not parts:
@@ -52,15 +72,24 @@ def fold_built_in(visit: Visit, fold: str, partitioner: Partitioner) -> Splits[S
     return mixed.then(lambda stream: _fold_groups(stream, BUILT_IN[fold]))
 
 
-def fold_in_order(visit: Visit, combine: Combine, partitioner: Partitioner) -> Splits[Stream]:
-    """Collective."""
-    shuffle = Shuffle(partitioner)
-    visit(lambda index, stream: shuffle.add_split(index, Stream(records=_split_totals(stream.records(), combine))))
-    return shuffle.finish().then(lambda stream: _fold_groups(stream, combine))
+def _shrunk(stream: Stream, fold: str) -> Iterator[Batch]:
+    """Batches with a total for each key, where that is exact, so that a checkpoint has less to save."""
+    pays = True
+    for batch in coalesced(stream.batches()):
+        if fold == "count":
+            batch = Batch(batch.keys, np.ones(len(batch), np.int64))
+        kind = kind_for("sum" if fold == "count" else fold, batch.values)
+        if pays and kind and kind[1] != "float" and len(batch) >= _LEAST_WORTH_SHRINKING:
+            (states,) = merged(how := accumulator(kind), [], [batch.checked()])
+            pays, totals = 2 * len(states) < len(batch), how.finish(states.values)
+            batch = batch if is_objects(totals) else Batch(states.keys, totals)
+        yield batch
 
 
-def fold_in_any_order(visit: Visit, combine: Combine, partitioner: Partitioner) -> Splits[Stream]:
-    """Collective. A rank's threads share one total per key."""
+def _totals_in_any_order(
+    plan: Plan[Stream], combine: Combine, partitioner: Partitioner, partition_by: Any
+) -> Splits[Stream]:
+    """A rank's threads share one total per key."""
     shuffle, lock, numbers = Shuffle(partitioner), threading.Lock(), count()
     totals = _Totals(combine, working_bytes() * thread_count())
 
@@ -72,26 +101,25 @@ def fold_in_any_order(visit: Visit, combine: Combine, partitioner: Partitioner) 
             with lock:
                 if totals.fill(iter([record])):
                     send()
-        with lock:
-            if totals.has_outgrown():
-                send()
 
-    visit(add)
+    plan.run(add, partition_by)
     send()
-    return shuffle.finish().then(lambda stream: _fold_groups(stream, combine))
+    return shuffle.finish()
 
 
 class _Totals:
-    """Running totals in a dict, with room for about `limit` bytes, going by the first pair."""
+    """Running totals in a dict, with room for about `limit` bytes, going by a sample of the pairs."""
 
     def __init__(self, combine: Combine, limit: int) -> None:
         self._combine, self._limit = combine, limit
         self._totals: dict[Any, Any] = {}
-        self._room = 0
+        self._room = self._growth = 0
+        self._lot = self._left_in_lot = 1
 
     def fill(self, records: Iterator[Record]) -> bool:
         """Takes records until they end, or until it is full, which it then says."""
         totals, combine, absent = self._totals, self._combine, object()
+        left = self._left_in_lot
         for record in records:
             key, value = record if type(record) is tuple and len(record) == 2 else checked_pair(record)
             try:
@@ -111,14 +139,25 @@ class _Totals:
             except Exception as error:
                 blame(error, "folding", key, value)
                 raise
+            left -= 1
+            if not left:
+                if self._has_outgrown(totals[key], value):
+                    return True
+                left = self._lot
+        self._left_in_lot = left
         return False
 
-    def has_outgrown(self) -> bool:
-        """Totals such as sets grow with what is added to them."""
-        return object_bytes(self._totals) > self._limit
+    def _has_outgrown(self, total: Any, value: Any) -> bool:
+        """Totals such as lists grow with what is added to them. This pair stands for the lot that it ends."""
+        size = object_bytes(value)
+        are_sized = isinstance(total, Sized) and isinstance(value, Sized) and not isinstance(total, np.ndarray)
+        if len(total) > len(value) if are_sized else object_bytes(total) > size:
+            self._growth += self._lot * size
+        self._lot = self._left_in_lot = max(1, min(2 * self._lot, _LARGEST_LOT, self._limit // (16 * size)))
+        return self._growth > self._limit
 
     def drain(self) -> Iterable[Record]:
-        totals, self._totals = self._totals, {}
+        totals, self._totals, self._growth = self._totals, {}, 0
         return totals.items()
 
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from mapfold.mapreduce.batch import BATCH_BYTES, Batch
 from mapfold.mapreduce.columns import Column, Streamed, column_bytes, compacted, concatenate, take, to_objects
+from mapfold.mapreduce.copies import own_objects
 from mapfold.mapreduce.keys import group_starts, sort_key_at
 from mapfold.mapreduce.sorting import sort_batches
 from mapfold.runtime.arrays import Array
@@ -37,8 +38,12 @@ class Grouped:
     def whole(self) -> "Grouped":
         return self
 
+    def owned(self) -> "Grouped":
+        """For a user's function, which may change the values."""
+        return replace(self, values=own_objects(self.values))
 
-class Values(Streamed):
+
+class SpilledValues(Streamed):
     """The values of a group that is too large for a list. They are read from scratch each time they are used."""
 
     def __init__(self, chunks: list[Stored[Column]], lengths: list[int]) -> None:
@@ -60,7 +65,7 @@ class Values(Streamed):
             return [self[each] for each in position]
         chunk = bisect_right(self._starts, position) - 1
         if self._open[0] != chunk:
-            self._open = (chunk, to_objects(self._chunks[chunk].get()))
+            self._open = (chunk, to_objects(own_objects(self._chunks[chunk].get())))
         return self._open[1][position - self._starts[chunk]]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,7 +77,7 @@ class Values(Streamed):
         return sum(chunk.nbytes for chunk in self._chunks)
 
     def columns(self) -> Iterator[Column]:
-        return (chunk.get() for chunk in self._chunks)
+        return (own_objects(chunk.get()) for chunk in self._chunks)
 
 
 @dataclass(frozen=True)
@@ -80,11 +85,14 @@ class LargeGroup:
     """One group with more values than a batch holds."""
 
     keys: Column
-    values: Values
+    values: SpilledValues
 
     def records(self) -> Iterator[tuple[Any, Sequence[Any]]]:
         fits = self.values.nbytes + _LIST_BYTES_PER_VALUE * len(self.values) <= working_bytes()
         yield to_objects(self.keys)[0], list(self.values) if fits else self.values
+
+    def owned(self) -> "LargeGroup":
+        return self  # its values are copied as they are read
 
     def whole(self) -> Grouped:
         what = f"the group of the key {to_objects(self.keys)[0]!r}, which reduce_batches takes as one array,"
@@ -129,4 +137,4 @@ def _large_group(first: Batch, later: Iterator[Batch], limit: int) -> tuple[Larg
         if end < len(batch):
             rest = [batch[end:]]
             break
-    return LargeGroup(compacted(first.keys[:1]), Values(chunks, lengths)), rest
+    return LargeGroup(compacted(first.keys[:1]), SpilledValues(chunks, lengths)), rest

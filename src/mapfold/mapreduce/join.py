@@ -7,7 +7,8 @@ from numbers import Number
 from operator import itemgetter
 from typing import Any
 
-from mapfold.mapreduce.batch import Record
+from mapfold.mapreduce.batch import Batch, Record, Stream
+from mapfold.mapreduce.columns import is_objects, to_objects
 from mapfold.mapreduce.steps import Mapper
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.ranks import world
@@ -25,13 +26,15 @@ class Join:
         self._how = how
         self._key_types: set[tuple[int, type]] = set()
 
-    def tagger(self, side: int) -> Mapper:
-        @releases_gil
-        def tag(key: Any, value: Any) -> list[Record]:
-            self._key_types.add((side, type(key)))
-            return [(key, (side, value))]
+    def noted(self, side: int, stream: Stream) -> Stream:
+        """The same pairs, whose keys' types are noted as they pass."""
 
-        return tag
+        def note(batch: Batch) -> Batch:
+            keys = to_objects(batch.keys if is_objects(batch.keys) else batch.keys[:1])
+            self._key_types.update((side, kind) for kind in set(map(type, keys)))
+            return batch
+
+        return Stream(batches=map(note, stream.batches()))
 
     def refuse_unlike_keys(self) -> None:
         """As when one file's ids were read as numbers and the other's as text. Collective."""
@@ -48,6 +51,10 @@ class Join:
 
     def reducer(self) -> Mapper:
         return releases_gil(_joiner(*_KEEPS[self._how]))
+
+
+def tagger(side: int) -> Mapper:
+    return releases_gil(lambda key, value: [(key, (side, value))])
 
 
 def _joiner(keeps_left: bool, keeps_right: bool) -> Mapper:

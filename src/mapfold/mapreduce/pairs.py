@@ -18,26 +18,29 @@ from mapfold.formats.files import find_files, is_path
 from mapfold.formats.parts import folder_of_parts
 from mapfold.formats.result import Pieces, Result, answer
 from mapfold.formats.writers import TABLE_ENDINGS, output_ending
-from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
+from mapfold.mapreduce.batch import Batch, Record, Stream, Values, coalesced
+from mapfold.mapreduce.copies import own_objects, own_records
 from mapfold.mapreduce.export import as_table, common_schema, conformed, save_parts, tabulated
-from mapfold.mapreduce.fold import fold_built_in, fold_in_any_order, fold_in_order
+from mapfold.mapreduce.fold import folded
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, grouped
-from mapfold.mapreduce.join import LEFT, RIGHT, Join
-from mapfold.mapreduce.lineage import Lineage, files_lineage, joined
+from mapfold.mapreduce.join import LEFT, RIGHT, Join, tagger
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
+from mapfold.mapreduce.partition_check import CheckedByKey
 from mapfold.mapreduce.plan import Plan, gathered, kept, shuffled
 from mapfold.mapreduce.ranges import even_ranges, in_key_order
-from mapfold.mapreduce.shuffle import by_key
-from mapfold.mapreduce.steps import Mapper, batch_of, each_batch, each_record, like, visit_each
+from mapfold.mapreduce.saved_steps import Origin
+from mapfold.mapreduce.shuffle import Partitioner, Shuffle, by_key
+from mapfold.mapreduce.steps import Mapper, batch_of, each_batch, each_record, like, visiting
 from mapfold.mapreduce.table_source import Columns, table_splits
 from mapfold.mapreduce.value_order import Rank, largest, with_sorted_values
-from mapfold.runtime.errors import InputError, check_choice, check_whole
+from mapfold.runtime.digests import Unchanging
+from mapfold.runtime.errors import InputError, check_choice, check_whole, is_users
 from mapfold.runtime.job import Job, collective, together
 from mapfold.runtime.ranks import world
 from mapfold.runtime.sameness import check_same
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Local, Splits, row_spans, spans, unwrap
-from mapfold.runtime.threads import releases_gil, runs_on_threads
+from mapfold.runtime.threads import releases_gil
 
 T = TypeVar("T")
 PartitionBy = Callable[[Any], int] | None
@@ -51,9 +54,9 @@ _MOST_ITEM_SPLITS = 256
 class Pairs:
     """Key-value pairs, spread over the ranks. Steps return new objects and leave this one as it is."""
 
-    def __init__(self, splits: Splits[Stream] | Plan[Stream], lineage: Lineage | None = None) -> None:
+    def __init__(self, splits: Splits[Stream] | Plan[Stream], origin: Origin = None) -> None:
         self.plan = splits if isinstance(splits, Plan) else Plan(splits)
-        self.plan = replace(self.plan, lineage=lineage) if lineage else self.plan
+        self.plan = replace(self.plan, origin=origin) if origin else self.plan
 
     def __repr__(self) -> str:
         return f"<Pairs in {len(self.plan.splits):,} splits>"
@@ -65,7 +68,7 @@ class Pairs:
             part, as_splits = unwrap(items)
             if isinstance(part, set | frozenset):
                 raise InputError("a set has another order in each process; give from_items a sorted list")
-            records = list(part.items() if hasattr(part, "items") else part)
+            records = own_records(part.items() if hasattr(part, "items") else part)
             check_same(None if isinstance(items, Local) else records, "the input of from_items")
             step = -(-len(records) // _MOST_ITEM_SPLITS)
             cut = (
@@ -73,7 +76,7 @@ class Pairs:
             )
             return Pairs(
                 as_splits(cut).then(lambda span: Stream(records=records[span])),
-                None if isinstance(items, Local) else Lineage((records,)),
+                None if isinstance(items, Local) else (Unchanging(records),),
             )
 
     @staticmethod
@@ -87,14 +90,14 @@ class Pairs:
             check_same(None if isinstance(keys, Local) else (batch.keys, batch.values), "the input of from_arrays")
             return Pairs(
                 as_splits(row_spans(len(batch), batch.nbytes)).then(lambda span: Stream(batches=[batch[span]])),
-                None if isinstance(keys, Local) else Lineage((batch.keys, batch.values)),
+                None if isinstance(keys, Local) else (Unchanging(batch.keys, batch.values),),
             )
 
     @staticmethod
     def from_tasks(count: int) -> "Pairs":
         """(number, count) for each number below `count`, each a task of its own."""
         check_whole("count", count, 0)
-        return Pairs(Splits.of(range(count)).then(lambda number: Stream(records=[(number, count)])), Lineage((count,)))
+        return Pairs(Splits.of(range(count)).then(lambda number: Stream(records=[(number, count)])), (count,))
 
     @staticmethod
     def from_table(
@@ -107,12 +110,13 @@ class Pairs:
         keywords are the reader's options.
         """
         with collective("from_table"):
-            lineage = files_lineage(find_files(table), key, value, text, reading) if is_path(table) else None
-            return Pairs(table_splits(table, key, value, text, reading), lineage)
+            source = find_files(table) if is_path(table) else table
+            origin = None if isinstance(table, Local) else (Unchanging(source, key, value, text, reading),)
+            return Pairs(table_splits(table, key, value, text, reading), origin)
 
     def map(self, mapper: Mapper) -> "Pairs":
         """mapper(key, value) returns or yields any number of pairs."""
-        return Pairs(self.plan.then(lambda s: Stream(records=each_record(mapper, s.records(), "mapping")), mapper))
+        return Pairs(self.plan.then(lambda s: each_record(mapper, s.records(), "mapping", s.values), mapper))
 
     def map_values(self, function: Callable[[Any], Any]) -> "Pairs":
         """Each value becomes function(value)."""
@@ -120,7 +124,14 @@ class Pairs:
 
     def filter(self, wanted: Callable[[Any, Any], Any]) -> "Pairs":
         """The pairs for which wanted(key, value) is true."""
-        return self.map(like(wanted, lambda *pair: [pair] if wanted(*pair) else None))
+        mapper = like(wanted, lambda *pair: [pair] if wanted(*pair) else None)
+
+        def step(stream: Stream) -> Stream:
+            passed = each_record(mapper, stream.records(), "mapping")
+            passed.values = Values.OWN if is_users(wanted) else stream.values  # a user's function was given copies
+            return passed
+
+        return Pairs(self.plan.then(step, mapper))
 
     def map_batches(self, kernel: Callable[[Any, Any], Any]) -> "Pairs":
         """kernel(keys, values) returns (keys, values). Numbers come as NumPy arrays, and text as Arrow arrays."""
@@ -135,17 +146,20 @@ class Pairs:
         """These pairs, and then the others'."""
         plans = [self.plan, *(other.plan for other in others)]
         splits = Splits.chain([plan.splits for plan in plans])
-        return Pairs(
-            Plan(splits, self.plan.phase, all(plan.threaded for plan in plans)),
-            joined([plan.lineage for plan in plans]),
-        )
+        origins = [plan.origin for plan in plans]
+        origin = None if None in origins else (*(part for own in origins for part in own or ()), len(origins))
+        seeds = tuple(seed for plan in plans for seed in plan.seeds)
+        return Pairs(Plan(splits, self.plan.phase, all(plan.threaded for plan in plans), False, origin, seeds))
 
     def aggregate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Pairs":
         """Bring all the pairs of a key into one partition: partition_by(key) modulo `partitions`. Collective."""
         with collective(f"aggregate(partitions={partitions})"):
-            partitioner = by_key(len(self.plan.splits), partitions, partition_by)
-            lineage = self.plan.following("aggregate", partitions, partition_by)
-            return Pairs(Plan(shuffled(self.plan, partitioner, partition_by), "reduce", checked=True), lineage)
+
+            def shuffle(partitioner: Partitioner) -> Plan[Stream]:
+                splits = shuffled(self.plan, partitioner, partition_by)
+                return Plan(splits, "reduce", checked=True, origin=self.plan.following("aggregate"))
+
+            return self._partitioned(shuffle, partitions, partition_by)
 
     def convert(self) -> "Groups":
         """Group by key within each split or, after `aggregate`, each partition."""
@@ -171,18 +185,23 @@ class Pairs:
         """
         how = "sum" if how is sum else how  # which would be called as sum(values, start)
         with collective(f"fold({how if isinstance(how, str) else 'a function'}, partitions={partitions})"):
-            partitioner = by_key(len(self.plan.splits), partitions, partition_by)
-            function = how if callable(how) else None
-            lineage = self.plan.following("fold", how, partitions, partition_by, any_order)
-
-            def visit(work: Callable[[int, Stream], None]) -> None:
-                self.plan.run(work, function, partition_by)
-
-            if function is None:
+            if not callable(how):
                 check_choice("fold", how, BUILT_IN)
-                return Pairs(Plan(fold_built_in(visit, str(how), partitioner), "reduce"), lineage)
-            totals = (fold_in_any_order if any_order else fold_in_order)(visit, function, partitioner)
-            return Pairs(Plan(totals, "reduce", runs_on_threads(function)), lineage)
+            return self._partitioned(
+                lambda partitioner: folded(self.plan, how, partitioner, partition_by, any_order=any_order),
+                partitions,
+                partition_by,
+            )
+
+    def _partitioned(
+        self, step: Callable[[Partitioner], Plan[Stream]], partitions: int | None, partition_by: PartitionBy
+    ) -> "Pairs":
+        partitioner = by_key(len(self.plan.splits), partitions, partition_by)
+        if not is_users(partition_by):
+            return Pairs(step(partitioner))
+        plan = step(checked := CheckedByKey(partitioner))
+        places = checked.verify()
+        return Pairs(plan, plan.origin and (*plan.origin, places))
 
     def compress(self, reducer: Reducer) -> "Pairs":
         """A combiner: `reduce` within each split, so that less is left to shuffle."""
@@ -195,9 +214,14 @@ class Pairs:
         """
         with collective("join"):
             join = Join(how)
-            groups = other.map(join.tagger(RIGHT)).add(self.map(join.tagger(LEFT))).collate(partitions)
+            both = other.map(tagger(RIGHT)).add(self.map(tagger(LEFT))).plan
+            shuffle, rights = Shuffle(by_key(len(both.splits), partitions, None)), len(other.plan.splits)
+            both.run(
+                lambda index, stream: shuffle.add_split(index, join.noted(RIGHT if index < rights else LEFT, stream))
+            )
             join.refuse_unlike_keys()
-            return groups.reduce(join.reducer())
+            met = Plan(shuffle.finish(), "reduce", checked=True, origin=both.following("join"))
+            return Pairs(met).convert().reduce(join.reducer())
 
     def distinct(self, partitions: int | None = None) -> "Pairs":
         """Each (key, value) once. The values must be of the kinds that keys may be. Collective."""
@@ -208,9 +232,9 @@ class Pairs:
     def sort(self) -> "Pairs":
         """In the order of the keys, across all partitions; equal keys stay in their order. Collective."""
         with collective("sort"):
-            lineage, (splits, lengths) = self.plan.following("sort"), kept(self.plan)
+            splits, lengths = kept(self.plan)
             ranges = shuffled(Plan(splits, "sort"), even_ranges(splits, lengths))
-            return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True), lineage)
+            return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True), self.plan.following("sort"))
 
     def top(self, k: int, by: Rank = None) -> "Pairs":
         """The k pairs with the largest values, or the largest by(value): those first, and ties by key. Collective.
@@ -220,20 +244,21 @@ class Pairs:
         with collective("top"):
             check_whole("k", k, 1)
             best = largest(self.plan, k, by)
-            return Pairs(Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else [])))
+            splits = Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else []))
+            return Pairs(splits, (Unchanging(best and (best.keys, best.values)),))
 
     def keep(self) -> "Pairs":
         """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
         with collective("keep"):
-            lineage = self.plan.following("keep")
-            return Pairs(Plan(kept(self.plan)[0], checked=self.plan.checked), lineage)
+            return Pairs(Plan(kept(self.plan)[0], checked=self.plan.checked), self.plan.following("keep"))
 
     def gather(self, ranks: int = 1) -> "Pairs":
         """The same splits, kept on the first `ranks` ranks, where the next steps will run. Collective."""
         with collective("gather"):
             check_whole("ranks", ranks, 1)
             used, splits = min(ranks, world().size), len(self.plan.splits)
-            return Pairs(Plan(kept(self.plan, lambda index: index * used // splits)[0], checked=self.plan.checked))
+            moved = kept(self.plan, lambda index: index * used // splits)[0]
+            return Pairs(Plan(moved, checked=self.plan.checked), self.plan.following("keep"))
 
     def broadcast(self) -> dict[Any, Any]:
         """A dict of the pairs on every rank, for mappers to look things up in. Keys must not repeat. Collective."""
@@ -247,7 +272,9 @@ class Pairs:
     def scan(self, visitor: Callable[[Any, Any], Any]) -> None:
         """Call visitor(key, value) for each pair, on the rank where it is. Collective."""
         with collective("scan"):
-            replace(self.plan, lineage=None).run(lambda _, stream: visit_each(visitor, stream.records()), visitor)
+            visit = visiting(visitor)
+            plan = self.plan.then(lambda stream: each_record(visit, stream.records(), "visiting"), visit)
+            plan.run(lambda _, stream: stream.count(), saved=False)
 
     def count(self) -> int:
         """The number of pairs. Collective."""
@@ -261,7 +288,9 @@ class Pairs:
         """
         with collective(f"collect(root={root})"):
             batch = answer(gathered(self.plan, root, sort), root)
-            return None if root not in (None, world().rank) else list(batch.records()) if batch else []
+            if root not in (None, world().rank):
+                return None
+            return list(Batch(batch.keys, own_objects(batch.values)).records()) if batch else []
 
     def to_arrow(self, root: int | None = None, *, columns: Names = None, sort: bool = True) -> pa.Table | None:
         """A table of the pairs, on every rank or on the root alone. Collective."""
@@ -325,21 +354,20 @@ class Groups:
     def scan(self, visitor: Callable[[Any, Sequence[Any]], Any]) -> None:
         """Call visitor(key, values) for each group, on the rank where it is. Collective."""
         with collective("scan"):
-            replace(self.plan, lineage=None).run(
-                lambda _, parts: visit_each(visitor, (g for part in parts for g in part.records())), visitor
-            )
+            self._each_group(visiting(visitor), "visiting").run(lambda _, stream: stream.count(), saved=False)
 
     def reduce(self, reducer: Reducer) -> Pairs:
         """reducer(key, values) returns or yields any number of pairs.
 
         `values` is a list or, for a group too large for one, a read-only sequence that streams from scratch.
         """
+        return Pairs(self._each_group(reducer, "reducing"))
 
+    def _each_group(self, function: Reducer, verb: str) -> Plan[Stream]:
         def step(parts: Iterator[Grouped | LargeGroup]) -> Stream:
-            groups = (group for part in parts for group in part.records())
-            return Stream(records=each_record(reducer, groups, "reducing"))
+            return each_record(function, (group for part in parts for group in part.records()), verb)
 
-        return Pairs(self.plan.then(step, reducer))
+        return self.plan.then(step, function)
 
     def reduce_batches(self, kernel: Callable[[Any, Any, Any], Any]) -> Pairs:
         """kernel(keys, offsets, values) returns (keys, values). Key i has values[offsets[i]:offsets[i + 1]]."""

@@ -1,17 +1,22 @@
 """Splits with local steps attached, and the collective ways to run them: a task for each split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from mapfold.formats.result import checked_root
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.lineage import Lineage, resuming, settled
+from mapfold.mapreduce.handover import handed_over
+from mapfold.mapreduce.saved_steps import Origin, resuming, shortened
 from mapfold.mapreduce.shuffle import Partitioner, Shuffle
+from mapfold.mapreduce.steps import blaming
 from mapfold.runtime import ledger
+from mapfold.runtime.draws import Seed, step_seed, taking_turns
+from mapfold.runtime.errors import is_users
 from mapfold.runtime.job import note
+from mapfold.runtime.processor import one_library_thread
 from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import Keeping, current_checkpoint
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.store import Store, Stored, deliver
 from mapfold.runtime.tasks import tasks
@@ -28,29 +33,54 @@ class Plan(Generic[T]):
     threaded: bool = True
     #: Whether the keys are known to be canonical.
     checked: bool = False
-    #: All that decides the splits, if that is known.
-    lineage: Lineage | None = None
+    origin: Origin = None
+    #: One for each of the attached steps that calls a user's function.
+    seeds: tuple[Seed, ...] = ()
 
-    def then(self, step: Callable[[T], U], *functions: Any) -> "Plan[U]":
-        """`functions` are the user's ones that the step calls."""
-        return Plan(
-            self.splits.then(step),
-            self.phase,
-            self._allows_threads(functions),
-            lineage=self.lineage and self.lineage.then(step),
-        )
+    def then(self, step: Callable[[T], U], function: Any = None) -> "Plan[U]":
+        """`function` is the one that the step calls, if any."""
+        threaded = self._allows_threads(function)
+        if not is_users(function):
+            return Plan(self.splits.then(step), self.phase, threaded, False, self._with(step), self.seeds)
+        seed, earlier = step_seed(), self.splits
+        splits = Splits(earlier.owners, lambda index: step(handed_over(earlier.load(index), function, seed, index)))
+        return Plan(splits, self.phase, threaded, False, self._with(step, function, seed), (*self.seeds, seed))
 
-    def run(self, work: Callable[[int, T], U], *functions: Any, keeping: Keeping[U] | None = None) -> dict[int, U]:
-        if not (threaded := self._allows_threads(functions)) and thread_count() > 1:
+    def run(self, work: Callable[[int, T], U], *functions: Any, saved: bool = True) -> dict[int, U]:
+        """`functions` are those that `work` calls. The splits are streams, unless they are not to be `saved`."""
+        if not (threaded := self._allows_threads(*functions)) and thread_count() > 1:
             note("plain Python functions run on one thread a rank; --ranks would use the other cores")
-        with resuming(self.lineage, self.splits) as splits:
-            return tasks(self.phase, splits, work, threaded=threaded, keeping=keeping)
+        with self._running(threaded and thread_count() > 1 and len(self.splits) > 1, saved) as (splits, end_task):
 
-    def following(self, *step: Any) -> Lineage | None:
-        """The lineage of what a collective step makes of these splits. Collective."""
-        return settled(self.lineage and self.lineage.then(*step))
+            def task(index: int, _: None) -> U:
+                with blaming():
+                    result = work(index, splits.load(index))
+                end_task()
+                return result
 
-    def _allows_threads(self, functions: tuple[Any, ...]) -> bool:
+            return tasks(self.phase, Splits(splits.owners, lambda _: None), task, threaded=threaded)
+
+    def following(self, *step: Any) -> Origin:
+        """The origin of what a collective step has made of these splits. Collective."""
+        return shortened(self._with(*step))
+
+    @contextmanager
+    def _running(self, on_threads: bool, saved: bool) -> Iterator[tuple[Splits[Any], Callable[[], None]]]:
+        if not self.seeds:
+            yield self.splits, lambda: None
+            return
+        for seed, value in zip(self.seeds, world().broadcast([seed.value for seed in self.seeds]), strict=True):
+            seed.value = value
+        with ExitStack() as stack:
+            stack.enter_context(one_library_thread())
+            turns = stack.enter_context(taking_turns(threaded=on_threads))
+            splits: Splits[Any] = self.splits
+            yield stack.enter_context(resuming(self.origin, splits, turns)) if saved else splits, turns.end_task
+
+    def _with(self, *parts: Any) -> Origin:
+        return None if self.origin is None else (*self.origin, parts)
+
+    def _allows_threads(self, *functions: Any) -> bool:
         return self.threaded and all(runs_on_threads(function) for function in functions if function is not None)
 
 
@@ -60,26 +90,15 @@ def shuffled(plan: Plan[Stream], partitioner: Partitioner, *functions: Any) -> S
     return shuffle.finish()
 
 
-def kept(
-    plan: Plan[Stream], home: Callable[[int], int] | None = None, name: str | None = None
-) -> tuple[Splits[Stream], list[int]]:
-    """The splits and their lengths. Each stays where it was computed, or moves to the rank home(index).
-
-    Under `name`, a resumable job saves them.
-    """
+def kept(plan: Plan[Stream], home: Callable[[int], int] | None = None) -> tuple[Splits[Stream], list[int]]:
+    """The splits and their lengths. Each stays where it was computed, or moves to the rank home(index)."""
     store = Store()
 
     def hold(_: int, stream: Stream) -> tuple[int, list[Stored[Batch]]]:
         held = [(len(batch), store.put(batch.compacted(), batch.nbytes)) for batch in coalesced(stream.batches())]
         return sum(rows for rows, _ in held), [batch for _, batch in held]
 
-    def save(held: tuple[int, list[Stored[Batch]]]) -> list[tuple[Any, Any]]:
-        return [(batch.keys, batch.values) for batch in map(Stored.get, held[1])]
-
-    def load(saved: list[tuple[Any, Any]]) -> tuple[int, list[Stored[Batch]]]:
-        return hold(0, Stream(batches=[Batch(*columns) for columns in saved]))
-
-    results = plan.run(hold, keeping=Keeping(name, save, load) if name else None)
+    results = plan.run(hold)
     places = world().merge({index: (world().rank, rows) for index, (rows, _) in results.items()})
     owners = [home(index) if home else places[index][0] for index in range(len(places))]
     mine = {index: results.pop(index)[1] for index in list(results)}
@@ -101,8 +120,3 @@ def gathered(plan: Plan[Stream], root: int | None, sort: bool) -> Batch | None:
         if not (batches := [batch for index in sorted(splits) for batch in splits[index]]):
             return None
         return Batch.join(batches).sorted() if sort else Batch.join(batches).compacted()
-
-
-def saved_if_resumable(splits: Splits[Stream], name: str) -> Splits[Stream]:
-    """For jobs: the same splits, each saved as it is made if there is a checkpoint. Collective."""
-    return kept(Plan(splits), name=name)[0] if current_checkpoint() else splits

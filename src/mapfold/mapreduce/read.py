@@ -14,10 +14,10 @@ from mapfold.formats.files import File, find_files, stamps
 from mapfold.formats.read_options import read_options
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.text import LINE_END, Text, whole_text
-from mapfold.mapreduce.batch import Stream
+from mapfold.mapreduce.batch import Stream, Values
 from mapfold.mapreduce.columns import to_objects
-from mapfold.mapreduce.lineage import files_lineage
 from mapfold.mapreduce.pairs import Pairs
+from mapfold.runtime.digests import Unchanging
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective
 from mapfold.runtime.resume import fingerprint
@@ -30,7 +30,7 @@ def read_lines(source: Any, *, encoding: str | None = None) -> Pairs:
     """Pairs of ((path, byte offset), line), without the line end."""
     with collective("read_lines"):
         files = text_files(source, encoding)
-        return Pairs(split_text([Body(file) for file in files]).then(_lines), files_lineage(files, "lines"))
+        return Pairs(split_text([Body(file) for file in files]).then(_lines), (Unchanging(files, "lines"),))
 
 
 def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None = None) -> Pairs:
@@ -40,7 +40,7 @@ def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None 
         files = text_files(source, encoding)
         texts = split_text([Body(file, ends=ends, reach=reach) for file in files])
         chunks = texts.then(lambda t: Stream(records=[((t.file.path, t.offset), t.decoded())] if t.data else []))
-        return Pairs(chunks, files_lineage(files, "chunks", ending))
+        return Pairs(chunks, (Unchanging(files, "chunks", ending),))
 
 
 def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
@@ -48,7 +48,7 @@ def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
     with collective("read_files"):
         files = text_files(source, encoding)
         texts = Splits.of(files).then(lambda file: Stream(records=[(file.path, whole_text(file))]))
-        return Pairs(texts, files_lineage(files, "texts"))
+        return Pairs(texts, (Unchanging(files, "texts"),))
 
 
 def list_files(source: Any) -> Pairs:
@@ -56,7 +56,7 @@ def list_files(source: Any) -> Pairs:
     with collective("list_files"):
         files = find_files(source)
         sizes = Splits.of(files).then(lambda file: Stream(records=[(file.path, file.size)]))
-        return Pairs(sizes, files_lineage(files, "sizes"))
+        return Pairs(sizes, (Unchanging(files, "sizes"),))
 
 
 def text_files(source: Any, encoding: str | None) -> list[File]:
@@ -86,4 +86,4 @@ def _lines(text: Text) -> Stream:
         zip(zip(repeat(text.file.path), (offsets[span] + text.offset).tolist()), to_objects(lines[span]), strict=True)
         for span in spans(len(lines), _LINES_AT_ONCE)
     )
-    return Stream(records=chain.from_iterable(lots))
+    return Stream(records=chain.from_iterable(lots), values=Values.OWN)

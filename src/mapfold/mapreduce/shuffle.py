@@ -49,7 +49,7 @@ class ByKey:
         if self.function is None:
             ordered, bounds = batch.by_hash(self.count)
             return ((p, ordered[a:b].compacted()) for p, (a, b) in enumerate(pairwise(bounds)) if a < b)
-        return ((partition, batch.take(at)) for partition, at in positions_by_label(self.numbers(batch.keys)))
+        return by_number(batch, self.numbers(batch.keys))
 
     def numbers(self, keys: Column) -> Array:
         """The function's answer is an integer, or another key to hash, such as a page's site."""
@@ -63,6 +63,10 @@ class ByKey:
 
     def _hashed(self, keys: Column) -> Array:
         return ((hash_keys(keys) >> np.uint64(32)) * np.uint64(self.count) >> np.uint64(32)).astype(np.int64)
+
+
+def by_number(batch: Batch, partitions: Array) -> Iterator[tuple[int, Batch]]:
+    return ((partition, batch.take(at)) for partition, at in positions_by_label(partitions))
 
 
 def by_key(splits: int, partitions: int | None, partition_by: Callable[[Any], int] | None) -> ByKey:

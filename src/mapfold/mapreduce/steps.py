@@ -1,22 +1,23 @@
 """The local steps, each from one split's stream to another. They call the user's function and blame the record."""
 
 import reprlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, islice
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import chain
 from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch, Record, checked_pair
+from mapfold.mapreduce.batch import Batch, Record, Stream, Values, checked_pair
 from mapfold.mapreduce.columns import Column, as_column
-from mapfold.runtime.errors import InputError
+from mapfold.mapreduce.copies import own_column
+from mapfold.runtime.errors import InputError, is_users
 from mapfold.runtime.threads import releases_gil, runs_on_threads
 
 Mapper = Callable[[Any, Any], Iterable[Record] | None]
 
-_LOT = 64
 _SHOWN = reprlib.Repr()
 _SHOWN.maxstring = _SHOWN.maxother = 200
 
@@ -25,58 +26,89 @@ def blame(error: Exception, verb: str, key: Any, value: Any) -> None:
     error.add_note(f"while {verb} the key {_SHOWN.repr(key)} with {_SHOWN.repr(value)}")
 
 
-def each_record(function: Mapper, records: Iterable[Record], verb: str) -> Iterator[Record]:
-    return chain.from_iterable(_lots(function, records, verb))
+class _Calls:
+    """Calls one step's function for each record. What it emits passes on unseen, which is quickest."""
 
+    def __init__(self, function: Mapper, verb: str) -> None:
+        self._function, self._verb = function, verb
+        self._open: tuple[Any, Record] | None = None  # the generator that is being drained, and its record
 
-def _lots(function: Mapper, records: Iterable[Record], verb: str) -> Iterator[Iterable[Record]]:
-    """What the function emits, in lists: passing each pair through this generator would cost as much as making it.
-
-    A generator's pairs are gathered only while the values are numbers, since others may each be large.
-    """
-    lot = 1
-    for record in records:
-        if type(record) is not tuple or len(record) != 2:  # the usual case, tested quickly
-            record = checked_pair(record)
-        try:
-            emitted: Any = function(*record)
+    def emissions(self, records: Iterable[Record]) -> Iterator[Iterable[Record]]:
+        function = self._function
+        for record in records:
+            if type(record) is not tuple or len(record) != 2:  # the usual case, tested quickly
+                record = checked_pair(record)
+            try:
+                emitted: Any = function(*record)
+            except Exception as error:
+                blame(error, self._verb, *record)
+                raise
             if type(emitted) is list:
                 yield emitted
             elif emitted is not None:
-                rest = emitted if type(emitted) is GeneratorType else _pairs_of(emitted, record[0])
-                while len(pairs := list(islice(rest, lot))) == lot:
-                    last = pairs[-1]
-                    lot = _LOT if type(last) is tuple and last and type(last[-1]) in (int, float) else 1
-                    yield pairs
-                yield pairs
-        except Exception as error:
-            blame(error, verb, *record)
-            raise
+                if type(emitted) is not GeneratorType:
+                    emitted = _pairs_of(emitted)
+                self._open = emitted, record
+                yield emitted
+                self._open = None
+
+    def blame_if_failed(self, error: Exception) -> None:
+        """A generator that has ended while it is still being drained must have raised."""
+        if self._open and self._open[0].gi_frame is None:
+            blame(error, self._verb, *self._open[1])
 
 
-def _pairs_of(emitted: Any, key: Any) -> Iterator[Any]:
-    """With tuples for keys, a dict or a bare (key, value) would pass for pairs."""
-    if isinstance(emitted, Mapping):
-        return iter(emitted.items())
-    if type(emitted) is tuple and len(emitted) == 2 and emitted[0] is key:
+_calls: ContextVar[list[_Calls] | None] = ContextVar("mapfold_calls", default=None)
+
+
+@contextmanager
+def blaming() -> Iterator[None]:
+    """Around a task, so that an error in a user's generator shows its record too."""
+    token = _calls.set(steps := list[_Calls]())
+    try:
+        yield
+    except Exception as error:
+        for step in steps:
+            step.blame_if_failed(error)
+        raise
+    finally:
+        _calls.reset(token)
+
+
+def each_record(function: Mapper, records: Iterable[Record], verb: str, given: Values = Values.STORED) -> Stream:
+    """`given` is for Mapfold's own functions, which may pass their input's values on."""
+    calls = _Calls(function, verb)
+    if (steps := _calls.get()) is not None:
+        steps.append(calls)
+    values = Values.LENT if is_users(function) or given is Values.LENT else Values.STORED
+    return Stream(records=chain.from_iterable(calls.emissions(records)), values=values)
+
+
+def _pairs_of(emitted: Any) -> Iterator[Any]:
+    """With tuples for keys and values, a dict or a bare (key, value) would pass for pairs."""
+    if isinstance(emitted, tuple) and len(emitted) == 2:
         raise InputError(f"got the bare pair {_SHOWN.repr(emitted)}; give a list of pairs, such as [(key, value)]")
-    return iter(emitted if hasattr(emitted, "__iter__") else [emitted])
+    if isinstance(emitted, Mapping):
+        yield from emitted.items()
+    else:
+        yield from emitted if hasattr(emitted, "__iter__") else [emitted]
 
 
-def visit_each(visitor: Callable[[Any, Any], Any], records: Iterable[Record]) -> None:
+def visiting(visitor: Callable[[Any, Any], Any]) -> Mapper:
     def visit(key: Any, value: Any) -> None:
         visitor(key, value)
 
-    deque(each_record(visit, records, "visiting"), maxlen=0)
+    return like(visitor, visit)
 
 
 def like(function: Any, wrapper: Mapper) -> Mapper:
-    """The wrapper, allowed on threads if the user's function is."""
+    """The wrapper, which stands for the function: it is the user's if that is, and allowed on threads if that is."""
+    vars(wrapper)["__wrapped__"] = getattr(function, "__wrapped__", function)
     return releases_gil(wrapper) if runs_on_threads(function) else wrapper
 
 
 def each_batch(function: Callable[..., Any], inputs: Iterable[tuple[Column, ...]], step: str) -> Iterator[Batch]:
-    """The function gets copies of NumPy arrays, so it may work in place."""
+    """The function gets copies of NumPy arrays, so it may work in place. It may also reuse those that it returns."""
     for columns in inputs:
         try:
             answer = function(*(column.copy() if isinstance(column, np.ndarray) else column for column in columns))
@@ -87,7 +119,8 @@ def each_batch(function: Callable[..., Any], inputs: Iterable[tuple[Column, ...]
             continue
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise InputError(f"the function of {step} must return (keys, values), not {_SHOWN.repr(answer)}")
-        yield batch_of(answer[0], answer[1], step)
+        batch = batch_of(answer[0], answer[1], step)
+        yield Batch(own_column(batch.keys), own_column(batch.values)) if is_users(function) else batch
 
 
 def batch_of(keys: Any, values: Any, step: str) -> Batch:

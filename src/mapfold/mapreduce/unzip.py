@@ -119,4 +119,4 @@ def _drain(
     return _ROWS
 
 
-_drain = kernel(_drain, nogil=False, _nrt=False)
+_drain = kernel(_drain, nogil=False, lean=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.columns import Column, column_bytes, from_objects, is_numbers, take, to_objects
-from mapfold.mapreduce.grouping import Grouped, LargeGroup, Values
+from mapfold.mapreduce.grouping import Grouped, LargeGroup, SpilledValues
 from mapfold.mapreduce.plan import Plan
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
@@ -40,7 +40,7 @@ def with_sorted_values(groups: Grouped | LargeGroup, by: Rank, reverse: bool) ->
     return Grouped(groups.keys, groups.offsets, take(groups.values, order))
 
 
-def _sorted_stream(values: Values, by: Rank, reverse: bool) -> Values:
+def _sorted_stream(values: SpilledValues, by: Rank, reverse: bool) -> SpilledValues:
     """Sorted runs that fit in memory, merged a few at a time."""
     run_length = max(2, working_bytes() // (_OBJECT_BYTES + values.nbytes // len(values)))
     chunk = max(1, run_length // _MOST_RUNS)
@@ -50,12 +50,12 @@ def _sorted_stream(values: Values, by: Rank, reverse: bool) -> Values:
     def as_before(items: list[Any]) -> Column:
         return np.array(items, sample.dtype) if is_numbers(sample) else from_objects(items)
 
-    def stored(ordered: Iterable[Any], store: Store) -> Values:
+    def stored(ordered: Iterable[Any], store: Store) -> SpilledValues:
         rest = iter(ordered)
         held = [
             (store.put(c, column_bytes(c)), len(c)) for c in map(as_before, iter(lambda: list(islice(rest, chunk)), []))
         ]
-        return Values([column for column, _ in held], [length for _, length in held])
+        return SpilledValues([column for column, _ in held], [length for _, length in held])
 
     store, runs, rest = Store(), [], iter(values)
     while run := list(islice(rest, run_length)):

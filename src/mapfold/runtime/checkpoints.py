@@ -9,7 +9,6 @@ import os
 import re
 import secrets
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.journal import Journal
 from mapfold.runtime.locks import FolderLock
-from mapfold.runtime.memory import working_bytes
+from mapfold.runtime.pacing import Pace
 from mapfold.runtime.ranks import world
 from mapfold.runtime.records import append_records, read_record, saving, scan_records
 from mapfold.runtime.settings import CheckpointScope, settings
@@ -26,7 +25,6 @@ from mapfold.runtime.signals import is_stopping, raise_on_sigterm, suspension
 from mapfold.runtime.terminal import notice
 
 FORMAT, VERSION = "mapfold-checkpoint", 1
-_DEFAULT_SECONDS = 60
 _SNAPSHOTS_KEPT = 2
 
 
@@ -54,23 +52,18 @@ class Checkpoint:
 
     def __init__(self, scope: CheckpointScope, name: str) -> None:
         self._scope, self._top, self.folder = scope, Path(scope.path), Path(scope.path, name)
-        self.interval = _DEFAULT_SECONDS if (every := settings().checkpoint_every) is None else every
+        #: The last that was saved or restored.
+        self.snapshot = ""
+        self.pace = Pace(scope.spending, settings().checkpoint_every)
         raise_on_sigterm()
 
-    def claim(self, identity: dict[str, Any]) -> None:
-        """Refuse what a job with another identity left here."""
-        world().on_root(lambda: self._claim(json.loads(json.dumps(identity))))
-
-    def is_due(self, share: float = 1) -> bool:
-        """Whether that share of the interval has passed, by this rank's clock. Not collective."""
-        return time.monotonic() - self._scope.saved_at >= share * self.interval
-
-    def mark_saved(self) -> None:
-        self._scope.saved_at = time.monotonic()
+    def claim(self, identity: dict[str, Any]) -> dict[str, Any]:
+        """The identity of the job whose folder this is: the given one, unless another job came first."""
+        return world().on_root(lambda: self._claim(identity))
 
     def save_if_due(self, series: str, items: Callable[[], Iterable[tuple[str, Any]]], *, always: bool = False) -> None:
         """Between two rounds. If a rank has been told to stop, all save and are then suspended."""
-        if world().any(always or self.is_due() or is_stopping()):
+        if world().any(always or self.pace.is_due() or is_stopping()):
             self._save(series, items())
             if world().any(is_stopping()):
                 raise suspension()
@@ -78,11 +71,11 @@ class Checkpoint:
     def _save(self, series: str, items: Iterable[tuple[str, Any]]) -> None:
         """A snapshot of every rank's items. Earlier ones go, but for the last, in case this one is damaged later."""
         ranks = world()
-        with ledger.phase("checkpoint"):
+        with ledger.phase("checkpoint"), self.pace.saving():
             folder = ranks.on_root(lambda: self._new_snapshot(series))
-            sizes = ranks.gather(append_records(folder / f"{ranks.rank}.records", items))
+            sizes = ranks.gather(append_records(folder / f"{ranks.rank}.records", [items]))
             ranks.on_root(lambda: self._commit(series, folder, sizes))
-        self.mark_saved()
+        self.snapshot = folder.name
 
     def latest(self, series: str) -> Saved | None:
         """The newest snapshot that is sound."""
@@ -93,6 +86,7 @@ class Checkpoint:
                 files = [folder / f"{rank}.records" for rank in range(len(sizes or ()))]
                 saved, ends = self._scan(files)
                 if sizes and ends == sizes:
+                    self.snapshot = folder.name
                     return saved
                 if ranks.rank == 0:
                     notice(f"The checkpoint {folder} is damaged or unfinished, so the one before it is used, if any.")
@@ -100,16 +94,15 @@ class Checkpoint:
         return None
 
     def journal(self, series: str) -> Journal:
-        def files() -> list[Path]:
-            with saving(self.folder):
-                (self.folder / series).mkdir(0o700, exist_ok=True)
-            return sorted((self.folder / series).glob("*.records"))
-
         with ledger.phase("checkpoint"):
-            saved, ends = self._scan(paths := world().on_root(files))
+            saved, ends = self._scan(paths := world().on_root(lambda: sorted((self.folder / series).glob("*.records"))))
         if world().rank == 0 and any(end < path.stat().st_size for path, end in zip(paths, ends, strict=True)):
             notice(f"Part of the checkpoint {self.folder / series} is damaged or unfinished, so that work is redone.")
-        return Journal(saved, self.folder / series / f"{secrets.token_hex(8)}.records", self, working_bytes())
+        return self.new_journal(series, saved)
+
+    def new_journal(self, series: str, saved: Mapping[str, Any]) -> Journal:
+        """Not collective."""
+        return Journal(saved, self.folder / series / f"{secrets.token_hex(8)}.records", self.pace)
 
     def _scan(self, files: list[Path]) -> tuple[Saved, list[int]]:
         ranks = world()
@@ -117,7 +110,7 @@ class Checkpoint:
         places = {name: (file, offset) for n, file in enumerate(files) for name, offset in scans[n][0].items()}
         return Saved(places, self._top), [scans[n][1] for n in range(len(files))]
 
-    def _claim(self, identity: dict[str, Any]) -> None:
+    def _claim(self, identity: dict[str, Any]) -> dict[str, Any]:
         card = self.folder / "job.json"
         try:
             self._top.mkdir(0o700, parents=True, exist_ok=True)
@@ -125,7 +118,7 @@ class Checkpoint:
             self._scope.lock.acquire()
             self.folder.mkdir(0o700, exist_ok=True)
             if not card.exists() and not any(self.folder.glob("[!.]*")):
-                _write_whole(card, {"format": FORMAT, "version": VERSION, "identity": identity})
+                write_whole(card, {"format": FORMAT, "version": VERSION, "identity": identity})
             found = json.loads(card.read_bytes())
             version, theirs = found["version"], dict(found["identity"])
         except InputError:
@@ -136,7 +129,7 @@ class Checkpoint:
             raise InputError(f"cannot use {self._top} for checkpoints: {error.strerror}; choose another") from None
         if version != VERSION:
             raise InputError(f"{self.folder} is of checkpoint format {version}, newer than {VERSION}; upgrade Mapfold")
-        refuse_other(self.folder, theirs, identity)
+        return theirs
 
     def _snapshots(self, series: str) -> list[Path]:
         return sorted(
@@ -151,20 +144,26 @@ class Checkpoint:
 
     def _commit(self, series: str, folder: Path, sizes: list[int]) -> None:
         with saving(folder):
-            _write_whole(folder / "manifest.json", {"sizes": sizes})
+            write_whole(folder / "manifest.json", {"sizes": sizes})
             whole = [path for path in self._snapshots(series) if _manifest(path)]
             for path in set(self._snapshots(series)) - set(whole[-_SNAPSHOTS_KEPT:]):
                 shutil.rmtree(path)
 
 
-def refuse_other(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+def difference(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None:
+    """The first in which two identities differ."""
     for name in dict.fromkeys([*ours, *theirs]):
         if theirs.get(name) != ours.get(name):
-            before, now = (identity.get(name, "absent") for identity in (theirs, ours))
-            raise InputError(
-                f"the checkpoint {folder} is of another job: {name} was {before} and is now {now}; "
-                "run that job again, or remove the folder, or choose another --checkpoint"
-            )
+            return f"{name} was {theirs.get(name, 'absent')} and is now {ours.get(name, 'absent')}"
+    return None
+
+
+def refuse_other(folder: Path, change: str | None, remedy: str = "") -> None:
+    if change:
+        raise InputError(
+            f"the checkpoint {folder} is of another job: {change}; "
+            f"run that job again, or remove the folder, or choose another --checkpoint{remedy}"
+        )
 
 
 def _manifest(folder: Path) -> list[int] | None:
@@ -174,7 +173,7 @@ def _manifest(folder: Path) -> list[int] | None:
         return None
 
 
-def _write_whole(path: Path, document: Any) -> None:
+def write_whole(path: Path, document: Any) -> None:
     with open(partial := path.with_name(f".{path.name}.partial"), "w", encoding="ascii") as file:
         json.dump(document, file, indent=1)
         file.flush()

@@ -1,7 +1,8 @@
 """Named counts that users' functions add to from any thread and rank."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -12,10 +13,13 @@ from mapfold.runtime.ranks import world
 T = TypeVar("T")
 
 _noted: ContextVar[dict[str, int] | None] = ContextVar("mapfold_counts", default=None)
+_ignored: ContextVar[bool] = ContextVar("mapfold_ignores_counts", default=False)
 
 
 def count(name: str, amount: int = 1) -> None:
     """Add a whole number to a counter. A step that runs twice counts twice."""
+    if _ignored.get():
+        return
     ledger.count(ledger.COUNTER + name, operator.index(amount))
     if (own := _noted.get()) is not None:
         own[name] = own.get(name, 0) + operator.index(amount)
@@ -28,6 +32,16 @@ def noted(counts: dict[str, int], work: Callable[[], T]) -> T:
         return work()
     finally:
         _noted.reset(token)
+
+
+@contextmanager
+def ignored() -> Iterator[None]:
+    """For a task that runs only to be compared."""
+    token = _ignored.set(True)
+    try:
+        yield
+    finally:
+        _ignored.reset(token)
 
 
 def counters() -> dict[str, int]:

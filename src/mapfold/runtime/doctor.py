@@ -13,11 +13,14 @@ import numpy as np
 from mapfold.runtime import launcher
 from mapfold.runtime.errors import InputError, JobError
 from mapfold.runtime.job import plural
+from mapfold.runtime.launches import launch
 from mapfold.runtime.memory import budget
-from mapfold.runtime.ranks import launch, world
-from mapfold.runtime.resources import allowed_cores, node_memory
-from mapfold.runtime.settings import format_size, settings
+from mapfold.runtime.ranks import world
+from mapfold.runtime.resources import allowed_cores, is_in_memory, node_memory
+from mapfold.runtime.scratch import scratch_path
+from mapfold.runtime.settings import format_size
 from mapfold.runtime.threads import thread_count
+from mapfold.version import __version__
 
 _SHUFFLE_BYTES = 1 << 24
 _LITTLE_ROOM = 1 << 30
@@ -26,7 +29,7 @@ _LITTLE_ROOM = 1 << 30
 def findings() -> Iterator[tuple[str, str]]:
     """What each check found, on every rank. Collective. A check that fails raises."""
     ranks, started = world(), launch()
-    places = ranks.allgather((socket.gethostname(), version("mapfold"), thread_count(), len(allowed_cores()), budget()))
+    places = ranks.allgather((socket.gethostname(), __version__, thread_count(), len(allowed_cores()), budget()))
     hosts, versions, threads, cores, budgets = zip(*places, strict=True)
     if len(set(versions)) > 1:
         raise InputError(f"the ranks run different versions of Mapfold, {sorted(set(versions))}; install one for all")
@@ -72,12 +75,14 @@ def _library() -> str:
 
 
 def _scratch() -> str:
-    folder = settings().scratch or tempfile.gettempdir()
+    folder = scratch_path()
     try:
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(bytes(1 << 20))
     except OSError as error:
         raise InputError(f"{socket.gethostname()} cannot write to {folder}: {error.strerror}; give --scratch") from None
+    if world().any(is_in_memory(folder)):
+        return f"{folder}, which is in memory, so a job cannot spill; give --scratch"
     free = world().allreduce(shutil.disk_usage(folder).free, min)
     return f"{folder}, with {format_size(free)} free" + "; that is little, so give --scratch" * (free < _LITTLE_ROOM)
 

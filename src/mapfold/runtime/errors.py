@@ -2,11 +2,13 @@
 
 import os
 import signal
+import site
 import sysconfig
 import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -77,8 +79,19 @@ def _traceback(error: BaseException) -> str:
 
 
 def is_users_file(filename: str) -> bool:
-    libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts"))
-    return not filename.startswith((_PACKAGE, "<frozen", *libraries)) and not filename.endswith((".pyx", ".pxi"))
+    return not filename.startswith(_libraries()) and not filename.endswith((".pyx", ".pxi"))
+
+
+@cache
+def _libraries() -> tuple[str, ...]:
+    installed = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")]
+    return _PACKAGE, "<frozen", *(folder + os.sep for folder in {*installed, *site.getsitepackages()})
+
+
+def is_users(function: Any) -> bool:
+    """Whether a step's function is not one of Mapfold's own, which need no guarding."""
+    function = getattr(function, "__wrapped__", function)
+    return function is not None and not str(getattr(function, "__module__", "")).startswith("mapfold.")
 
 
 def mark_shared(error: BaseException, failure: Failure) -> None:

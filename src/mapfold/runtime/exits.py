@@ -8,20 +8,27 @@ from typing import Any, NoReturn
 
 from mapfold.runtime import parent, terminal
 from mapfold.runtime.errors import Failure, InputError, describe
-from mapfold.runtime.ranks import launch, world
+from mapfold.runtime.launches import launch
+from mapfold.runtime.ranks import has_joined, world
 
 _JOIN_SECONDS = 10
 
+_status = 0
+
+
+def status() -> int:
+    """With which the program is ending, for exit handlers."""
+    return _status
+
 
 def watch_exits() -> None:
-    if launch() is not None:
-        parent.redirect_output()
-        sys.excepthook, sys.exit = _uncaught, _exit
+    parent.redirect_output()
+    sys.excepthook, sys.exit = _uncaught, _exit
 
 
 def _end_all(failure: Failure) -> None:
     """The others may be waiting for this rank to start MPI. If they never start it, the alarm ends the wait."""
-    if world.cache_info().currsize:
+    if has_joined():
         world().abort(failure)
     terminal.last_words(failure)
     signal.alarm(_JOIN_SECONDS)
@@ -30,7 +37,12 @@ def _end_all(failure: Failure) -> None:
 
 
 def _uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    _end_all(describe(error))
+    global _status
+    _status = 1
+    if launch():
+        _end_all(describe(error))
+    else:  # a forked child, or a process that had only inherited the launcher's variables
+        sys.__excepthook__(kind, error, trace)
 
 
 class _Exit(SystemExit):
@@ -38,9 +50,12 @@ class _Exit(SystemExit):
 
     @property
     def code(self) -> Any:  # type: ignore[override]
+        global _status
         code = self.args[0]
         if code not in (None, 0) and sys._getframe().f_back is None:
-            _end_all(describe(SystemExit(code)))
+            _status = (failure := describe(SystemExit(code))).status
+            if launch():
+                _end_all(failure)
         return code
 
 

@@ -1,20 +1,23 @@
 """The frame around every public call: its options, its statistics, and one error for all ranks."""
 
+import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from numbers import Number
 from typing import Any
 
 from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import in_force, options, settings
+from mapfold.runtime.ranks import refuse_other_threads, world
+from mapfold.runtime.settings import COMMON_OPTIONS, changed, in_force, settings
 from mapfold.runtime.threads import in_task, thread_count
 
 _MEASURES = ("bytes_sent", "bytes_spilled", "tasks_run", "tasks_restored")
 _BY_RANK = (*_MEASURES[:3], "steps")
+_PLAIN, _LONGEST_OPTION = (str, Number, os.PathLike, type, type(None)), 1000
 _enclosing: ContextVar[tuple["Job", ...]] = ContextVar("mapfold_jobs", default=())
 
 
@@ -22,12 +25,13 @@ class Job:
     """Work that is reported as one. A result keeps its Job, so that writing it counts as well."""
 
     def __init__(self, **common: Any) -> None:
-        with together(), options(**common):
-            self._settings = settings()
+        with together():
+            self._settings = changed(settings(), common)
         self.method: str | None = None
         self.notes: list[str] = []
         self.needs: dict[str, float] = {}  # bytes on a rank, by what they hold
         self.stats: dict[str, Any] = {}
+        self._checks: list[Callable[[], None]] = []
         self._spent: ledger.Reading = defaultdict(int)
 
     @contextmanager
@@ -37,15 +41,20 @@ class Job:
             yield
 
     @contextmanager
-    def running(self, call: str) -> Iterator["Job"]:
-        """Collective. `stats` is up to date, and the same on every rank, after the block."""
+    def running(self, call: str, arguments: Mapping[str, Any] | None = None) -> Iterator["Job"]:
+        """Collective. `stats` is up to date, and the same on every rank, after the block.
+
+        `arguments` are the public function's locals. Ranks that differ in a plain one are refused.
+        """
         token = _enclosing.set((*_enclosing.get(), self))
         before = ledger.reading()
         try:
-            with in_force(self._settings), collective(call):
+            with in_force(self._settings), collective(call, arguments):
                 if (scope := self._settings.checkpoint) and scope.lock:
                     scope.lock.acquire()
                 yield self
+                for check in self._checks:
+                    check()
                 world().barrier(f"the end of {call}")
                 for key, amount in ledger.reading().items():
                     if amount != before.get(key, 0):
@@ -89,6 +98,8 @@ def counted(readings: Sequence[ledger.Reading]) -> dict[str, int]:
 @contextmanager
 def together() -> Iterator[None]:
     """An error in the block, on any rank, is raised on all of them: here, or at their next collective."""
+    if not in_task():
+        refuse_other_threads()
     ranks = world()
     try:
         yield
@@ -106,14 +117,45 @@ def together() -> Iterator[None]:
 
 
 @contextmanager
-def collective(call: str) -> Iterator[None]:
+def collective(call: str, arguments: Mapping[str, Any] | None = None) -> Iterator[None]:
     """A public call that every rank must make. It returns on all of them, or raises on all of them."""
     if in_task():
         raise InputError(f"{call} is collective, so it cannot be called from inside a mapper, reducer or kernel")
     with together():
-        world().barrier(call)
+        if world().size > 1:
+            _agree(call, arguments or {})
         yield
         world().barrier(f"the end of {call}")
+
+
+def _agree(call: str, arguments: Mapping[str, Any]) -> None:
+    chosen = settings()
+    common = {"seed": chosen.seed, "split_bytes": chosen.split_bytes}
+    common |= {"checkpoint": chosen.checkpoint and chosen.checkpoint.path}  # type: ignore[dict-item]
+    world().barrier("\n".join([call, *_spelled({**arguments, **common})]))
+    if len(machines := world().machines) > 1:
+        raise InputError(
+            f"the ranks run on {' and '.join(machines)}, which round differently; choose nodes of one kind"
+        )
+
+
+def _spelled(arguments: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in arguments.items():
+        if name == "options":
+            yield from _spelled({option: value[option] for option in sorted(value.keys() - COMMON_OPTIONS)})
+        elif name not in ("reading", "common") and _is_plain(value):
+            yield f"{name}={os.fspath(value) if isinstance(value, os.PathLike) else value!r}".replace("\n", " ")
+
+
+def _is_plain(value: Any) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+    return len(parts) <= _LONGEST_OPTION and all(isinstance(part, _PLAIN) for part in parts)
+
+
+def check_at_end(check: Callable[[], None]) -> None:
+    """Have the innermost job in progress run `check` after its work, and after any later work of its result."""
+    for job in _enclosing.get()[-1:]:
+        job._checks.append(check)
 
 
 def note(line: str) -> None:

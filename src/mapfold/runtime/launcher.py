@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from mapfold.runtime import leftovers, parent, terminal
+from mapfold.runtime import leftovers, parent, processes, terminal
 from mapfold.runtime.errors import LOST_RANK, Failure, InputError, Suspended, check_whole
-from mapfold.runtime.processes import Process, descendants
-from mapfold.runtime.ranks import INSTALL_MPI, launch, world
+from mapfold.runtime.launches import disown, is_surely_a_rank, launch
+from mapfold.runtime.ranks import INSTALL_MPI, has_joined, world
 from mapfold.runtime.settings import silence_seconds
 from mapfold.runtime.signals import GRACE_SECONDS
 
@@ -44,10 +45,13 @@ def must_launch(ranks: int | None) -> bool:
     if ranks is None:
         return False
     check_whole("--ranks", ranks, 1)
+    if launch() and not has_joined() and not is_surely_a_rank():
+        disown()
     if launch() is None:
         return ranks > 1
     if ranks != world().size:
-        raise InputError(f"--ranks {ranks} contradicts the launcher, which started {world().size}; leave --ranks out")
+        message = f"--ranks {ranks} contradicts the launcher, which started {world().size}; leave --ranks out"
+        raise InputError(message)
     return False
 
 
@@ -65,6 +69,8 @@ def run(launching: Launching) -> Failure | None:
 
 
 def mpiexec() -> list[str]:
+    if not hasattr(os, "mkfifo"):
+        raise InputError("--ranks does not work on this system; leave it out, and one process uses all the cores")
     # In a child, because loading MPI here without starting it would break the caller's own use of mpi4py.
     probe = subprocess.run([sys.executable, "-P", "-c", _PROBE], capture_output=True, text=True, check=False)
     if probe.returncode:
@@ -88,6 +94,7 @@ class _Attempt:
         # Open for writing too, so that it does not end between two ranks.
         pipe = self._cleanup.enter_context(open(self._folder / parent.OUTPUT, "r+b", buffering=0))  # noqa: SIM115
         environment = dict.fromkeys(_OPEN_MPI_FOLDERS, launching.folder)  # a killed launcher leaves its files
+        environment["PYTHONHASHSEED"] = "0"  # so that a set has one order on all ranks
         environment |= os.environ | terminal.environment_for_ranks()
         environment |= parent.environment_for_ranks(launching.folder, launching.checkpoint)
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
@@ -96,7 +103,7 @@ class _Attempt:
         self._streams.register(
             self._cleanup.enter_context(self._process.stderr), selectors.EVENT_READ, launching.errors
         )
-        self._family: dict[int, Process] = {}
+        self._family: set[Any] = set()
 
     def __enter__(self) -> "_Attempt":
         return self
@@ -106,8 +113,8 @@ class _Attempt:
         stopped, looked = 0.0, time.monotonic()
         while self._relay(_LOOK_SECONDS if self._process.poll() is None else 0) or self._process.returncode is None:
             if time.monotonic() > looked + _LOOK_SECONDS:
-                self._family |= (family := dict(descendants(self._process.pid)))
-                stopped = stopped + _LOOK_SECONDS if any(own.state == "T" for own in family.values()) else 0
+                self._family |= (family := processes.descendants(self._process.pid))
+                stopped = stopped + _LOOK_SECONDS if any(map(processes.is_stopped, family)) else 0
                 looked = time.monotonic()
             if stopped > silence_seconds() + _STOP_SECONDS:
                 return Failure("mapfold: error: a rank was stopped; see what stopped it", LOST_RANK)
@@ -121,9 +128,9 @@ class _Attempt:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """After an error here, the ranks get a moment to save and tidy up. The caller prints the message."""
         with self._cleanup:
-            self._family |= dict(descendants(self._process.pid))
+            self._family |= processes.descendants(self._process.pid)
             if error is not None and self._process.poll() is None:
-                ranks = [pid for pid, own in self._family.items() if own.is_rank]
+                ranks = [process.pid for process in self._family if processes.is_rank(process)]
                 for pid in ranks or [self._process.pid]:  # Open MPI's launcher would kill them within a second
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGTERM)
@@ -144,8 +151,7 @@ class _Attempt:
             (self._folder / parent.FAILURE).unlink(missing_ok=True)
 
     def _living(self) -> list[int]:
-        found = ((pid, known, Process.of(pid)) for pid, known in self._family.items())
-        return [pid for pid, known, now in found if now and now.started == known.started and not now.has_ended]
+        return [process.pid for process in self._family if not processes.has_ended(process)]
 
     def _relay(self, wait: float, *, discard: bool = False) -> bool:
         """Whether there was anything to pass on."""

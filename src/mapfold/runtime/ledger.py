@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mapfold.runtime.forks import after_fork
+
 #: Amounts by (phase, measure).
 Reading = dict[tuple[str, str], float]
 
@@ -47,6 +49,16 @@ def reading() -> Reading:
     with _lock:
         _charge_time()
         return dict(_totals)
+
+
+def _start_afresh() -> None:
+    """Another thread may have held the lock at the fork."""
+    global _lock
+    _lock = threading.Lock()
+    _totals.clear()
+
+
+after_fork(_start_afresh)
 
 
 def _charge_time() -> None:

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from mapfold.runtime import parent
+from mapfold.runtime.forks import after_fork
 from mapfold.runtime.processes import ancestors
 from mapfold.runtime.settings import settings
 
 _SEGMENTS, _TOPOLOGIES = "/dev/shm/mpich_", "/tmp/hydra_hwloc_xmlfile_"  # MPICH's, whatever TMPDIR says
 _OTHER_SEGMENTS = "/dev/shm/ucx_shm_", "/dev/shm/sm_segment.", "/dev/shm/vader_segment."  # UCX, Open MPI 5 and 4
 _paths: set[str] = set()
+after_fork(_paths.clear)
 
 
 @contextmanager
@@ -27,8 +29,9 @@ def temporary(path: str) -> Iterator[None]:
     try:
         yield
     finally:
-        remove(path)
-        _paths.discard(path)
+        if path in _paths:
+            remove(path)
+            _paths.discard(path)
 
 
 @contextmanager
@@ -66,7 +69,7 @@ def unlink_mpi_files() -> None:
         for path in {line.split()[5] for line in maps if f" {_SEGMENTS}" in line}:
             remove(path)
     # A shell or another wrapper may stand between a rank and its launcher.
-    for descriptor in (own for pid in ancestors() for own in glob.glob(f"/proc/{pid}/fd/*")):
+    for descriptor in (own for process in ancestors() for own in glob.glob(f"/proc/{process.pid}/fd/*")):
         with suppress(OSError):
             if (path := os.readlink(descriptor)).startswith(_TOPOLOGIES):
                 remove(path)
@@ -75,9 +78,11 @@ def unlink_mpi_files() -> None:
 
 def remove_abandoned_mpi_files(since: float) -> None:
     """Those of a run that died before MPI had started. Linux grants a lease only on a file that nobody else holds."""
-    for path in (own for prefix in (_SEGMENTS, _TOPOLOGIES, *_OTHER_SEGMENTS) for own in glob.glob(f"{prefix}*")):
-        import fcntl  # Windows lacks it
+    import fcntl  # Windows lacks it, and has no ranks
 
+    if not (hasattr(fcntl, "F_SETSIG") and hasattr(fcntl, "F_SETLEASE")):
+        return
+    for path in (own for prefix in (_SEGMENTS, _TOPOLOGIES, *_OTHER_SEGMENTS) for own in glob.glob(f"{prefix}*")):
         with suppress(OSError), open(path, "rb") as file:
             if (status := os.fstat(file.fileno())).st_uid == os.getuid() and status.st_ctime >= since:
                 fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a broken lease's usual signal would be fatal

@@ -1,19 +1,23 @@
-"""Locks on folders, which hold across the nodes of a shared file system and end with their process."""
+"""Locks on folders and on parts of files, which hold across a shared file system and end with their process."""
 
 import errno
 import os
 import socket
-import sys
+import struct
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from mapfold.runtime.errors import InputError
 
 _NAME = ".lock"
 #: The ranks of a run that has just been ended may take this long to go.
 _PATIENCE_SECONDS = 3
+
+_only_writer = threading.Lock()
 
 
 class FolderLock:
@@ -24,7 +28,7 @@ class FolderLock:
         self._descriptor: int | None = None
 
     def acquire(self) -> None:
-        if self._descriptor is not None or sys.platform == "win32":
+        if self._descriptor is not None or not hasattr(os, "lockf"):
             return
         descriptor = os.open(self._folder / _NAME, os.O_RDWR | os.O_CREAT, 0o600)
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -56,10 +60,31 @@ def _is_taken(descriptor: int) -> bool:
 
 
 @contextmanager
+def locked_part(path: str, start: int, stop: int) -> Iterator[IO[bytes]]:
+    """The file, open for writing. Without a lock, NFS may write back whole pages, and so another node's part of one.
+
+    A process loses its ordinary locks when any thread closes the file. Linux has locks that belong to the open file;
+    elsewhere the threads take turns.
+    """
+    import fcntl  # Windows lacks it, and has no ranks
+
+    with ExitStack() as stack:
+        if not hasattr(fcntl, "F_OFD_SETLKW"):
+            stack.enter_context(_only_writer)
+        file = stack.enter_context(open(path, "r+b"))
+        with suppress(OSError):
+            if hasattr(fcntl, "F_OFD_SETLKW"):
+                fcntl.fcntl(file, fcntl.F_OFD_SETLKW, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, start, stop - start, 0))
+            else:
+                fcntl.lockf(file, fcntl.LOCK_EX, stop - start, start)
+        yield file
+
+
+@contextmanager
 def in_turn(folder: str | None) -> Iterator[None]:
     """One process at a time runs the block, as far as the folder allows locks."""
     with ExitStack() as stack:
-        if folder and sys.platform != "win32":
+        if folder and hasattr(os, "lockf"):
             with suppress(OSError):
                 os.lockf(stack.enter_context(open(os.path.join(folder, _NAME), "ab")).fileno(), os.F_LOCK, 0)
         yield

@@ -5,14 +5,14 @@ import math
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note_need
 from mapfold.runtime.ranks import world
-from mapfold.runtime.resources import node_memory
+from mapfold.runtime.resources import node_memory, process_memory
 from mapfold.runtime.settings import format_size, settings
 from mapfold.runtime.threads import thread_count
 
 
 def budget() -> int:
     """`--memory`, or this rank's share of the node less a fifth for the interpreter and the system."""
-    return settings().memory or node_memory() * 4 // 5 // len(world().neighbours or [0])
+    return settings().memory or int(min(node_memory() // len(world().neighbours or [0]), process_memory())) * 4 // 5
 
 
 def working_bytes() -> int:

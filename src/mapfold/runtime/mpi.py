@@ -6,6 +6,8 @@ All waits poll and sleep, because a blocking MPI call spins on a core that a wor
 """
 
 import atexit
+import os
+import platform
 import socket
 import sys
 import time
@@ -19,9 +21,11 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from mpi4py import MPI
 
-from mapfold.runtime import ledger, leftovers, wire
-from mapfold.runtime.errors import Failure, JobError, describe, mark_shared, shared_failure
-from mapfold.runtime.resources import allowed_cores
+from mapfold.runtime import exits, ledger, leftovers, wire
+from mapfold.runtime.errors import Failure, InputError, JobError, describe, mark_shared, shared_failure
+from mapfold.runtime.forks import after_fork
+from mapfold.runtime.processor import share_library_threads
+from mapfold.runtime.resources import allowed_cores, share_of_cores
 from mapfold.runtime.signals import raise_on_sigterm
 from mapfold.runtime.steward import Position, Steward
 from mapfold.runtime.world import World
@@ -47,7 +51,7 @@ class MpiWorld(World):
         self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
         self._comm = MPI.COMM_WORLD.Dup()
         host = socket.gethostname()
-        hosts, cores = zip(*self._comm.allgather((host, allowed_cores())), strict=True)
+        hosts, cores, machines = zip(*self._comm.allgather((host, allowed_cores(), platform.machine())), strict=True)
         leftovers.unlink_mpi_files()  # every rank has opened them by now
         self.neighbours = [own for name, own in zip(hosts, cores, strict=True) if name == host]
         self.node_leader = hosts.index(host)
@@ -56,6 +60,9 @@ class MpiWorld(World):
         self._failed_at: Position | None = None
         raise_on_sigterm()
         atexit.register(self._leave)
+        after_fork(self._leave_in_child)
+        self.machines = sorted(set(machines))
+        share_library_threads(share_of_cores(self.neighbours))
 
     @property
     def comm(self) -> Any:
@@ -139,14 +146,7 @@ class MpiWorld(World):
         if answer[2]:
             return self._earliest(error), 0
         if answer[0] != -answer[1]:
-            calls = self._tell_all(call)
-            other = next(rank for rank, theirs in enumerate(calls) if theirs != calls[0])
-            mismatch = JobError(
-                f"the ranks made different calls: rank 0 is at {calls[0]} and rank {other} is at {calls[other]}; "
-                "every rank must make the same Mapfold calls"
-            )
-            mark_shared(mismatch, describe(mismatch))
-            return mismatch, 0
+            return _mismatch(self._tell_all(call)), 0
         return None, int(answer[3])
 
     def _earliest(self, own: BaseException | None) -> BaseException:
@@ -215,6 +215,35 @@ class MpiWorld(World):
         except BaseException as error:
             self.abort(describe(error))
         self._steward.retire()
+
+    def _leave_in_child(self) -> None:
+        """mpi4py would finalise the parent's MPI as the child exits, so the child must end before that."""
+        atexit.unregister(self._leave)
+        atexit.register(_end_child)
+
+
+def _end_child() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(exits.status())
+
+
+def _mismatch(calls: list[str]) -> Exception:
+    other = next(rank for rank, theirs in enumerate(calls) if theirs != calls[0])
+    (name, *ours), (other_name, *theirs) = (calls[rank].split("\n") for rank in (0, other))
+    error: Exception = JobError(
+        f"the ranks made different calls: rank 0 is at {name} and rank {other} is at {other_name}; "
+        "every rank must make the same Mapfold calls"
+    )
+    if name == other_name:
+        first, second = (", ".join(o for o in a if o not in b) or "none" for a, b in ((ours, theirs), (theirs, ours)))
+        error = InputError(
+            f"the ranks gave {name} different options: rank 0 has {first} and rank {other} has {second}; "
+            "give every rank the same"
+        )
+    mark_shared(error, describe(error))
+    return error
 
 
 def _chunks(frames: Sequence[Any]) -> Iterator[list[Any]]:

@@ -8,12 +8,12 @@ import os
 from contextlib import suppress
 
 _PARENT, _FOLDER, _CHECKPOINT = "MAPFOLD_PARENT", "MAPFOLD_FOLDER", "MAPFOLD_CHECKPOINT"
-_REDIRECTED = "MAPFOLD_REDIRECTED"
+VARIABLES = (_PARENT, _FOLDER, _CHECKPOINT)
 FAILURE, LEFTOVERS, INPUT, OUTPUT = "failure", "leftovers", "input", "output"
 
 
 def environment_for_ranks(folder: str, checkpoint: str | None) -> dict[str, str]:
-    return {_PARENT: str(os.getpid()), _FOLDER: folder, _CHECKPOINT: checkpoint or "", _REDIRECTED: ""}
+    return {_PARENT: str(os.getpid()), _FOLDER: folder, _CHECKPOINT: checkpoint or ""}
 
 
 def file(name: str) -> str | None:
@@ -41,8 +41,7 @@ def is_gone() -> bool:
 
 
 def redirect_output() -> None:
-    if (pipe := file(OUTPUT)) and not os.environ.get(_REDIRECTED):  # a rank's own children keep what they get
-        os.environ[_REDIRECTED] = "1"
+    if pipe := file(OUTPUT):
         with suppress(OSError):
             descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
             os.set_blocking(descriptor, True)

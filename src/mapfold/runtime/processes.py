@@ -1,49 +1,79 @@
-"""What Linux's /proc says of the processes around a rank."""
+"""The processes around a rank. psutil is imported only when they are asked for, since most runs never do."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+#: What stands directly above a rank, or above a wrapper around one.
+_DAEMONS = (
+    *("hydra_pmi_proxy", "pmi_proxy", "mpiexec", "mpirun", "prte", "orte", "mpispawn"),
+    *("slurmstepd", "palsd", "apinit", "apshepherd", "jsmd", "flux-shell"),
+)
 
 
-@dataclass(frozen=True)
-class Process:
-    state: str
-    started: str  # tells it from a later process of the same number
-    is_rank: bool
-    threads: int
-    parent: int
+def is_rank(process: "psutil.Process") -> bool:
+    """One of those that `--ranks` started."""
+    import psutil
 
-    @property
-    def has_ended(self) -> bool:
-        """The state is the main thread's, and files stay open until the last thread has gone."""
-        return self.state == "Z" and self.threads <= 1
-
-    @staticmethod
-    def of(pid: int) -> "Process | None":
-        """None if it has ended, or if the system has no /proc."""
-        with suppress(OSError):
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-            is_rank = Path(f"/proc/{pid}/cmdline").read_bytes().startswith(os.fsencode(sys.executable) + b"\0-P\0")
-            return Process(fields[0], fields[19], is_rank, int(fields[17]), int(fields[1]))
-        return None
+    with suppress(psutil.Error):
+        command = process.cmdline()
+        return command[1:2] == ["-P"] and os.path.basename(command[0]).lower().startswith(_interpreters())
+    return False
 
 
-def descendants(pid: int) -> Iterator[tuple[int, Process]]:
+def _interpreters() -> tuple[str, str]:
+    return os.path.basename(sys.executable).lower(), "python"  # macOS runs another file than the one named
+
+
+def is_stopped(process: "psutil.Process") -> bool:
+    import psutil
+
+    with suppress(psutil.Error):
+        return process.status() == psutil.STATUS_STOPPED
+    return False
+
+
+def has_ended(process: "psutil.Process") -> bool:
+    """The state is the main thread's, and files stay open until the last thread has gone."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return not process.is_running() or (process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1)
+    return True
+
+
+def descendants(pid: int) -> "set[psutil.Process]":
     """The launcher, its helpers and the ranks, but not what the ranks start themselves."""
-    if own := Process.of(pid):
-        yield pid, own
-        with suppress(OSError):
-            for listing in () if own.is_rank else Path(f"/proc/{pid}/task").glob("*/children"):
-                for child in listing.read_text().split():
-                    yield from descendants(int(child))
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        children = [] if is_rank(process) else process.children()
+        return {process}.union(*(descendants(child.pid) for child in children))
+    return set()
 
 
-def ancestors() -> Iterator[int]:
+def ancestors() -> "Iterator[psutil.Process]":
     """Those of this process, nearest first."""
-    pid = os.getppid()
-    while pid > 1 and (own := Process.of(pid)):
-        yield pid
-        pid = own.parent
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        yield from psutil.Process().parents()
+
+
+def launcher_above(below: int | None = None) -> str | None:
+    """The nearest launcher's daemon among the ancestors, or among those below that one."""
+    import psutil
+
+    for process in ancestors():
+        if process.pid == below:
+            break
+        with suppress(psutil.Error):
+            if daemon := next((name for name in _DAEMONS if process.name().startswith(name)), None):
+                return daemon
+    return None

@@ -4,6 +4,7 @@ A record is: the number of frames and the CRC-32 of all that follows (two uint32
 frames. Numbers are little-endian. The first frame is the name, and the rest are the value as `codec` encodes it.
 """
 
+import math
 import os
 import stat
 import struct
@@ -29,16 +30,22 @@ def saving(folder: Path) -> Iterator[None]:
         raise JobError(f"cannot save a checkpoint in {folder}: {error.strerror}; choose another --checkpoint") from None
 
 
-def append_records(path: Path, items: Iterable[tuple[str, Any]]) -> int:
-    """Returns the file's size once they are on the disk."""
-    with saving(path.parent), open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        for name, value in items:
-            frames = [memoryview(name.encode()), *codec.encode(value)]
-            parts = [np.array([frame.nbytes for frame in frames], "<u8").data, *frames]
-            file.writelines([_HEAD.pack(len(frames), checksum(*parts)), *parts])
-        file.flush()
-        os.fsync(file.fileno())
-        return file.tell()
+def append_records(path: Path, groups: Iterable[Iterable[tuple[str, Any]]], most_bytes: float = math.inf) -> int:
+    """Returns the bytes added, once they are on the disk. No group is started past `most_bytes`."""
+    with saving(path.parent):
+        path.parent.mkdir(0o700, exist_ok=True)
+        with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            start = file.tell()
+            for group in groups:
+                for name, value in group:
+                    frames = [memoryview(name.encode()), *codec.encode(value)]
+                    parts = [np.array([frame.nbytes for frame in frames], "<u8").data, *frames]
+                    file.writelines([_HEAD.pack(len(frames), checksum(*parts)), *parts])
+                if file.tell() - start >= most_bytes:
+                    break
+            file.flush()
+            os.fsync(file.fileno())
+            return file.tell() - start
 
 
 def scan_records(path: Path) -> tuple[dict[str, int], int]:
@@ -97,6 +104,8 @@ def checksum(*buffers: Any) -> int:
 
 def _refuse_if_shared(path: Path, opened: os.stat_result, top: Path) -> None:
     """Unpickling runs code, so whoever could have written the file would act as this user."""
+    if not hasattr(os, "geteuid"):  # Windows, whose modes say nothing of other users
+        return
     folders = [(folder, folder.stat()) for folder in path.parents if folder.is_relative_to(top)]
     for name, status in [(path, opened), *folders]:
         if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):

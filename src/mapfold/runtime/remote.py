@@ -4,6 +4,7 @@ import codecs
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from mapfold.runtime import launcher
 from mapfold.runtime.errors import InputError, JobError
 from mapfold.runtime.leftovers import scratch_folder
 from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import CheckpointScope, in_force, options, settings
+from mapfold.runtime.settings import CheckpointScope, SeedSeries, Settings, in_force, options, running_program, settings
 
 R = TypeVar("R")
 
@@ -27,10 +28,11 @@ def run(main: Callable[..., R], *args: Any, ranks: int = 1, **common: Any) -> R:
     started again if one is lost.
     """
     with options(**common):
-        if not launcher.must_launch(None if ranks == 1 else ranks):
-            return world().broadcast(main(*args))
-        chosen = settings()
-        scope = chosen.checkpoint and CheckpointScope(chosen.checkpoint.path)
+        must_launch, chosen = launcher.must_launch(None if ranks == 1 else ranks), _with_own_seeds(settings())
+        if not must_launch:
+            with in_force(chosen):
+                return world().broadcast(main(*args))
+        scope = chosen.checkpoint and _for_ranks(chosen.checkpoint, (main, args))
         call = cloudpickle.dumps((main, args, replace(chosen, checkpoint=scope)))
     with scratch_folder() as folder:
         Path(folder, "call").write_bytes(cloudpickle.dumps((sys.path, call)))
@@ -46,6 +48,26 @@ def run(main: Callable[..., R], *args: Any, ranks: int = 1, **common: Any) -> R:
         raise InputError(message) if failure and failure.status == 2 else JobError(message)
 
 
+def _with_own_seeds(chosen: Settings) -> Settings:
+    """Ranks cannot see how the caller seeded its generators, so the run's seeds follow from one drawn here."""
+    from mapfold.runtime.draws import step_seed
+
+    origins = zip(step_seed().value, chosen.seed_series, strict=True)
+    python, numpy = (SeedSeries(origin if own.origin else 0, own.is_fixed) for origin, own in origins)
+    return replace(chosen, seed_series=(python, numpy))
+
+
+def _for_ranks(scope: CheckpointScope, call: tuple[Any, ...]) -> CheckpointScope:
+    """The ranks' program is the caller's, with the call among its arguments."""
+    from mapfold.runtime.digests import Digest
+    from mapfold.runtime.program import Program
+
+    described = "a call"
+    with suppress(Exception):
+        described = f"the call {Digest(call).text[:12]}"
+    return CheckpointScope(scope.path, program=(scope.program or Program()).for_call(described))
+
+
 def _relay(name: str) -> Callable[[bytes], None]:
     """To sys.stdout or sys.stderr, which is where a notebook looks."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -57,7 +79,7 @@ def _serve(folder: str) -> None:
     sys.path[:], call = cloudpickle.loads(Path(folder, "call").read_bytes())
     main, args, common = cloudpickle.loads(call)
     try:
-        with in_force(common):
+        with in_force(common), running_program():
             value = main(*args)
     except SystemExit as stop:
         raise JobError(f"rank {ranks.rank} called sys.exit({stop.code!r}) before returning") from None

@@ -1,19 +1,24 @@
 """Lets a job's tasks and rounds resume. Without `--checkpoint`, nothing here costs anything."""
 
+import json
 import platform
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any, Generic, TypeVar
 
-from mapfold.runtime.checkpoints import Checkpoint
+from mapfold.runtime.checkpoints import Checkpoint, difference, refuse_other
 from mapfold.runtime.journal import Journal
-from mapfold.runtime.settings import settings
+from mapfold.runtime.ranks import world
+from mapfold.runtime.settings import CheckpointScope, settings
+from mapfold.runtime.terminal import notice
+from mapfold.version import __version__
 
 R = TypeVar("R")
+
+_VERSION = "Mapfold's version"
 
 _current: ContextVar[Checkpoint | None] = ContextVar("mapfold_checkpoint", default=None)
 
@@ -39,34 +44,39 @@ class Keeping(Generic[R]):
 
 @contextmanager
 def resumable(job: str, identity: Callable[[], dict[str, Any]]) -> Iterator[None]:
-    """Collective. `identity` names the input and each option that decides the result."""
+    """Collective. `identity` names the input and each option that decides the result.
+
+    A change to a job that would make it misread its earlier progress must add or raise a "revision" in its identity.
+    """
     if (scope := settings().checkpoint) is None:
         yield
         return
-    # Another version or processor may round otherwise, or cut the work otherwise.
-    own = {
-        "Mapfold's version": version("mapfold"),
-        "the processor": platform.machine(),
-        "split_bytes": settings().split_bytes,
-    }
-    own |= identity()
+    # Another processor may round otherwise.
+    own = {"the processor": platform.machine(), "split_bytes": settings().split_bytes, **identity()}
+    own = json.loads(json.dumps(own))
     earlier = scope.jobs.setdefault(job, [])
     if own not in earlier:
         earlier.append(own)
-    checkpoint = Checkpoint(scope, job + (f"-{number + 1}" if (number := earlier.index(own)) else ""))
-    checkpoint.claim(own)
-    with within(checkpoint):
-        yield
-
-
-@contextmanager
-def within(checkpoint: Checkpoint | None) -> Iterator[None]:
-    """For work that a job's result does later."""
-    token = _current.set(checkpoint)
+    number = earlier.index(own)
+    token = _current.set(_claimed(scope, f"{job}-{number + 1}" if number else job, own))
     try:
         yield
     finally:
         _current.reset(token)
+
+
+def _claimed(scope: CheckpointScope, name: str, identity: dict[str, Any]) -> Checkpoint:
+    """Another version may describe the same job otherwise. So its progress is not refused, but left as it is."""
+    checkpoint = Checkpoint(scope, name)
+    theirs = dict(checkpoint.claim({_VERSION: __version__, **identity}))
+    version = theirs.pop(_VERSION, None)
+    change = difference(theirs, identity)
+    if not change or version == __version__:
+        refuse_other(checkpoint.folder, change)
+        return checkpoint
+    if world().rank == 0:
+        notice(f"Mapfold {version} saved {checkpoint.folder} for another method or job ({change}), so it is not used.")
+    return _claimed(scope, f"{name}-in-{__version__}", identity)
 
 
 def current_checkpoint() -> Checkpoint | None:

@@ -2,14 +2,15 @@
 
 import os
 import re
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from mapfold.runtime.errors import InputError, check_whole
+from mapfold.runtime.forks import after_fork
+from mapfold.runtime.pacing import Spending
 
 _UNITS = "BKMGT"
 
@@ -20,15 +21,37 @@ class CheckpointScope:
 
     path: str
     automatic: bool = False  # whether it lasts only as long as the command
-    saved_at: float = field(default_factory=time.monotonic)
+    spending: Spending = field(default_factory=Spending)
     lock: Any = None  # rank 0's FolderLock, once a job has used the folder
     users: int = 0  # the blocks that have it in force
     jobs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the identities seen, by kind of job
     files: dict[str, str] = field(default_factory=dict)  # the size and time of each file that was read
+    listings: dict[str, str] = field(default_factory=dict)  # which files each folder or glob stood for
     options: dict[str, Any] = field(default_factory=dict)  # those that the program gave to `restore`
     inputs: dict[str, str] | None = None  # the files that had been read by then
     restored_files: dict[str, str] = field(default_factory=dict)  # all that the restored run had read
-    program: Any = None  # the Checkpoint of its own tables
+    restored_facts: list[Any] = field(default_factory=list)  # those that named the restored run
+    tables: Any = None  # the Checkpoint of what it saves itself
+    steps: Any = None  # its SavedSteps
+    program: Any = None  # the Program that names its run
+    endings: list[Callable[[bool], None]] = field(default_factory=list)  # each is told whether it ended well
+
+
+@dataclass(eq=False)
+class SeedSeries:
+    """The seeds that a program's steps get for one global generator."""
+
+    origin: int = 0
+    is_fixed: bool = False  # by the option, so that the generator's own state does not matter
+    taken: int = 0
+    state: Any = None  # the generator's, when it was last looked at
+
+    def take(self) -> int:
+        self.taken += 1
+        return self.taken
+
+    def restart(self, origin: int) -> None:
+        self.origin, self.taken = origin, 0
 
 
 @dataclass(frozen=True)
@@ -41,14 +64,18 @@ class Settings:
     checkpoint_every: float | None = None
     seed: int = 0
     quiet: bool = False
+    seed_series: tuple[SeedSeries, SeedSeries] = field(default_factory=lambda: (SeedSeries(), SeedSeries()))
 
 
-COMMON_OPTIONS = frozenset(field.name for field in fields(Settings))
+COMMON_OPTIONS = frozenset(field.name for field in fields(Settings)) - {"seed_series"}
 _current: ContextVar[Settings] = ContextVar("mapfold_settings", default=Settings())  # noqa: B039 (it is frozen)
 
 
 def settings() -> Settings:
     return _current.get()
+
+
+after_fork(lambda: _current.set(replace(settings(), checkpoint=None)))  # the folder is the parent's
 
 
 @contextmanager
@@ -59,8 +86,32 @@ def options(**changes: Any) -> Iterator[None]:
     checkpoint: a folder in which to save progress. checkpoint_every: how often, in seconds.
     split_bytes: the size of a piece of input. seed: for random draws. quiet: no progress bars or notices.
     """
-    with in_force(_changed(settings(), changes)):
+    chosen = changed(settings(), changes)
+    is_new = chosen.checkpoint is not settings().checkpoint
+    with in_force(chosen), running_program() if is_new else nullcontext():
         yield
+
+
+@contextmanager
+def running_program() -> Iterator[None]:
+    """Around a user's program, whose checkpoint must know what it reads and how it ends."""
+    if (scope := settings().checkpoint) is None:
+        yield
+        return
+    from mapfold.runtime.program import Program
+
+    scope.program = scope.program or Program()
+    has_ended_well, process = False, os.getpid()
+    try:
+        with scope.program.watched():
+            yield
+        has_ended_well = True
+    except SystemExit as stop:
+        has_ended_well = stop.code in (None, 0)
+        raise
+    finally:
+        while scope.endings and process == os.getpid():
+            scope.endings.pop()(has_ended_well)
 
 
 @contextmanager
@@ -78,7 +129,7 @@ def in_force(chosen: Settings) -> Iterator[None]:
                 scope.lock.release()
 
 
-def _changed(base: Settings, changes: dict[str, Any]) -> Settings:
+def changed(base: Settings, changes: dict[str, Any]) -> Settings:
     if "ranks" in changes:
         raise TypeError("a single call cannot start ranks: use mf.run(main, ranks=N), or `mapfold run --ranks N`")
     if unknown := sorted(changes.keys() - COMMON_OPTIONS):
@@ -87,6 +138,8 @@ def _changed(base: Settings, changes: dict[str, Any]) -> Settings:
     for name, least in (("threads", 1), ("split_bytes", 1), ("seed", 0)):
         if name in given:
             check_whole(f"--{name.replace('_', '-')}", given[name], least)
+    if "seed" in given:
+        given["seed_series"] = tuple(SeedSeries(int(given["seed"]), is_fixed=True) for _ in range(2))
     if "memory" in given:
         given["memory"] = parse_size(given["memory"])
     if "scratch" in given:

@@ -3,7 +3,6 @@
 import mmap
 import os
 import secrets
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import accumulate
@@ -14,7 +13,7 @@ import numpy as np
 from mapfold.runtime import leftovers, wire
 from mapfold.runtime.errors import JobError
 from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import settings
+from mapfold.runtime.scratch import scratch_path
 
 T = TypeVar("T")
 
@@ -35,7 +34,7 @@ def shared_from_root(build: Callable[[], T]) -> T:
         return ranks.broadcast(value)
     starts = [0, *accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
     # Nodes may share a scratch folder, so each has a file of its own.
-    path = os.path.join(settings().scratch or tempfile.gettempdir(), f"{name}-{ranks.node_leader}")
+    path = os.path.join(scratch_path(), f"{name}-{ranks.node_leader}")
     leaders = ranks.union({ranks.node_leader})
     with ExitStack() as cleanup:
         if ranks.rank in leaders:

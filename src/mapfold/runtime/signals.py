@@ -4,6 +4,7 @@ With a checkpoint, the run is suspended and not just ended. A loop that saves be
 finish the round that it is in.
 """
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -16,13 +17,16 @@ from mapfold.runtime.settings import settings
 #: Slurm kills a job 30 s after its SIGTERM, unless the site says otherwise.
 GRACE_SECONDS = 15
 
+_SIGNALS = {getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)}
+
+_blocked_before = threading.local()
 _stopping = threading.Event()
 _saving_loops = 0
 
 
 def raise_on_sigterm() -> None:
     """Leaves a program's own handlers alone."""
-    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)):
+    for number in _SIGNALS:
         if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _terminate)
 
@@ -51,7 +55,7 @@ def _terminate(number: int, frame: FrameType | None) -> None:
     scope = settings().checkpoint
     if scope is None or scope.automatic:
         raise Terminated
-    if not (_saving_loops or scope.program) or _stopping.is_set():
+    if not (_saving_loops or scope.tables) or _stopping.is_set():
         raise suspension()
     _stopping.set()
     timer = threading.Timer(GRACE_SECONDS, _insist, [number])
@@ -61,4 +65,28 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 def _insist(number: int) -> None:
     if _stopping.is_set():
-        signal.pthread_kill(threading.main_thread().ident or 0, number)
+        if hasattr(signal, "pthread_kill"):
+            signal.pthread_kill(threading.main_thread().ident or 0, number)
+        else:
+            signal.raise_signal(number)
+
+
+def _block() -> None:
+    """Or a signal that reached a new child before its handlers were reset would be lost."""
+    _blocked_before.signals = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+
+def _unblock() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _blocked_before.signals)
+
+
+def _reset_in_child() -> None:
+    """A pool ends its workers with SIGTERM, which must kill them."""
+    for number in _SIGNALS:
+        if signal.getsignal(number) is _terminate:
+            signal.signal(number, signal.SIG_DFL)
+    _unblock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_block, after_in_parent=_unblock, after_in_child=_reset_in_child)

@@ -22,7 +22,7 @@ from mapfold.runtime import leftovers, parent, terminal
 from mapfold.runtime.errors import LOST_RANK, SUSPENDED, Failure
 from mapfold.runtime.heartbeat import Heartbeat
 from mapfold.runtime.journal import flush_journals
-from mapfold.runtime.ranks import is_under_srun
+from mapfold.runtime.launches import is_under_srun
 from mapfold.runtime.signals import GRACE_SECONDS
 
 #: Where a failure happened: the number of collectives before it, then the task.

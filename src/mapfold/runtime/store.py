@@ -12,19 +12,22 @@ from typing import IO, Any, Generic, TypeVar
 import numpy as np
 
 from mapfold.runtime import ledger, wire
-from mapfold.runtime.errors import JobError
+from mapfold.runtime.errors import InputError, JobError
 from mapfold.runtime.memory import budget
 from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import settings
+from mapfold.runtime.resources import is_in_memory
+from mapfold.runtime.scratch import scratch_path
+from mapfold.runtime.settings import format_size
 
 T = TypeVar("T")
 L = TypeVar("L")
 
-_RESIDENT_SHARE = 0.4
+#: Of the budget: what stays in memory, and what may go to a scratch folder that is in memory too.
+_RESIDENT_SHARE, _SPILLED_SHARE = 0.4, 0.2
 _WAVE_BYTES = 1 << 25
 
 _resident_lock = threading.RLock()  # a finaliser may run while it is held
-_resident = 0
+_resident = _spilled_to_memory = 0
 
 
 class Stored(Generic[T]):
@@ -53,7 +56,6 @@ class Store:
 
     def __init__(self) -> None:
         self._limit = int(budget() * _RESIDENT_SHARE)
-        self._folder = settings().scratch
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._end = 0
@@ -70,9 +72,12 @@ class Store:
 
     def _write(self, frames: list[memoryview]) -> int:
         with self._lock:
+            folder = scratch_path()
+            if is_in_memory(folder):
+                self._count_as_memory(folder, sum(frame.nbytes for frame in frames))
             try:
                 if self._file is None:
-                    self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+                    self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
                     weakref.finalize(self, self._file.close)
                 offset = self._file.seek(self._end)
                 for frame in frames:
@@ -81,11 +86,20 @@ class Store:
                 self._end = self._file.tell()
             except OSError as error:
                 raise JobError(
-                    f"cannot spill to {self._folder or tempfile.gettempdir()}: {error.strerror}; "
+                    f"cannot spill to {folder}: {error.strerror}; "
                     "name a folder with more room in --scratch, or raise --memory"
                 ) from None
             ledger.count("bytes_spilled", self._end - offset)
             return offset
+
+    def _count_as_memory(self, folder: str, size: int) -> None:
+        if _spilled_to_memory + size > budget() * _SPILLED_SHARE:
+            raise InputError(
+                f"the job needs more than its budget of {format_size(budget())}, and the scratch folder {folder} is "
+                "in memory too; name one on a disk in --scratch"
+            )
+        _add_spilled(size)
+        weakref.finalize(self, _add_spilled, -size)
 
     def read(self, offset: int, sizes: Sequence[int]) -> list[Any]:
         frames = [np.empty(size, np.uint8) for size in sizes]
@@ -99,6 +113,12 @@ class Store:
                         raise JobError("a scratch file was cut short while the job was running")
                     rest = rest[count:]
         return frames
+
+
+def _add_spilled(size: int) -> None:
+    global _spilled_to_memory
+    with _resident_lock:
+        _spilled_to_memory += size
 
 
 def deliver(parcels: Iterable[tuple[int, L, Stored[T]]]) -> list[tuple[L, Stored[T]]]:

@@ -144,7 +144,7 @@ def waves(phase: str, count: int, state: State) -> Iterator[slice]:
             yield slice(first, stop := min(first + width, count))
             first = stop
             show(first)
-            if ranks.broadcast(time.monotonic() - start < min(checkpoint.interval, GRACE_SECONDS) / 4):
+            if ranks.broadcast(time.monotonic() - start < min(checkpoint.pace.interval, GRACE_SECONDS) / 4):
                 width *= 2
             checkpoint.save_if_due(state.name, partial(_snapshot, state, _TASKS_DONE, first))
 

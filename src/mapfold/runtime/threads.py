@@ -1,13 +1,13 @@
 """A rank's threads. They run kernels, which release the GIL; plain Python gains nothing from them."""
 
 import contextvars
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
+from mapfold.runtime.forks import after_fork
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resources import share_of_cores
 from mapfold.runtime.settings import settings
@@ -81,7 +81,7 @@ def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = N
             errors[position] = error
 
     extra = (threads or thread_count()) - 1
-    helpers = [_pool(extra, os.getpid()).submit(contextvars.copy_context().run, drain) for _ in range(extra)]
+    helpers = [_pool(extra).submit(contextvars.copy_context().run, drain) for _ in range(extra)]
     contextvars.copy_context().run(drain)
     for error in list(errors.values()):
         if isinstance(error, KeyboardInterrupt):
@@ -93,6 +93,14 @@ def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = N
 
 
 @cache
-def _pool(size: int, process: int) -> ThreadPoolExecutor:
-    """Keyed by process, because threads do not survive a fork."""
+def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, "mapfold")
+
+
+def _leave_in_child() -> None:
+    """Threads do not survive a fork, and the task that forked is the parent's."""
+    _pool.cache_clear()
+    _inside.set(False)
+
+
+after_fork(_leave_in_child)

@@ -22,6 +22,8 @@ class World:
     def __init__(self) -> None:
         #: The cores that each rank on this node may use; None where this is the only one.
         self.neighbours: list[set[int]] | None = None
+        #: The ranks' architectures, if there are several ranks.
+        self.machines: list[str] = []
 
     @property
     def comm(self) -> Any:
@@ -34,7 +36,7 @@ class World:
         return f"<rank {self.rank} of {self.size}>"
 
     def barrier(self, call: str = "barrier") -> None:
-        """Wait for every rank; `call` names what they should all be doing."""
+        """Wait for every rank; `call` names what they should all be doing, with a line for each of its options."""
 
     def exchange(self, outgoing: Mapping[int, T]) -> dict[int, T]:
         """Send outgoing[r] to rank r. Returns what came, by sender in rising order."""

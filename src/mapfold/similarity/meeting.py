@@ -14,12 +14,12 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from mapfold.formats.matrix import Entries
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, run_starts
 from mapfold.runtime.memory import budget, require
+from mapfold.runtime.processor import one_library_thread
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import journal
 from mapfold.runtime.splits import Splits, spans
@@ -84,8 +84,7 @@ class Meeting:
         # On a wider grid, a band can be saved only once its ranks have met.
         in_waves = self._journal.is_kept and self._columns > 1
         waves = spans(len(wanted), ranks.allreduce(_SAVED_WAVE * thread_count(), int.__add__) if in_waves else 1 << 62)
-        # The threads are ours to share out, and not BLAS's.
-        with threadpool_limits(1, "blas") if isinstance(self._search, DenseSearch) else nullcontext():
+        with one_library_thread() if isinstance(self._search, DenseSearch) else nullcontext():
             for wave in rounds("search", len(waves)):
                 found += self._wave(wanted[waves[wave]], in_waves)
         self._journal.close()

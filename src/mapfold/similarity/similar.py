@@ -61,7 +61,7 @@ def similar(
     Other keywords are the reader's options and the common ones. docs/similarity.md describes them all.
     """
     reading, common = separate(options)
-    with (job := Job(**common)).running("similar"):
+    with (job := Job(**common)).running("similar", locals()):
         check_choice("--method", method, ("auto", "outer"))
         inputs = [Input(source, read_options(reading), text, id)]
         if against is not None:

@@ -32,7 +32,7 @@ def generate_graph(nodes: int, edges: int, *, weighted: bool = False, **options:
 
     Nodes are numbered from 0, and some may have no edge. Other keywords are common options, such as `seed`.
     """
-    with (job := Job(**options)).running("generate_graph"):
+    with (job := Job(**options)).running("generate_graph", locals()):
         check_whole("--nodes", nodes, 2, LARGEST_SIDE)
         check_whole("--edges", edges, 1, nodes * (nodes - 1))
         require(f"the degrees of {nodes:,} nodes", each=80 * nodes)

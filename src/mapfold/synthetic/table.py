@@ -23,7 +23,7 @@ _MOST_ROWS = 10**12
 
 def generate_table(rows: int, columns: int, **options: Any) -> Result:
     """A table of x1 to x`columns` and the target y. Collective. Other keywords are common options, such as `seed`."""
-    with (job := Job(**options)).running("generate_table"):
+    with (job := Job(**options)).running("generate_table", locals()):
         check_whole("--rows", rows, 1, _MOST_ROWS)
         check_whole("--columns", columns, 1, MOST_COLUMNS - 1)
         note_method("Friedman's first function")

@@ -20,7 +20,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import parallel
-from mapfold.tables.dense_updates import Updates, dense_accumulator, overflow
+from mapfold.tables.dense_updates import Updates, Wraps, dense_accumulator, overflow
 from mapfold.tables.kernel import PUT, UPDATE, with_default
 from mapfold.tables.storage import Staged, Storage, Writes
 
@@ -43,7 +43,8 @@ class DenseStorage(Storage):
     def __init__(self, accumulate: str, bounds: list[int], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         super().__init__(accumulate, len(bounds) - 1)
         self.bounds, self.shape, self.dtype = bounds, shape, dtype
-        self._how = dense_accumulator(accumulate, shape, dtype)
+        self._wraps = Wraps()
+        self._how = dense_accumulator(accumulate, shape, dtype, self._wraps)
         self._updates: Updates | None = None
         self._lock = threading.Lock()
 
@@ -118,6 +119,7 @@ class DenseStorage(Storage):
         return waiting
 
     def discard(self) -> None:
+        self._wraps.discard()
         self._updates = None
 
     def commit(self, writes: Splits[Staged], owners: list[int]) -> None:
@@ -146,7 +148,7 @@ class DenseStorage(Storage):
                 for partition, *write in parcels:
                     arrived[partition].append(write)
             parts = dict(zip(arrived, parallel(lambda p: self._applied(p, arrived[p]), arrived), strict=True))
-            ranks.barrier("the end of a table's barrier")  # if any rank failed, none changes the table
+            self._wraps.settle()  # if any rank failed, none changes the table
             self.parts = {partition: part for partition, part in parts.items() if part}
 
     def _applied(self, partition: int, writes: list[Any]) -> _Part | None:
@@ -165,7 +167,7 @@ class DenseStorage(Storage):
         how, states = self._updates.how, self._updates.states[span]
         if part:
             rows = np.flatnonzero(part.present)
-            how.add(states, rows, part.values[rows])
+            how.add(self._updates.states, rows + span.start, part.values[rows])
             touched |= part.present
         totals = how.finish(states)
         if how.start:

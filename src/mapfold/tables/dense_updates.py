@@ -1,6 +1,7 @@
 """A rank's updates to a dense table since the last barrier: a state for every key, in which order cannot matter."""
 
 import threading
+from collections import Counter
 from contextlib import ExitStack
 from itertools import pairwise
 from typing import Any
@@ -11,14 +12,42 @@ from mapfold.mapreduce.accumulators import Accumulator, accumulator, kind_for
 from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.kernels import lean_kernel
+from mapfold.runtime.ranks import world
 
 _LOCKS = 8
 
 
-def dense_accumulator(how: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Accumulator | None:
+class Wraps:
+    """Sums of int64 run in 64 bits, since the total must fit that. On the way, one may wrap and wrap back."""
+
+    def __init__(self) -> None:
+        self._net, self._lock = Counter[int](), threading.Lock()
+
+    def add(self, sums: Array, elements: Array, values: Array) -> None:
+        values, row = read_only(values), 0
+        while (row := _add_until_wrap(sums, elements, values, row)) < len(elements):
+            with self._lock:
+                self._net[int(elements[row])] += 1 if values[row] > 0 else -1
+            row += 1
+
+    def settle(self) -> None:
+        """Refuses a sum that has not wrapped back, on the ranks together. Collective."""
+        own, self._net = self._net, Counter()
+        if world().any(any(own.values())):
+            net = Counter[int]()
+            for part in world().allgather(own):
+                net.update(part)
+            if any(net.values()):
+                raise overflow("int64")
+
+    def discard(self) -> None:
+        self._net.clear()
+
+
+def dense_accumulator(how: str, shape: tuple[int, ...], dtype: np.dtype[Any], wraps: Wraps) -> Accumulator | None:
     """None for "replace", whose updates are puts."""
-    if how == "sum" and dtype == np.int64:  # the total must fit 64 bits anyway, so the states need no more
-        return Accumulator(shape, (), np.int64(0), _add_checked, _add_checked, np.asarray)
+    if how == "sum" and dtype == np.int64:
+        return Accumulator(shape, (), np.int64(0), wraps.add, wraps.add, np.asarray)
     kind = None if how == "replace" else kind_for(how, np.empty((1, *shape), dtype))
     return accumulator(kind) if kind else None
 
@@ -27,20 +56,15 @@ def overflow(dtype: Any) -> InputError:
     return InputError(f"a sum in the table does not fit its type, {dtype}; use a wider one, or no size")
 
 
-def _add_checked(sums: Array, keys: Array, values: Array) -> None:
-    if _add_or_wrap(sums, keys, read_only(values)):
-        raise overflow("int64")
-
-
 @lean_kernel
-def _add_or_wrap(sums: Array, keys: Array, values: Array) -> bool:
-    """Whether any sum wrapped. In unsigned numbers, since the compiler assumes that signed ones never do."""
-    wrapped = np.uint64(0)
-    for row in range(len(keys)):
+def _add_until_wrap(sums: Array, keys: Array, values: Array, first: int) -> int:
+    """The row whose sum wrapped, or the end. In unsigned numbers, since the compiler assumes that signed never do."""
+    for row in range(np.uint64(first), np.uint64(len(keys))):
         old, value = np.uint64(sums[np.uint64(keys[row])]), np.uint64(values[row])
         sums[np.uint64(keys[row])] = total = old + value
-        wrapped |= (old ^ total) & (value ^ total)
-    return bool(wrapped >> np.uint64(63))
+        if ((old ^ total) & (value ^ total)) >> np.uint64(63):
+            return int(np.int64(row))
+    return len(keys)
 
 
 @lean_kernel

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import Column, from_objects, is_objects, objects, to_objects
+from mapfold.mapreduce.columns import Column, from_objects, to_objects
+from mapfold.mapreduce.copies import own
+from mapfold.runtime.forks import after_fork
 from mapfold.tables.layout import Placement
 
 PUT, REMOVE, UPDATE = "put", "remove", "update"
@@ -30,7 +31,7 @@ class Log:
             self._close()
             self._verb = verb
         self._keys.append(key)
-        self._values.append(unshared(value))
+        self._values.append(own(value))
 
     def add_batch(self, verb: str, batch: Batch) -> None:
         self._close()
@@ -62,15 +63,6 @@ def _listed(keys: Any) -> list[Any]:
     return list(keys) if isinstance(keys, range) else to_objects(keys)
 
 
-def unshared(value: Any) -> Any:
-    """A copy of an array or container, so that neither the table's user nor the table sees the other's changes."""
-    return copy(value) if isinstance(value, np.ndarray | list | dict | set | bytearray) else value
-
-
-def unshared_column(column: Column) -> Column:
-    return objects(list(map(unshared, column.tolist()))) if is_objects(column) else unshared(column)
-
-
 def with_default(dtype: np.dtype[Any], default: Any) -> np.dtype[Any]:
     """A type that holds both the table's numbers and this one."""
     if dtype.kind in "iu" and isinstance(default, int) and not np.iinfo(dtype).min <= default <= np.iinfo(dtype).max:
@@ -96,3 +88,4 @@ class Running:
 
 
 running: ContextVar[Running | None] = ContextVar("mapfold_kernel", default=None)
+after_fork(lambda: running.set(None))

@@ -50,7 +50,8 @@ def launch(kernel: Callable[..., R], *arguments: Any, locality: SharedTable | No
             return result, time.perf_counter() - start, size
 
         try:
-            mine = Plan(Splits(placement.owners, lambda _: None), "kernel").run(run, kernel)
+            plan = Plan(Splits(placement.owners, lambda _: None), "kernel").then(lambda _: None, kernel)
+            mine = plan.run(run, saved=False)
             with ledger.phase("update"):
                 reports = world().allgather((mine, [number for number, own in staged.items() if own], thread_count()))
                 for number in sorted({number for _, written, _ in reports for number in written}):

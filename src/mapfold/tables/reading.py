@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mapfold.mapreduce.columns import Column, concatenate, take, to_objects
+from mapfold.mapreduce.copies import own_objects
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Local
-from mapfold.tables.kernel import Running, running, unshared
+from mapfold.tables.kernel import Running, running
 
 if TYPE_CHECKING:
     from mapfold.tables.table import SharedTable
@@ -29,7 +30,7 @@ def find(table: "SharedTable", key: Any) -> Any:
     kernel = running.get()
     if kernel is None:
         found, values, _ = find_many(table, [key])
-        return unshared(to_objects(values)[0]) if found[0] else ABSENT
+        return to_objects(own_objects(values))[0] if found[0] else ABSENT
     if (
         kernel.placement is table.placement
         and (value := table.storage.find(kernel.partition, key, ABSENT)) is not ABSENT

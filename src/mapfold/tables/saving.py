@@ -1,6 +1,8 @@
 """`checkpoint` and `restore`: the tables and Pairs that a program chooses, with values of its own."""
 
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,9 @@ from mapfold.mapreduce.batch import Batch, Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.plan import Plan, kept
 from mapfold.runtime import ledger
-from mapfold.runtime.checkpoints import Checkpoint, Saved, refuse_other
+from mapfold.runtime.checkpoints import Checkpoint, Saved, difference, refuse_other, write_whole
 from mapfold.runtime.codec import encode
+from mapfold.runtime.draws import seed_series
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective, note
 from mapfold.runtime.ranks import world
@@ -24,7 +27,7 @@ from mapfold.tables.table import SharedTable
 
 Chosen = Mapping[str, SharedTable | Pairs]
 
-_SERIES = "state"
+_SERIES, _OUTPUTS = "state", "outputs.json"
 
 
 def checkpoint(chosen: Chosen, /, **values: Any) -> None:
@@ -46,7 +49,9 @@ def _items(scope: CheckpointScope, chosen: Chosen, values: dict[str, Any]) -> It
         "identity": {**_designs(chosen), **scope.options},
         "files": scope.files if scope.inputs is None else scope.inputs,
         "splits": {name: len(splits) for name, splits in sources.items()},
-        "all files": {**scope.restored_files, **scope.files},
+        "all files": {**scope.restored_files, **scope.files, **scope.listings},
+        "facts": _facts(scope),
+        "seeds taken": [series.taken for series in seed_series()],
     }
 
     def items() -> Iterator[tuple[str, Any]]:
@@ -60,11 +65,18 @@ def _items(scope: CheckpointScope, chosen: Chosen, values: dict[str, Any]) -> It
     return items()
 
 
-def restore(chosen: Chosen, /, **options: Any) -> dict[str, Any]:
+def _facts(scope: CheckpointScope) -> list[Any]:
+    """Those that name the run, from all ranks and from the runs that it continues. Collective."""
+    parts: list[list[Any]] = world().gather(scope.program.facts if scope.program else [])
+    return list(dict.fromkeys([*scope.restored_facts, *(fact for part in parts for fact in part)]))
+
+
+def restore(chosen: Chosen, /, *, check_program: bool = True, **options: Any) -> dict[str, Any]:
     """Refill the tables and Pairs from the last checkpoint, and return its values; on a first run, {}. Collective.
 
-    `options` are those of your own that decide the result. A checkpoint made with others is refused, as is one whose
-    tables were designed otherwise, or whose input files were not those that the program has read so far.
+    It refuses a checkpoint of other tables, input files or `options`, which are those of your own that decide the
+    result. It also refuses one whose program had other source or arguments, or read files that have changed since.
+    With `check_program=False` you say that such changes do not bear on what was saved.
     """
     with collective(f"restore({', '.join(_names(chosen))})"):
         if (scope := settings().checkpoint) is None:
@@ -74,11 +86,16 @@ def restore(chosen: Chosen, /, **options: Any) -> dict[str, Any]:
         if (saved := folder.latest(_SERIES)) is None:
             return {}
         about, values = saved["about"], saved["values"]
-        refuse_other(
-            folder.folder, {"seed": settings().seed, **about["identity"]}, {**_designs(chosen), **scope.options}
-        )
-        refuse_other(folder.folder, about["files"], scope.files)
+        identity = {"seed": settings().seed, **about["identity"]}
+        refuse_other(folder.folder, difference(identity, {**_designs(chosen), **scope.options}))
+        refuse_other(folder.folder, difference(about["files"], scope.files))
+        if check_program and scope.program:
+            scope.restored_facts = about.get("facts", [])
+            change = world().on_root(lambda: scope.program.change_since([*scope.restored_facts, *_outputs(folder)]))
+            refuse_other(folder.folder, change, ". If the change does not matter, give restore check_program=False")
         scope.restored_files = about["all files"]
+        for series, taken in zip(seed_series(), about.get("seeds taken", ()), strict=False):
+            series.taken = taken
         for number, name in enumerate(sorted(chosen)):
             _refill(chosen[name], name, _stored_splits(saved, number, about["splits"][name]))
         note(f"restored {', '.join(chosen) or 'values'} from {folder.folder}")
@@ -105,11 +122,27 @@ def _spelled(value: Any) -> str:
 
 
 def _folder(scope: CheckpointScope) -> Checkpoint:
-    if scope.program is None:
+    if scope.tables is None:
         folder = Checkpoint(scope, "program")
         folder.claim({})
-        scope.program = folder
-    return scope.program
+        scope.tables = folder
+        scope.endings.append(lambda _: _list_outputs(scope))
+    return scope.tables
+
+
+def _list_outputs(scope: CheckpointScope) -> None:
+    """A program names its output as it does its input, and mostly writes it after its last checkpoint."""
+    named = {name for kind, name, _ in [*scope.restored_facts, *scope.program.facts] if kind == "named"}
+    outputs = {fact for fact in scope.program.facts if fact[0] == "output" and fact[1] in named}
+    if outputs and world().rank == 0:
+        with suppress(OSError):
+            write_whole(scope.tables.folder / _OUTPUTS, sorted(outputs | set(_outputs(scope.tables))))
+
+
+def _outputs(folder: Checkpoint) -> list[Any]:
+    with suppress(OSError, ValueError):
+        return list(map(tuple, json.loads((folder.folder / _OUTPUTS).read_bytes())))
+    return []
 
 
 def _designs(chosen: Chosen) -> dict[str, str]:

@@ -13,18 +13,21 @@ import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Stream
 from mapfold.mapreduce.columns import Column, as_column, is_objects, take, to_objects
-from mapfold.mapreduce.fold import fold_built_in, fold_in_order
+from mapfold.mapreduce.copies import own
+from mapfold.mapreduce.fold import folded
 from mapfold.mapreduce.keys import canonical, checked_key, group_starts
+from mapfold.mapreduce.partition_check import two_partitions
 from mapfold.mapreduce.plan import Plan, shuffled
 from mapfold.mapreduce.shuffle import ByKey
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import is_users
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.store import Stored
-from mapfold.runtime.threads import runs_on_threads
-from mapfold.tables.kernel import PUT, REMOVE, UPDATE, unshared, value_column
+from mapfold.tables.kernel import PUT, REMOVE, UPDATE, value_column
 from mapfold.tables.storage import Accumulate, Staged, Storage, Writes
 
+_COMPARED_KEYS = 64
 _EMPTY = Batch(np.empty(0, np.int64), np.empty(0))
 
 
@@ -60,14 +63,14 @@ class SortedStorage(Storage):
         part = self.parts.get(partition)
         if part is None or (row := part.rows.get(checked_key(key))) is None:
             return absent
-        return unshared(part.values[row])
+        return own(part.values[row])
 
     def find_many(self, partition: int, keys: Column) -> tuple[Array, Column]:
         part = self.parts.get(partition) or _Part(_EMPTY)
-        own = part.batch.keys
-        if len(own) and all(isinstance(k, np.ndarray) and k.dtype == np.int64 for k in (keys, own)):
-            rows = np.minimum(np.searchsorted(own, keys), len(own) - 1)
-            found = own[rows] == keys
+        held = part.batch.keys
+        if len(held) and all(isinstance(k, np.ndarray) and k.dtype == np.int64 for k in (keys, held)):
+            rows = np.minimum(np.searchsorted(held, keys), len(held) - 1)
+            found = held[rows] == keys
         else:
             rows = np.array([part.rows.get(key, -1) for key in to_objects(keys)], np.int64)
             found = rows >= 0
@@ -88,11 +91,7 @@ class SortedStorage(Storage):
         contents = {p: self.batch(p) for p, owner in enumerate(owners) if owner == world().rank}
 
         def pairs(verb: str) -> Splits[Stream]:
-            return writes.then(lambda log: Stream(batches=(held.get() for own, held in log if own == verb)))
-
-        def fold(visit: Any) -> Splits[Stream]:
-            how = self.accumulate
-            return fold_in_order(visit, how, by_key) if callable(how) else fold_built_in(visit, how, by_key)
+            return writes.then(lambda log: Stream(batches=(held.get() for logged, held in log if logged == verb)))
 
         if PUT in verbs:
             latest = writes.then(lambda log: Stream(batches=_latest(held.get() for verb, held in log if verb == PUT)))
@@ -105,13 +104,23 @@ class SortedStorage(Storage):
             removals = shuffled(Plan(flags, "update"), by_key, function)
             contents = Plan(removals, "update").run(lambda p, stream: _without(contents[p], _latest(stream.batches())))
         if UPDATE in verbs:
-            own = Splits(owners, lambda partition: Stream(batches=[contents[partition]]))
-            plan, user = Plan(Splits.chain([own, pairs(UPDATE)]), "update"), self.accumulate
-            totals = fold(lambda work: plan.run(work, function, user if callable(user) else None))
-            contents = Plan(totals, "update", not callable(user) or runs_on_threads(user)).run(
-                lambda _, stream: _joined(list(stream.batches()))
-            )
+            stored = Splits(owners, lambda partition: Stream(batches=[contents[partition]]))
+            totals = folded(Plan(Splits.chain([stored, pairs(UPDATE)]), "update"), self.accumulate, by_key, function)
+            contents = replace(totals, phase="update").run(lambda _, s: _joined(list(s.batches())), saved=False)
+        if is_users(function) and world().size > 1:
+            self._compare_partitions(contents)
         self.parts = {partition: _Part(batch) for partition, batch in contents.items() if len(batch)}
+
+    def _compare_partitions(self, contents: dict[int, Batch]) -> None:
+        """The next rank must find the same partitions for a sample of this one's keys. Collective."""
+        ranks, filled = world(), [(partition, batch) for partition, batch in contents.items() if len(batch)]
+        step = -(-sum(len(batch) for _, batch in filled) // _COMPARED_KEYS)
+        sample = {partition: take(batch.keys, np.arange(0, len(batch), step)) for partition, batch in filled}
+        for theirs in [sample, *ranks.exchange({(ranks.rank + 1) % ranks.size: sample}).values()]:
+            for partition, keys in theirs.items():
+                if len(odd := np.flatnonzero(self.partitions_of(keys) != partition)):
+                    raise two_partitions(to_objects(keys)[odd[0]])
+        ranks.barrier("the end of a table's barrier")  # if any rank failed, none changes the table
 
 
 def _latest(batches: Iterable[Batch]) -> list[Batch]:

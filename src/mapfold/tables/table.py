@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
-from mapfold.mapreduce.columns import Column, as_column, concatenate, is_objects, take
+from mapfold.mapreduce.columns import Column, as_column, concatenate, take
+from mapfold.mapreduce.copies import own_column, own_objects
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array
@@ -32,7 +33,6 @@ from mapfold.tables.kernel import (
     UPDATE,
     Log,
     running,
-    unshared_column,
     value_column,
     with_default,
 )
@@ -148,7 +148,7 @@ class SharedTable:
         if kernel and is_stretch and isinstance(storage, DenseStorage) and are_own(self, keys, kernel):
             return storage.stretch(kernel.partition, keys, default)
         found, values, asked = find_many(self, keys)
-        values = unshared_column(values) if is_objects(values) else values
+        values = own_objects(values)
         if found.all():
             return values
         if default is ABSENT:
@@ -175,7 +175,7 @@ class SharedTable:
                 self.flush()
                 owner = self.placement.owners[partition]
                 batch = world().broadcast(self.storage.batch(partition) if owner == world().rank else None, owner)
-        return unshared_column(batch.keys), unshared_column(batch.values)
+        return own_column(batch.keys), own_column(batch.values)
 
     def items(self, partition: int) -> Iterator[Record]:
         return Batch(*self.arrays(partition)).records()
@@ -287,7 +287,7 @@ class SharedTable:
             )
             if len(keys) != len(column):
                 raise InputError(f"{verb}_many has {len(keys):,} keys but {len(column):,} values; give as many of each")
-            return Batch(unshared_column(self.storage.checked(keys)), unshared_column(column))
+            return Batch(own_column(self.storage.checked(keys)), own_column(column))
 
         if not isinstance(keys, Local) and not isinstance(values, Local):
             self._own_log().add_batch(verb, batch(keys, values))

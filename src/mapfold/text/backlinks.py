@@ -16,11 +16,11 @@ from mapfold.formats.text import whole_text
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.columns import TEXT
 from mapfold.mapreduce.pairs import Pairs
-from mapfold.mapreduce.plan import saved_if_resumable
 from mapfold.mapreduce.read import text_files, text_identity
+from mapfold.mapreduce.saved_splits import journalled
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note, note_method, plural
-from mapfold.runtime.resume import fingerprint, resumable
+from mapfold.runtime.resume import fingerprint, journal, resumable
 from mapfold.runtime.splits import Splits, spans
 
 _PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml")
@@ -35,7 +35,7 @@ def backlinks(pages: Any, *, encoding: str | None = None, **options: Any) -> Res
 
     Pages and local targets are named by their paths within the folder. Other keywords are common options.
     """
-    with (job := Job(**options)).running("backlinks"):
+    with (job := Job(**options)).running("backlinks", locals()):
         found = text_files(pages, encoding)
         files = [file for file in found if file.ending in _PAGE_ENDINGS]
         if not files:
@@ -54,9 +54,11 @@ def backlinks(pages: Any, *, encoding: str | None = None, **options: Any) -> Res
 
         splits = Splits.of(spans(len(names), -(-len(names) // _MOST_SPLITS))).then(links)
         with resumable("backlinks", lambda: {**text_identity(files), "the pages' names": fingerprint(names)}):
-            splits = saved_if_resumable(splits, "links")
+            done = journal("links")
+        ordered = Pairs(journalled(splits, done)).sort()
+        done.close()
         schema = pa.schema([("target", TEXT), ("source", TEXT)])
-        return Pairs(splits).sort().as_result(job, schema.names, schema)
+        return ordered.as_result(job, schema.names, schema)
 
 
 def _named(source: Any, files: list[File]) -> dict[str, File]:

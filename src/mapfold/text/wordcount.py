@@ -19,12 +19,12 @@ from mapfold.formats.text import Text, check_plain_text
 from mapfold.mapreduce.batch import Batch, Stream
 from mapfold.mapreduce.columns import BYTES, TEXT, text_column
 from mapfold.mapreduce.pairs import Pairs
-from mapfold.mapreduce.plan import saved_if_resumable
 from mapfold.mapreduce.read import text_files, text_identity
+from mapfold.mapreduce.saved_splits import journalled
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import check_whole
 from mapfold.runtime.job import Job, note, note_method, plural
-from mapfold.runtime.resume import resumable
+from mapfold.runtime.resume import journal, resumable
 from mapfold.runtime.threads import releases_gil
 from mapfold.text.tokens import count_words
 
@@ -41,7 +41,7 @@ def wordcount(
     Words lie between ASCII white space. `lower` counts them in lower case, and `top` keeps only the commonest.
     Other keywords are common options.
     """
-    with (job := Job(**options)).running("wordcount"):
+    with (job := Job(**options)).running("wordcount", locals()):
         if top is not None:
             check_whole("--top", top, 1)
         found = text_files(files, encoding)
@@ -49,8 +49,10 @@ def wordcount(
         note_method("word count")
         forecast(OutputSize())
         with resumable("wordcount", lambda: text_identity(found)):
-            words = Pairs(saved_if_resumable(split_text([Body(f, ends=_BLANK) for f in found]).then(_count), "counts"))
+            done = journal("counts")
+        words = Pairs(journalled(split_text([Body(file, ends=_BLANK) for file in found]).then(_count), done))
         counts = (words.map_batches(_lowered) if lower else words).fold("sum")
+        done.close()
         ordered = counts.map_batches(_by_count).sort().map_batches(_by_word) if top is None else counts.top(top)
         return ordered.as_result(job, _COLUMNS, pa.schema(zip(_COLUMNS, (TEXT, pa.int64()), strict=True)))
 

@@ -57,7 +57,7 @@ def fit_tree(
     describes them all.
     """
     reading, common = separate(options)
-    with (job := Job(**common)).running("fit_tree"):
+    with (job := Job(**common)).running("fit_tree", locals()):
         check_choice("--task", task or TASKS[0], TASKS)
         given = {"max_depth": max_depth, "min_leaf": min_leaf, "min_gain": min_gain, "bins": bins, "trees": trees}
         given |= {"learning_rate": learning_rate, "max_features": max_features, "patience": patience}

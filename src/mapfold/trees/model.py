@@ -132,7 +132,7 @@ class Model:
     def predictions(self, table: Any, *, id: ColumnName | None = None, **options: Any) -> Result:
         """Both, as a table that can stream to a file. `id` names a column to copy beside each prediction."""
         reading, common = separate(options)
-        with (job := Job(**common)).running("predict"):
+        with (job := Job(**common)).running("predict", locals()):
             note_method(self._contents.kind)
             matched = match(self._contents, table, read_options(reading), id)
             source, ids = matched.table, [] if id is None else [matched.table.find(id, "--id")]
@@ -152,7 +152,13 @@ class Model:
                     fingerprint(list(map(checksum, encode_model(self._contents)))),
                     repr((read_options(reading), ids)),
                 )
-                return {"the model": model, "the reading": how, **stamps(find_files(table)), "the files": label(table)}
+                return {
+                    "the model": model,
+                    "the reading": how,
+                    **stamps(find_files(table)),
+                    "the files": label(table),
+                    "revision": 2,
+                }
 
             keeping = Keeping[Stored[pa.Table]](
                 "predictions",
@@ -180,7 +186,7 @@ class Model:
     def scores(self, table: Any, target: Any = None, **options: Any) -> Result:
         """As `score`, as a table of metric and value."""
         reading, common = separate(options)
-        with (job := Job(**common)).running("score"):
+        with (job := Job(**common)).running("score", locals()):
             note_method(self._contents.kind)
             rows, splits = labelled_values(self._contents, match(self._contents, table, read_options(reading)), target)
             forecast(OutputSize())

@@ -32,7 +32,7 @@ class Request:
         nodes: int, sources: Array | None, targets: Array | None, cutoff: float = np.inf, dtype: Any = np.float64
     ) -> "Request":
         """None is all nodes."""
-        ends = ((np.arange(nodes) if end is None else np.unique(end)).astype(np.uint32) for end in (sources, targets))
+        ends = ((np.arange(nodes) if end is None else _distinct(end)).astype(np.uint32) for end in (sources, targets))
         return Request(nodes, next(ends), next(ends), cutoff * (1 + TIE), np.dtype(dtype))
 
     @cached_property
@@ -52,6 +52,10 @@ class Request:
 
     def room_for(self, sources: Array, room: Array | None) -> Array:
         return np.empty((len(sources), len(self.targets)), self.dtype) if room is None else room
+
+
+def _distinct(nodes: Array) -> Array:
+    return nodes if (nodes[1:] > nodes[:-1]).all() else np.unique(nodes)
 
 
 class Method(Protocol):

@@ -1,0 +1,73 @@
+"""Sources and targets as the user listed them, in any order and with repeats. Methods take each once, in node order."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mapfold.formats.matrix import Entries
+from mapfold.runtime.arrays import Array, stable_order
+
+
+@dataclass(frozen=True)
+class Listing:
+    nodes: Array
+
+    @cached_property
+    def is_in_order(self) -> bool:
+        return bool((self.nodes[1:] > self.nodes[:-1]).all())
+
+    @cached_property
+    def places(self) -> Array:
+        """Of each listed node among the distinct ones."""
+        return np.arange(len(self.nodes)) if self.is_in_order else np.unique(self.nodes, return_inverse=True)[1]
+
+    @cached_property
+    def repetition(self) -> float:
+        """How often a node is listed, on average."""
+        return len(self.nodes) / (int(self.places.max()) + 1)
+
+    def positions(self, places: Array) -> tuple[Array, Array]:
+        """Where these distinct nodes are listed, and for each such position, which of them it is."""
+        counts, order = self._counts[places], self._order
+        owners = np.repeat(np.arange(len(places)), counts)
+        return order[np.arange(len(owners)) + (self._ends[places] - np.cumsum(counts))[owners]], owners
+
+    @cached_property
+    def _counts(self) -> Array:
+        return np.bincount(self.places)
+
+    @cached_property
+    def _ends(self) -> Array:
+        return np.cumsum(self._counts)
+
+    @cached_property
+    def _order(self) -> Array:
+        return stable_order(self.places).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """The rows and the columns of a result."""
+
+    sources: Listing
+    targets: Listing
+
+    @property
+    def is_in_order(self) -> bool:
+        return self.sources.is_in_order and self.targets.is_in_order
+
+    def entries(self, distinct: Entries) -> Entries:
+        """From those by distinct nodes, in no order."""
+        if self.is_in_order:
+            return distinct
+        rows, by_row = self.sources.positions(distinct.rows)
+        columns, by_column = self.targets.positions(distinct.columns[by_row])
+        return Entries(rows[by_column], columns, distinct.values[by_row[by_column]])
+
+    def cells(self, distinct: Array | Entries) -> Array | Entries:
+        """From those by distinct nodes. Entries come out by row and then column."""
+        if isinstance(distinct, np.ndarray):
+            return distinct[np.ix_(self.sources.places, self.targets.places)]
+        listed = self.entries(distinct)
+        return listed.take(stable_order(listed.rows.astype(np.int64) << 32 | listed.columns))

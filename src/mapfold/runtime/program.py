@@ -1,0 +1,194 @@
+"""What names a run of a user's program: its arguments, its source, and the files and variables that it reads.
+
+Python reports what it opens to an audit hook. A library in another language does not, so a file also counts if the
+arguments or the source name it. What the run writes is its output, and does not count.
+"""
+
+import hashlib
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from types import FrameType
+from typing import Any
+
+from mapfold.runtime.errors import is_users_file
+from mapfold.runtime.launches import is_of_the_launch
+
+#: A kind ("arguments", "file", "named", "variable" or "output"), a name, and what was found.
+Fact = tuple[str, str, str | None]
+
+_SMALL_BYTES = 1 << 18
+_QUOTED = re.compile(r"""(?=["']([^"'\n\0]{1,255})["'])""")
+_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
+_NOT_READ = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
+_NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_OWN_PACKAGES = ("mapfold", "numba", "llvmlite", "psutil", "threadpoolctl")
+
+_watchers: list["Program"] = []
+
+
+class Program:
+    """`facts` only grows, so that a checkpoint can save what is new."""
+
+    def __init__(self) -> None:
+        self.facts: list[Fact] = []
+        self._known, self._sources = set[tuple[str, str]](), set[str]()
+        self._environment, self._script = dict(os.environ), next(iter(_arguments()), "")
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        _install_hook()
+        _watchers.append(self)
+        try:
+            if (arguments := _arguments()) and ("arguments", "") not in self._known:
+                self.add("arguments", "", _hidden(repr(arguments)))
+                self.add_named(part for word in arguments for part in (word, word.partition("=")[2]))
+            for module in list(sys.modules.values()):
+                known = vars(module) if type(module) is type(sys) else {}
+                self.add_source(known.get("__file__"), known.get("__cached__"))
+            yield
+        finally:
+            _watchers.remove(self)
+
+    @property
+    def name(self) -> str:
+        """Of its arguments and its script alone, which is enough to tell most other runs at a glance."""
+        found = [found for kind, name, found in self.facts if kind == "arguments" or name == self._script]
+        return _hidden(repr(sorted(set(map(str, found)))))[:12]
+
+    def for_call(self, call: str) -> "Program":
+        """For ranks that this program starts."""
+        program = Program()
+        program.add("arguments", "", _hidden(repr([*_arguments(), call])))
+        for fact in self.facts:
+            program.add(*fact)
+        return program
+
+    def add(self, kind: str, name: str, found: str | None) -> None:
+        if (kind, name) not in self._known:
+            self._known.add((kind, name))
+            self.facts.append((kind, name, found))
+
+    def add_file(self, name: str) -> None:
+        path = os.path.abspath(name)
+        if ("file", path) not in self._known and ("output", path) not in self._known and _may_be_input(path):
+            self.add("file", path, _stamp(path))
+
+    def add_named(self, texts: Iterable[str]) -> None:
+        for path in map(os.path.abspath, filter(os.path.isfile, texts)):
+            if ("named", path) not in self._known and _may_be_input(path):
+                self.add("named", path, _stamp(path))
+
+    def add_source(self, path: Any, compiled: Any = None) -> None:
+        if not isinstance(path, str) or not is_users_file(path) or not os.path.isfile(path):
+            return
+        if (path := os.path.abspath(path)) in self._sources:
+            return
+        self._sources.add(path)
+        with suppress(OSError, TypeError):
+            if _is_newer(path, compiled):
+                self.add("file", path, "edited since it was imported")
+        self.add("file", path, _stamp(path, whole=path.endswith(".py")))
+        with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            self.add_quoted(file.read() if path.endswith(".py") else "")
+
+    def add_quoted(self, source: str) -> None:
+        quoted = set(_QUOTED.findall(source))
+        self.add_named(quoted)
+        for name in quoted:
+            if (name in self._environment or _VARIABLE.fullmatch(name)) and not is_of_the_launch(name):
+                self.add("variable", name, self._variable(name))
+
+    def change_since(self, facts: Iterable[Fact]) -> str | None:
+        """What differs from an earlier run that had these facts, as the start of a sentence."""
+        facts = list(facts)
+        outputs = {name for kind, name, _ in facts if kind == "output"}
+        arguments = next((found for kind, _, found in self.facts if kind == "arguments"), None)
+        for kind, name, found in facts:
+            if kind == "arguments" and found != arguments:
+                return "the program's name or arguments have changed"
+            if kind == "variable" and found != self._variable(name):
+                return f"the variable {name} has changed"
+            is_input = kind == "file" or (kind == "named" and name not in outputs and os.path.exists(name))
+            if is_input and found != _stamp(name, whole=name.endswith(".py")):
+                return f"{name} has changed"
+        return None
+
+    def _variable(self, name: str) -> str | None:
+        return _hidden(self._environment[name]) if name in self._environment else None
+
+
+def _hidden(text: str) -> str:
+    """It may hold a secret."""
+    return hashlib.sha256(os.fsencode(text)).hexdigest()
+
+
+def _arguments() -> list[str]:
+    """None in a notebook, whose arguments differ at each start."""
+    if sys.argv[:1] == ["-c"]:
+        return sys.orig_argv[-len(sys.argv) :]
+    return [] if "ipykernel" in sys.modules or not sys.argv else [os.path.realpath(sys.argv[0]), *sys.argv[1:]]
+
+
+def _is_newer(source: str, compiled: str) -> bool:
+    return not sys.dont_write_bytecode and os.stat(source).st_mtime_ns > os.stat(compiled).st_mtime_ns
+
+
+def _may_be_input(path: str) -> bool:
+    return is_users_file(path) and (not path.startswith(_NOT_FILES) or path.startswith("/dev/shm/"))
+
+
+def _stamp(path: str, *, whole: bool = False) -> str | None:
+    """A small file's contents, and a large one's size and times. None if there is no such file."""
+    with suppress(OSError):
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        if status.st_size > _SMALL_BYTES and not whole:
+            return f"{status.st_size} bytes from {status.st_mtime_ns} and {status.st_ctime_ns}"
+        with open(path, "rb") as file:
+            return hashlib.sha256(file.read()).hexdigest()
+    return None
+
+
+@cache
+def _install_hook() -> None:
+    """A hook cannot be removed, so only a program with a checkpoint pays for one."""
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in ("open", "exec", "os.rename", "sqlite3.connect") or not _watchers:
+        return
+    if event == "exec":
+        for program in _watchers:
+            program.add_source(getattr(arguments[0], "co_filename", None))
+        return
+    target = arguments[1] if event == "os.rename" else arguments[0]
+    if not isinstance(target, str | bytes | os.PathLike):
+        return
+    is_written = event == "os.rename" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+    is_users = _is_users_call(sys._getframe().f_back)
+    with suppress(OSError, ValueError):  # the call itself will say what is wrong
+        path = os.path.abspath(os.fsdecode(target))
+        for program in _watchers:
+            if is_users and event != "os.rename" and not (event == "open" and arguments[2] & _NOT_READ):
+                program.add_file(path)
+            if is_written and (is_users or not os.path.basename(path).startswith(".")):
+                program.add("output", path, None)
+
+
+def _is_users_call(frame: FrameType | None) -> bool:
+    """Not an import, and not Mapfold's own work, whether directly or through the standard library."""
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if module in _OWN_PACKAGES or frame.f_code.co_filename.startswith("<frozen importlib"):
+            return False
+        if module not in sys.stdlib_module_names:
+            return True
+        frame = frame.f_back
+    return True
