@@ -7,7 +7,19 @@ import sys
 
 from benchmarks import page
 
-SUITES = ("distances", "paths", "similarity", "trees", "mapreduce", "pagerank", "paper", "faults", "startup")
+SUITES = (
+    "distances",
+    "paths",
+    "similarity",
+    "trees",
+    "mapreduce",
+    "pagerank",
+    "paper",
+    "memory",
+    "faults",
+    "checkpoints",
+    "startup",
+)
 
 # One core means one core for the peers' own thread pools too. They read these when they load.
 for variable in (

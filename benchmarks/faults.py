@@ -295,19 +295,4 @@ def campaign(least=1000):
     assert not failed
 
 
-def checkpoint_cost():
-    """Jobs of over a minute on two threads, with a checkpoint at the default interval."""
-    from benchmarks.distances import dense_graph, rmat_graph
-
-    table("Job", "Time", "In checkpoints", "Share")
-    for name, job in (
-        ("`floyd-warshall`, 9,728 nodes", lambda: mf.distances(dense_graph(9728), method="floyd-warshall")),
-        ("PageRank, 10M edges, 4,000 rounds", lambda: mf.pagerank(rmat_graph(10**6, 10**7, False), iterations=4000)),
-    ):
-        with tempfile.TemporaryDirectory() as folder, mf.options(checkpoint=folder, threads=2):
-            stats = job().stats
-        saving = stats["phases"]["checkpoint"]["seconds"][0]
-        row(name, f"{stats['seconds']:.0f} s", f"{saving:.2f} s", f"{saving / stats['seconds']:.1%}")
-
-
-BENCHMARKS = (campaign, checkpoint_cost)
+BENCHMARKS = (campaign,)

@@ -1,5 +1,6 @@
 """`matmul`: the product of two matrices over a semiring, on dense tiles if both are arrays and else on sparse ones."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from mapfold.algebra.grid import Grid
 from mapfold.algebra.semirings import SEMIRINGS, Semiring
 from mapfold.algebra.sparse_product import meet, multiply_slabs, sort_entries
 from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.matrix import Matrix
+from mapfold.formats.matrix import Entries, Matrix
 from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
 from mapfold.formats.read_matrix import open_matrix
 from mapfold.formats.read_options import read_options, separate
@@ -26,10 +27,12 @@ from mapfold.runtime.processor import one_library_thread, processor_kind
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import resumable
 from mapfold.runtime.splits import Splits, spans
-from mapfold.runtime.tasks import rounds
+from mapfold.runtime.store import Store, Stored
+from mapfold.runtime.tasks import rounds, tasks
 from mapfold.runtime.threads import releases_gil
 
 _ROWS_PER_ROUND = 4 * TILE
+_STRIPE_ENTRIES = PIECE_BYTES // 16
 
 
 def matmul(a: Any, b: Any, *, semiring: str = "plus-times", **options: Any) -> MatrixResult:
@@ -76,8 +79,18 @@ def _common_processor() -> str:
 
 
 def _sparse(left: Matrix, right: Matrix, semiring: Semiring) -> Pieces:
-    shape = (left.shape[0], right.shape[1])
-    return _stripes(*multiply_slabs(meet(left, right, semiring), shape, semiring, sort_entries, "sparse"))
+    shape, store = (left.shape[0], right.shape[1]), Store()
+    bands, blocks = multiply_slabs(meet(left, right, semiring), shape, semiring, sort_entries, "sparse")
+
+    def cut(index: int, block: Entries) -> list[tuple[int, Stored[Stripe]]]:
+        """A block is many times the size that is written at once."""
+        tops = sorted({bands[index].start, *block.rows[_STRIPE_ENTRIES::_STRIPE_ENTRIES].tolist(), bands[index].stop})
+        parts = (block.take(np.arange(*ends)) for ends in pairwise(np.searchsorted(block.rows, tops)))
+        stripes = map(Stripe, map(slice, tops, tops[1:]), parts)
+        return [(stripe.rows.start, store.put(stripe, stripe.cells.nbytes)) for stripe in stripes]
+
+    mine = tasks("product", blocks.fetch(slice(0, blocks.count)), cut)
+    return Pieces.of_stored(stripe for stripes in mine.values() for stripe in stripes)
 
 
 def _stripes(rows: list[slice], blocks: Pieces) -> Pieces:

@@ -24,7 +24,7 @@ from mapfold.formats.result import Pieces
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array, plain, positions_by_label, run_starts, stable_order
-from mapfold.runtime.memory import budget, require
+from mapfold.runtime.memory import require, spare
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import spans
 from mapfold.runtime.tasks import rounds
@@ -116,7 +116,7 @@ def multiply_slabs(
     require("the sums of a product", each=16 * shape[0] + 4 * shape[1] * thread_count())
     blocks, block_steps = _blocks(slabs, shape[0])
     kernels, kept = _Kernels(shape[1], semiring), Blocks(name)
-    affordable = budget() // (8 * _STEP_BYTES * block_steps)
+    affordable = spare() // (8 * _STEP_BYTES * block_steps)
     width = world().size * world().allreduce(max(1, min(affordable, 4 * thread_count())), min)
     wanted = [block for block, rows in enumerate(blocks) if not kept.restore([rows.start])]
     waves = [wanted[span] for span in spans(len(wanted), width)]

@@ -80,5 +80,5 @@ def from_networkx(source: Any, options: ReadOptions) -> Graph:
 
 
 def _named_graph(name: str, edges: Splits[NamedEdges], more_nodes: list[pa.Array], *, weighted: bool) -> Graph:
-    names, entries = number_nodes(name, read_named(name, edges), more_nodes)
+    names, entries = number_nodes(name, read_named(edges), more_nodes)
     return Graph(names, Matrix(name, (len(names), len(names)), entries.then(finite_edges)), True, weighted)

@@ -10,10 +10,13 @@ from mapfold.formats.declared import only_file
 from mapfold.formats.files import File
 from mapfold.formats.frames import as_numbers
 from mapfold.formats.matrix import Entries, Matrix, check_side
+from mapfold.formats.names import job_needs
 from mapfold.formats.numbers import check_values
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import check_at_end
+from mapfold.runtime.mapped import watch
+from mapfold.runtime.memory import keep, require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
@@ -31,9 +34,10 @@ def load_array(files: list[File], format_name: str) -> Any:
         with file.open_seekable() as stream:
             if format_name == "npy":
                 check_at_end(file.refuse_change)  # a mapped file is read for as long as the job runs
-                return np.load(stream) if file.compression else np.load(file.location, mmap_mode="r")
+                return np.load(stream) if file.compression else watch(np.load(file.location, mmap_mode="r"))
             import scipy.sparse
 
+            _require_room(file.path, stream)
             matrix = scipy.sparse.load_npz(stream)
             if hasattr(matrix, "check_format"):
                 matrix.check_format(full_check=True)
@@ -43,6 +47,16 @@ def load_array(files: list[File], format_name: str) -> Any:
     except (ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
         writer = "numpy.save" if format_name == "npy" else "scipy.sparse.save_npz"
         raise InputError(f"{file.path} is empty, truncated or not from {writer} ({error}); save it again") from None
+
+
+def _require_room(path: str, stream: Any) -> None:
+    """Every rank loads the whole of a .npz file, and converts it."""
+    sizes = {member.filename: member.file_size for member in zipfile.ZipFile(stream).infolist()}
+    stream.seek(0)
+    size, entries = 3 * sum(sizes.values()), max(sizes.values(), default=0) / 4
+    later = size + job_needs(sizes.get("indptr.npy", 0) / 4 or entries, entries)
+    require(f"the matrix in {path}", each=size, later=2 * later)
+    keep(f"the matrix in {path}", size / 2)
 
 
 def sparse_matrix(name: str, source: Any, *, infinity: bool) -> Matrix:

@@ -13,7 +13,7 @@ from mapfold.formats.edge_columns import USUAL_HEADERS, end_columns, weight_colu
 from mapfold.formats.graph import Graph, finite_edges
 from mapfold.formats.layout import Expect
 from mapfold.formats.matrix import Entries, Matrix, check_side
-from mapfold.formats.names import NamedEdges, as_names, number_nodes, read_named
+from mapfold.formats.names import NamedEdges, as_names, number_nodes, read_named, require_nodes
 from mapfold.formats.numbers import check_values, shown
 from mapfold.formats.read_options import ReadOptions
 from mapfold.formats.read_table import names_among, open_table
@@ -21,7 +21,7 @@ from mapfold.formats.table import Rows, Table
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import plural
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory import spare
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 
@@ -55,7 +55,7 @@ def read_edge_list(source: Any, options: ReadOptions, more_nodes: list[pa.Array]
             check_values(weights, rows.place, f"the weight in {rows.labels[2]}", infinity=True)
         return NamedEdges(sources, targets, weights, None if kind is None else _undirected_rows(rows))
 
-    named = read_named(table.name, table.select(wanted).then(parse))
+    named = read_named(table.select(wanted).then(parse))
     count = _count_edges(table, named, declared, bool(more_nodes))
     if declared.nodes:
         more_nodes = [*more_nodes, pa.array(np.arange(1, declared.nodes + 1))]
@@ -93,7 +93,7 @@ def _declared(table: Table) -> _Declared:
             )
         nodes = int(konect[4] or 0)
         check_side(nodes, table.name)
-        require(f"the {nodes:,} nodes of {table.name}", each=64 * nodes)
+        require_nodes(table.name, 64 * nodes, nodes, int(konect[3] or 0))
         weighted = konect[2] != "unweighted" and len(table.names) > 2
         return _Declared(konect[1] == "asym", weighted, int(konect[3] or 0), nodes)
     snap = re.search(r"^#\s*Nodes:\s*\d+\s+Edges:\s*(\d{1,30})", comments, re.M)
@@ -168,6 +168,16 @@ def _has_pair_both_ways(entries: Splits[Entries]) -> bool:
 
     if any_both_ways([codes(part) for part in islice(entries.mine(), 1)]):  # nearly always enough to say yes
         return True
-    mine = np.concatenate([np.empty(0, np.int64), *map(codes, entries.mine())])
-    homes = (mine >> 1) % 2_147_483_647 % ranks.size
-    return any_both_ways(list(ranks.exchange({home: mine[at] for home, at in positions_by_label(homes)}).values()))
+    count = sum(ranks.allgather(sum(map(len, entries.mine()))))
+    shares = ranks.allreduce(16 * count // (ranks.size * spare() // 4 + (1 << 20)) + 1, max)
+    for share in range(shares):  # of the pairs, so many as fit
+        parts = (own[_home(own, 2_147_483_629, shares) == share] for own in map(codes, entries.mine()))
+        mine = np.concatenate([np.empty(0, np.int64), *parts])
+        parcels = {home: mine[at] for home, at in positions_by_label(_home(mine, 2_147_483_647, ranks.size))}
+        if any_both_ways(list(ranks.exchange(parcels).values())):
+            return True
+    return False
+
+
+def _home(codes: Array, prime: int, places: int) -> Array:
+    return (codes >> 1) % prime % places

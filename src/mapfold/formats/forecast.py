@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mapfold.runtime import terminal
+from mapfold.runtime.budget import budget
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, plural
-from mapfold.runtime.memory import budget
 from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import format_size
 
@@ -42,6 +42,8 @@ class OutputSize:
 
     def bytes_in(self, path: str) -> tuple[float, float] | None:
         """The least and the most, if they can be told."""
+        import pyarrow as pa
+
         from mapfold.formats.writers import MATRIX_ENDINGS, output_ending, table_writer
 
         if self.sample is None and not self.matrix_bytes:
@@ -50,6 +52,8 @@ class OutputSize:
             return self.matrix_bytes, self.matrix_bytes
         if self.sample is None or self.rows is None or not len(rows := self.sample()[:_SAMPLE_ROWS]):
             return None
+        # Parquet would store the whole of a dictionary, which lists every node.
+        rows = rows.cast(pa.schema([(own.name, getattr(own.type, "value_type", own.type)) for own in rows.schema]))
         writer = table_writer(".csv" if ending in (".mtx", ".xlsx") else ending, rows.schema, verbatim=True)
 
         def written(table: "pa.Table") -> int:

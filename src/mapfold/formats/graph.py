@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.matrix import Entries, Matrix
-from mapfold.runtime.memory import require
+from mapfold.formats.names import require_nodes
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +54,7 @@ class Graph:
 
 def numbered_graph(arcs: Matrix, *, directed: bool, weighted: bool) -> Graph:
     """A graph whose nodes are a matrix's rows."""
-    require(f"the {arcs.shape[0]:,} nodes of {arcs.name}", each=8 * arcs.shape[0])
+    require_nodes(arcs.name, 8 * arcs.shape[0], arcs.shape[0])
     names = pa.array(np.arange(arcs.first, arcs.first + arcs.shape[0]))
     return Graph(names, replace(arcs, entries=arcs.entries.then(finite_edges)), directed, weighted)
 

@@ -26,7 +26,7 @@ def looks_like_libsvm(file: File) -> bool:
 def read_libsvm(name: str, files: list[File]) -> Matrix:
     """Collective. Columns are numbered from 1, unless the index 0 occurs."""
     texts = split_text([Body(file) for file in files])
-    parts = hold("read", name, texts, _parse, lambda part: part[1].nbytes)
+    parts = hold("read", texts, _parse, lambda part: part[1].nbytes)
 
     def extent(_: int, part: tuple[int, Entries]) -> tuple[int, int, int]:
         return part[0], int(part[1].columns.min(initial=1)), int(part[1].columns.max(initial=0))

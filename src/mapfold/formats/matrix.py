@@ -79,7 +79,7 @@ class Matrix:
 
 def held_entries(name: str, splits: Splits[T], parse: Callable[[T], Entries]) -> Splits[Entries]:
     """Parse each split once, and keep it on its rank. Collective."""
-    return hold("read", name, splits, lambda _, split: parse(split), lambda entries: entries.nbytes)
+    return hold("read", splits, lambda _, split: parse(split), lambda entries: entries.nbytes)
 
 
 def check_side(count: int, place: str) -> None:

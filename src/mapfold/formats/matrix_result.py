@@ -18,9 +18,10 @@ from mapfold.formats.result import PIECE_BYTES, Pieces, Result, answer, checked_
 from mapfold.formats.writers import MATRIX_ENDINGS, Writer
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.budget import budget
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note, plural
-from mapfold.runtime.memory import budget, require
+from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import spans
 

@@ -34,7 +34,7 @@ def read_metis(files: list[File]) -> Graph:
     header = world().on_root(lambda: _header(file))
     texts = split_text([Body(file, header.start)])
     firsts = [0, *accumulate(all_tasks("read", texts, lambda _, text: len(text.words("%", keep_empty=True).counts)))]
-    entries = hold("read", file.path, texts, lambda i, text: _parse(text, header, firsts[i]), lambda part: part.nbytes)
+    entries = hold("read", texts, lambda i, text: _parse(text, header, firsts[i]), lambda part: part.nbytes)
     ends = sum(len(part) + int((part.rows == part.columns).sum()) for part in entries.mine())
     check_count(file.path, 2 * header.edges, sum(world().allgather(ends)), "neighbours (two an edge)")
     arcs = Matrix(file.path, (header.nodes, header.nodes), entries, first=1)

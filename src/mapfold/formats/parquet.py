@@ -1,10 +1,9 @@
-"""Tables in Parquet. A row group is a split, and folders named `column=value` hold columns too."""
+"""Tables in Parquet. Folders named `column=value` hold columns too."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,6 +12,7 @@ import pyarrow.parquet as pq
 
 from mapfold.formats.files import File
 from mapfold.formats.numbers import is_numeric
+from mapfold.formats.row_groups import Cursors, Piece, cut_row_groups
 from mapfold.formats.table import Rows, Table, align, boolean_columns, column_label
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import plural
@@ -27,35 +27,44 @@ def open_parquet(name: str, files: list[File]) -> Table:
     schemas, footers = zip(*all_tasks("read", Splits.of(files), _footer), strict=True)
     names, by_folder = schemas[0].names, _folder_columns(name, files, schemas[0].names)
     columns = [align(names, s.names, file.path, files[0].path) for s, file in zip(schemas, files, strict=True)]
-    groups = []
-    for part, footer in enumerate(footers):
-        sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-        groups += [(part, group, end - sizes[group]) for group, end in enumerate(accumulate(sizes)) if sizes[group]]
-
+    pieces = cut_row_groups(footers)
     schema = pa.schema([*schemas[0], *((key, values.type) for key, values in by_folder.items())])
+    every_name = schema.names
 
     def select(wanted: list[int]) -> Splits[Rows]:
-        labels = [column_label(schema.names, column) for column in wanted]
+        labels = [column_label(every_name, column) for column in wanted]
 
-        def load(split: tuple[int, int, int]) -> Rows:
-            part, group, first = split
-            fields = {c: schemas[part].names[columns[part][c]] for c in wanted if c < len(names)}
-            with _opened(files[part], footers[part]) as source:
-                table = source.read_row_group(group, list(dict.fromkeys(fields.values())), use_threads=False)
+        def fields_of(part: int) -> dict[int, str]:
+            own = schemas[part].names  # a new list at each use
+            return {c: own[columns[part][c]] for c in wanted if c < len(names)}
+
+        def batches(piece: Piece) -> Iterator[pa.Table]:
+            fields = list(dict.fromkeys(fields_of(piece.part).values()))
+            with _opened(files[piece.part], footers[piece.part], streamed=piece.count > 1) as source:
+                if piece.count == 1:
+                    yield source.read_row_group(piece.group, fields, use_threads=False)
+                    return
+                for batch in source.iter_batches(piece.rows, [piece.group], fields, use_threads=False):
+                    yield pa.table(batch)
+
+        cursors = Cursors(batches)
+
+        def load(piece: Piece) -> Rows:
+            part, first, fields, table = piece.part, piece.first, fields_of(piece.part), cursors.read(piece)
             cells = [
                 table[fields[c]].combine_chunks()
                 if c in fields
-                else pa.repeat(by_folder[schema.names[c]][part], len(table))
+                else pa.repeat(by_folder[every_name[c]][part], len(table))
                 for c in wanted
             ]
             return Rows(cells, labels, lambda row: f"{files[part].path}, row {first + row + 1:,}")
 
-        return Splits.of(groups).then(load)
+        return pieces.then(load)
 
     notes = [f"{name}: Parquet, {plural(len(schema), 'column')}"]
     return Table(
         name,
-        schema.names,
+        every_name,
         True,
         [is_numeric(kind) for kind in schema.types],
         select,
@@ -87,9 +96,10 @@ def _footer(_: int, file: File) -> tuple[pa.Schema, pq.FileMetaData]:
 
 
 @contextmanager
-def _opened(file: File, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
+def _opened(file: File, footer: pq.FileMetaData | None = None, *, streamed: bool = False) -> Iterator[pq.ParquetFile]:
+    buffering = {"pre_buffer": False, "buffer_size": 1 << 16} if streamed else {}
     with file.open_seekable() as stream:
         try:
-            yield pq.ParquetFile(stream, metadata=footer, page_checksum_verification=True)
+            yield pq.ParquetFile(stream, metadata=footer, page_checksum_verification=True, **buffering)
         except pa.ArrowInvalid as error:
             raise InputError(f"{file.path} is truncated, empty or not Parquet ({error}); write it again") from None

@@ -24,12 +24,14 @@ from mapfold.formats.matrix import Matrix
 from mapfold.formats.matrix_market import read_matrix_market
 from mapfold.formats.metis import read_metis
 from mapfold.formats.name_list import read_names
+from mapfold.formats.names import Needs, followed_by
 from mapfold.formats.read_options import ReadOptions, read_options, separate
 from mapfold.formats.read_table import TABLE_FORMATS
 from mapfold.formats.table import Table
 from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note
+from mapfold.runtime.memory import keep
 
 _FORMATS = (*TABLE_FORMATS, "mtx", "dimacs", "metis", "adjacency", "npy", "npz")
 _ALWAYS = ("directed", "unweighted")
@@ -43,15 +45,16 @@ def read_graph(source: Any, **options: Any) -> Graph:
     """
     reading, common = separate(options)
     with Job(**common).running("read_graph", locals()):
-        return open_graph(source, read_options(reading))
+        return open_graph(source, read_options(reading), lambda nodes, arcs: 0)
 
 
-def open_graph(source: Any, options: ReadOptions, *, connections_only: bool = False) -> Graph:
+def open_graph(source: Any, options: ReadOptions, needs: Needs, *, connections_only: bool = False) -> Graph:
     """Collective. With `connections_only`, the job has no use for direction or weights, so neither is asked for."""
     if connections_only:
         options = replace(options, directed=True, unweighted=options.weight_column is None)
-    with ledger.phase("read"):
+    with ledger.phase("read"), followed_by(needs):
         graph = _from_files(source, options) if is_path(source) else _from_memory(source, options)
+    keep(f"the names of {graph.name}", graph.names.nbytes)
     if options.directed is False and graph.directed:
         graph = graph.as_undirected()
     if options.unweighted and graph.weighted:

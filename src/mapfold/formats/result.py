@@ -15,7 +15,7 @@ from mapfold.formats.writers import TABLE_ENDINGS, Writer, output_ending, table_
 from mapfold.runtime import ledger, terminal
 from mapfold.runtime.errors import check_whole
 from mapfold.runtime.job import Job
-from mapfold.runtime.memory import budget
+from mapfold.runtime.memory import spare
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.store import Stored
@@ -58,10 +58,10 @@ class Pieces:
         ranks = world()
         if self.computed_bytes:
             width = min(
-                budget() // (_ENCODED_GROWTH * self.computed_bytes), _WAVE_PER_THREAD * thread_count() * ranks.size
+                spare() // (_ENCODED_GROWTH * self.computed_bytes), _WAVE_PER_THREAD * thread_count() * ranks.size
             )
         else:
-            width = min(budget() // (32 * PIECE_BYTES), max(16, ranks.size))
+            width = min(spare() // (32 * PIECE_BYTES), max(16, ranks.size))
         with terminal.progress("write", self.count, shown=ranks.rank == 0) as show:
             for span in spans(self.count, ranks.allreduce(max(width, 1), min)):
                 splits = self.fetch(span)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from mapfold.formats.files import BLOCK_BYTES, File
-from mapfold.formats.text import BOM, LINE_END, LONGEST_LINE, Text, too_long
+from mapfold.formats.text import BOM, LINE_END, Text, check_record
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits, split_size
 from mapfold.runtime.store import Store, Stored, deliver
@@ -73,8 +73,7 @@ def _record_start(stream: IO[bytes], body: Body, position: int, limit: int) -> i
     if position <= body.start or position >= limit:
         return position
     for offset in range(max(position - body.reach, 0), limit, BLOCK_BYTES):
-        if offset - position > LONGEST_LINE:
-            raise too_long(body.file)
+        check_record(body.file, offset - position)
         stream.seek(offset)
         block = stream.read(BLOCK_BYTES + body.reach)
         # An ending that touches the block's end may go on, as a CR into a CRLF, so the next block decides.
@@ -117,8 +116,7 @@ def _respect_quotes(bodies: Sequence[Body], cuts: list[_Cut]) -> list[_Cut]:
         ends_inside, first_end = scans[cut][inside] if cut in scans else (False, None)
         if inside:
             moved[-1] = replace(moved[-1], stop=first_end or cut.stop)
-            if moved[-1].stop - moved[-1].start > 2 * LONGEST_LINE:
-                raise too_long(bodies[cut.part].file)
+            check_record(bodies[cut.part].file, moved[-1].stop - moved[-1].start - 2 * (cut.stop - cut.start))
         if not inside or (first_end and first_end < cut.stop):
             moved.append(replace(cut, start=first_end or 0) if inside else cut)
         inside = ends_inside
@@ -157,9 +155,8 @@ def _stream(part: int, body: Body, size: int) -> Iterator[Text]:
             yield _without_bom(Text(body.file, offset, bytes(pending[:end]), part))
             offset, wanted = offset + end, size
             del pending[:end]
-        elif len(pending) > LONGEST_LINE:
-            raise too_long(body.file)
         else:
+            check_record(body.file, len(pending))
             wanted *= 2  # or a long record would be searched once per block
     if pending:
         yield _without_bom(Text(body.file, offset, bytes(pending), part, is_last=True))

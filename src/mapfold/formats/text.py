@@ -1,24 +1,36 @@
 """Pieces of text: their lines, their words, and the line number of anything in them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.formats.files import File
+from mapfold.formats.files import BLOCK_BYTES, File
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.budget import budget
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory import require
+from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import format_size
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.tasks import all_tasks
+from mapfold.runtime.threads import thread_count
 
 BOM = b"\xef\xbb\xbf"
 LONGEST_LINE = 1 << 28
 #: A line ends at LF, at CRLF or at a bare CR.
 LINE_END = re.compile(rb"\r\n?|\n")
 _LF, _CR = 10, 13
+#: A line up to this size is within the allowance for the interpreter. Reading one takes so many times its bytes.
+_ORDINARY_LINE, _LINE_COPIES = 1 << 25, 12
+_MOST_COMPRESSION = 1000
+
+_line_cost = ContextVar("mapfold_line_cost", default=_LINE_COPIES)
 
 
 @dataclass(frozen=True)
@@ -126,11 +138,29 @@ def count_lines(data: bytes) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
 
 
-def too_long(file: File) -> InputError:
-    return InputError(
-        f"{file.path} holds a line or quoted cell longer than {format_size(LONGEST_LINE)}, which is the limit; "
-        "check that it is a text file and that its quotes are closed"
-    )
+@contextmanager
+def costly_lines(bytes_per_byte: int) -> Iterator[None]:
+    """Around the reading of a job that may need more for a long line than reading it does, for a refusal's advice."""
+    token = _line_cost.set(bytes_per_byte)
+    try:
+        yield
+    finally:
+        _line_cost.reset(token)
+
+
+def check_record(file: File, length: int) -> None:
+    """As the end of a record is looked for, and `length` bytes have not brought it."""
+    if length > LONGEST_LINE:
+        raise InputError(
+            f"{file.path} holds a line or quoted cell longer than {format_size(LONGEST_LINE)}, which is the limit; "
+            "check that it is a text file and that its quotes are closed"
+        )
+    if length > _ORDINARY_LINE:
+        longest = min(LONGEST_LINE, file.size + BLOCK_BYTES) if file.seekable else LONGEST_LINE
+        at_once = min(thread_count(), max(file.size // length, 1))
+        each = _LINE_COPIES * (length - _ORDINARY_LINE) * at_once
+        later = _line_cost.get() * min(thread_count() * longest, max(file.size, longest))
+        require(f"a line of {file.path}", each=each, later=later)
 
 
 def check_plain_text(text: Text) -> None:
@@ -143,13 +173,30 @@ def check_plain_text(text: Text) -> None:
         )
 
 
+def measure(file: File, mark: bytes) -> tuple[int, int]:
+    """The bytes of its text, and how many of them are this mark."""
+    counts = [(len(block), block.count(mark)) for block in file.blocks(1 << 20)]
+    return sum(size for size, _ in counts), sum(marks for _, marks in counts)
+
+
+def require_whole(
+    files: Sequence[File], per_byte: int, mark: bytes = b"\0", per_mark: int = 0, remedy: str = ""
+) -> None:
+    """Refuses files that are each read whole, unless the largest fits. Collective."""
+
+    def need(_: int, file: File) -> tuple[int, str]:
+        size, marks = measure(file, mark) if per_mark or not file.seekable else (file.size, 0)
+        return per_byte * size + per_mark * marks, file.path
+
+    room = world().allreduce(budget(), min) / (per_byte + per_mark)
+    doubtful = [file for file in files if file.size * (1 if file.seekable else _MOST_COMPRESSION) > room / 2]
+    if doubtful:
+        largest, path = max(all_tasks("read", Splits.of(doubtful), need))
+        require(f"the whole text of {path}", each=largest, remedy=remedy)
+
+
 def whole_text(file: File) -> str:
-    blocks, size = [], 0
-    for block in file.blocks(1 << 20):
-        blocks.append(block)
-        size += len(block)
-        require(f"the whole text of {file.path}", each=3 * max(size, file.size), remedy="read_lines or read_chunks")
-    text = Text(file, 0, b"".join(blocks).removeprefix(BOM))
+    text = Text(file, 0, b"".join(file.blocks(1 << 20)).removeprefix(BOM))
     check_plain_text(text)
     return text.decoded()
 
@@ -173,6 +220,6 @@ def _raw_lines(file: File) -> Iterator[bytes]:
             *whole, rest = b"".join(pending).splitlines(keepends=True)
             yield from whole
             pending = [rest]
-        elif len(pending) * len(block) > LONGEST_LINE:
-            raise too_long(file)
+        else:
+            check_record(file, len(pending) * len(block))
     yield from b"".join(pending).splitlines(keepends=True)

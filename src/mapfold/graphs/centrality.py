@@ -6,6 +6,7 @@ Betweenness needs Brandes' searches, which serve the other measures too; alone, 
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from mapfold.formats.read_options import read_options, separate
 from mapfold.formats.result import Result
 from mapfold.graphs.node_table import node_table, node_table_size
 from mapfold.graphs.paths import bit_brandes
-from mapfold.graphs.paths.arcs import Arcs, in_walk_order, prepare_on_root
+from mapfold.graphs.paths.arcs import Arcs, in_walk_order, prepare_on_root, search_needs
 from mapfold.graphs.paths.bit_search import LANES
 from mapfold.graphs.paths.brandes import Brandes
 from mapfold.graphs.paths.choice import Trial, choose
@@ -74,9 +75,10 @@ def centrality(
         if sample is not None:
             check_whole("--sample", sample, 2)
         counts_paths = DEPENDENCY in MEASURES[names[0]].needs
-        network = _with_lengths(open_graph(graph, read_options(reading)), weights_are, counts_paths)
+        needs = partial(_needs, names, bool(edges), sample is not None)
+        network = _with_lengths(open_graph(graph, read_options(reading), needs), weights_are, counts_paths)
         request = Request.of(len(network), _drawn(len(network), sample), None)
-        plan = prepare_on_root(network, lambda arcs: _plan(arcs, request, names))
+        plan = prepare_on_root(network, lambda arcs: _plan(arcs, request, names), needs)
         note_method(plan.method.name)
         identity = {"--measures": names, "--edges": bool(edges), "--sample": sample and [int(sample), settings().seed]}
         with resumable("centrality", lambda: {**network.identity(), **identity}):
@@ -153,6 +155,14 @@ def _plan(arcs: Arcs, request: Request, names: list[str]) -> _Plan:
     if arcs.step and cost > _LANE_COST * arcs.nodes and (together := bit_brandes.BitBrandes(*parts)).pays(sources):
         return _Plan(together, sources, cost / 2, bit_brandes.LANES)
     return _Plan(Brandes(*parts), sources, 2 * cost, 1)
+
+
+def _needs(names: list[str], of_edges: bool, with_errors: bool, nodes: float, arcs: float) -> float:
+    """A bound, for any method, on what `_batches` requires."""
+    sums = (1 + with_errors) * (arcs if of_edges else nodes * min(len(names) + 1, 4))
+    counts_paths = DEPENDENCY in MEASURES[names[0]].needs
+    working = (512 * nodes + 44 * arcs if counts_paths else 288 * nodes) + 8 * TALLIES * nodes
+    return max(3 * BYTES_PER_SUM * sums + thread_count() * (working + 8 * sums), search_needs(nodes, arcs))
 
 
 def _batches(plan: _Plan, sums: int, scratch_bytes: int) -> list[Array]:

@@ -32,6 +32,8 @@ from mapfold.runtime.threads import releases_gil
 from mapfold.tables.launch import launch
 from mapfold.tables.table import SharedTable
 
+_NODE_BYTES, _ARC_BYTES = 32, 16
+
 
 def components(graph: Any, **options: Any) -> Result:
     """Each node with the first node of its weak component, in node order. Collective.
@@ -40,7 +42,7 @@ def components(graph: Any, **options: Any) -> Result:
     """
     reading, common = separate(options)
     with (job := Job(**common)).running("components", locals()):
-        network = open_graph(graph, read_options(reading), connections_only=True)
+        network = open_graph(graph, read_options(reading), _needs, connections_only=True)
         note_method("hooking")
         with resumable("components", network.identity):
             roots = _roots(network)
@@ -48,9 +50,15 @@ def components(graph: Any, **options: Any) -> Result:
         return node_table(job, network, {"component": network.names.take(roots)})
 
 
+def _needs(nodes: float, arcs: float) -> float:
+    return _NODE_BYTES * nodes + _ARC_BYTES * arcs / 2 / world().size  # edges are not mirrored
+
+
 def _roots(graph: Graph) -> Array:
     splits = graph.arcs.entries
-    require(f"the edges of {graph.name}", divided=16 * sum(graph.arcs.survey(len)), each=32 * len(graph))
+    require(
+        f"the edges of {graph.name}", divided=_ARC_BYTES * sum(graph.arcs.survey(len)), each=_NODE_BYTES * len(graph)
+    )
     forecast(node_table_size(graph, ["component"]))
     edges = SharedTable("replace", max(len(splits), 1), releases_gil(lambda partition: partition))
     offers = SharedTable("min", size=len(graph), dtype=np.int32)

@@ -14,6 +14,7 @@ from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_options import read_options, separate
 from mapfold.graphs import dense_distances
 from mapfold.graphs.listing import Listed, Listing
+from mapfold.graphs.paths.arcs import search_needs
 from mapfold.graphs.paths.request import Request
 from mapfold.graphs.sparse_distances import Plan, plan_searches, search_distances
 from mapfold.graphs.weights import Weights, refuse_overflow, survey_weights
@@ -54,7 +55,7 @@ def distances(
     with (job := Job(**common)).running("distances", locals()):
         check_choice("--method", method, ("auto", *_SEARCHES, *dense_distances.METHODS))
         result_type, limit = _result_type(dtype), _checked_cutoff(cutoff)
-        network = open_graph(graph, read_options(reading))
+        network = open_graph(graph, read_options(reading), search_needs)
         ends = (_listing(n, network, reading, option) for n, option in ((sources, "--sources"), (targets, "--targets")))
         listed = Listed(*ends)
         request = Request.of(len(network), listed.sources.nodes, listed.targets.nodes, limit, result_type)

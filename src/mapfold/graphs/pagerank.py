@@ -35,7 +35,7 @@ from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.errors import InputError, check_choice, check_whole
 from mapfold.runtime.job import Job, note, note_method, plural
 from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory import fits, require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.records import checksum
 from mapfold.runtime.resume import State, fingerprint, resumable
@@ -49,6 +49,7 @@ _PARTITION_NODES, _PARTITION_LINKS = 1 << 17, 1 << 21
 #: Placing a large graph takes as long as dozens of rounds. It pays only if the graph has locality, and such a graph
 #: converges slowly; so a large graph is placed after a few rounds have shown that.
 _SMALL_GRAPH, _TRIAL_ROUNDS, _SLOW = 1 << 21, 8, 0.7
+_NODE_BYTES, _LINK_BYTES = 64, 20
 
 
 def pagerank(
@@ -71,7 +72,7 @@ def pagerank(
     with (job := Job(**common)).running("pagerank", locals()):
         tolerance = _checked(damping, tolerance, iterations)
         check_choice("placement", placement, ("auto", "hash"))
-        network = open_graph(graph, read_options(reading))
+        network = open_graph(graph, read_options(reading), _needs)
         teleport = None if personalize is None else read_node_weights(personalize, network, reading.get("encoding"))
         note_method("power iteration")
         identity: dict[str, Any] = {
@@ -106,8 +107,14 @@ class _Web:
     varied: bool  # whether the weights differ
 
 
+def _needs(nodes: float, arcs: float) -> float:
+    return _NODE_BYTES * nodes + 2 * _LINK_BYTES * arcs / world().size
+
+
 def _survey(graph: Graph) -> _Web:
-    require(f"the ranks of {len(graph):,} nodes", each=64 * len(graph))
+    if world().any(not fits(each=_NODE_BYTES * len(graph))):
+        later = _needs(len(graph), sum(graph.arcs.survey(len)))
+        require(f"the ranks of {len(graph):,} nodes", each=_NODE_BYTES * len(graph), later=later)
     degrees, lock = np.zeros(len(graph), np.int64), threading.Lock()
 
     def measure(_: int, part: Entries) -> tuple[float, float]:
@@ -125,7 +132,11 @@ def _survey(graph: Graph) -> _Web:
     least, greatest = min((low for low, _ in extremes), default=1), max((high for _, high in extremes), default=1)
     degrees = world().allreduce(degrees, np.add)
     links, varied = int(degrees.sum()), bool(least != greatest or not least)
-    require(f"the {links:,} links of {graph.name}", divided=links * (40 if varied else 20), each=64 * len(graph))
+    require(
+        f"the {links:,} links of {graph.name}",
+        divided=_LINK_BYTES * links * (1 + varied),
+        each=_NODE_BYTES * len(graph),
+    )
     forecast(node_table_size(graph, ["pagerank"]))
     return _Web(graph, links, degrees + max(1, links // len(graph)), varied)
 

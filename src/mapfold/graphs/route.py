@@ -10,7 +10,7 @@ from mapfold.formats.name_list import read_nodes
 from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_options import read_options, separate
 from mapfold.formats.result import Result
-from mapfold.graphs.paths.arcs import Arcs, prepare_on_root
+from mapfold.graphs.paths.arcs import Arcs, arranging_needs, prepare_on_root
 from mapfold.graphs.paths.search import Search
 from mapfold.graphs.weights import refuse_overflow, survey_weights
 from mapfold.runtime.arrays import Array
@@ -24,11 +24,11 @@ def route(graph: Any, source: Any, target: Any, **options: Any) -> Result:
     """
     reading, common = separate(options)
     with (job := Job(**common)).running("route", locals()):
-        network = open_graph(graph, read_options(reading))
+        network = open_graph(graph, read_options(reading), arranging_needs)
         start, goal = (int(read_nodes([n], network, None, end)[0]) for n, end in ((source, "FROM"), (target, "TO")))
         refuse_overflow(network, weights := survey_weights(network), np.dtype(np.float64))
         note_method("bfs" if weights.alike else "dijkstra")
-        nodes, distances = prepare_on_root(network, lambda arcs: _path(arcs, start, goal))
+        nodes, distances = prepare_on_root(network, lambda arcs: _path(arcs, start, goal), arranging_needs)
         forecast(OutputSize(lambda: (len(nodes), len(nodes))))
         if not len(nodes):
             note(f"no path leads from {source} to {target}")

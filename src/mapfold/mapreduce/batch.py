@@ -26,11 +26,11 @@ from mapfold.mapreduce.columns import (
     to_objects,
 )
 from mapfold.mapreduce.copies import own_records
-from mapfold.mapreduce.hashing import move_by_range, order_by_range
 from mapfold.mapreduce.keys import canonical, hash_keys, key_order
 from mapfold.mapreduce.unzip import simple_kind, unzip
 from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.hashing import move_by_range, order_by_range
 
 Record = tuple[Any, Any]
 

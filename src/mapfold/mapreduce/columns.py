@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from mapfold.mapreduce.hashing import SPARE_BYTES, measure_texts, take_texts
 from mapfold.runtime.arrays import Array, plain
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.hashing import SPARE_BYTES, measure_texts, take_texts, text_buffers
 
 Column: TypeAlias = Any  # Array | pa.Array; PyArrow has no types of its own
 
@@ -150,15 +150,6 @@ def object_bytes(item: Any, depth: int = 0) -> int:
             len(sample), 1
         )
     return _OBJECT_BYTES + object_bytes(getattr(item, "__dict__", None), depth + 1)
-
-
-def text_buffers(column: pa.Array) -> tuple[Array, Array]:
-    """The offsets and bytes of a column of text or bytes, read-only so that kernels see one type."""
-    _, offsets, data = column.buffers()
-    arrays = np.frombuffer(offsets, np.int64)[column.offset :][: len(column) + 1], np.frombuffer(data or b"", np.uint8)
-    for array in arrays:
-        array.flags.writeable = False
-    return arrays
 
 
 def text_column(kind: pa.DataType, offsets: Array, data: Array) -> pa.Array:

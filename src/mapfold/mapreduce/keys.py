@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.mapreduce.columns import BYTES, TEXT, Column, from_objects, is_objects, text_buffers, to_objects
-from mapfold.mapreduce.hashing import hash_integers, hash_texts
+from mapfold.mapreduce.columns import BYTES, TEXT, Column, from_objects, is_objects, to_objects
 from mapfold.mapreduce.text_order import text_order
 from mapfold.runtime.arrays import Array, read_only, run_starts, stable_order
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.hashing import hash_integers, hash_texts, text_buffers
 
 _SIMPLE = frozenset((int, str, bytes, bool, type(None)))
 _INT64 = 2**63

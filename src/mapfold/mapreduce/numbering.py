@@ -6,10 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from mapfold.mapreduce.columns import Column, column_bytes, is_objects, objects, text_buffers, text_column
-from mapfold.mapreduce.hashing import SPARE_BYTES, index_seen, number_integers, number_texts
+from mapfold.mapreduce.columns import Column, column_bytes, is_objects, objects, text_column
 from mapfold.mapreduce.keys import hash_keys
 from mapfold.runtime.arrays import Array, grown, read_only
+from mapfold.runtime.hashing import SPARE_BYTES, index_seen, number_integers, number_texts, text_buffers
 
 
 class Numbering(Protocol):

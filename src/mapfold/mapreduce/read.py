@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from mapfold.formats.files import File, find_files, stamps
 from mapfold.formats.read_options import read_options
 from mapfold.formats.splitting import Body, split_text
-from mapfold.formats.text import LINE_END, Text, whole_text
+from mapfold.formats.text import LINE_END, Text, require_whole, whole_text
 from mapfold.mapreduce.batch import Stream, Values
 from mapfold.mapreduce.columns import to_objects
 from mapfold.mapreduce.pairs import Pairs
@@ -47,6 +47,7 @@ def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
     """Pairs of (path, the file's whole text), a task for each file."""
     with collective("read_files"):
         files = text_files(source, encoding)
+        require_whole(files, 6, remedy="read_lines or read_chunks")
         texts = Splits.of(files).then(lambda file: Stream(records=[(file.path, whole_text(file))]))
         return Pairs(texts, (Unchanging(files, "texts"),))
 

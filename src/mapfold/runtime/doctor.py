@@ -11,10 +11,10 @@ from importlib.metadata import version
 import numpy as np
 
 from mapfold.runtime import launcher
+from mapfold.runtime.budget import budget
 from mapfold.runtime.errors import InputError, JobError
 from mapfold.runtime.job import plural
 from mapfold.runtime.launches import launch
-from mapfold.runtime.memory import budget
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resources import allowed_cores, is_in_memory, node_memory
 from mapfold.runtime.scratch import scratch_path

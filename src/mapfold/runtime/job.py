@@ -30,6 +30,8 @@ class Job:
         self.method: str | None = None
         self.notes: list[str] = []
         self.needs: dict[str, float] = {}  # bytes on a rank, by what they hold
+        self.kept: dict[str, float] = {}
+        self.reserved = 0.0  # the largest of its own needs, as against those of jobs within it
         self.stats: dict[str, Any] = {}
         self._checks: list[Callable[[], None]] = []
         self._spent: ledger.Reading = defaultdict(int)
@@ -170,9 +172,9 @@ def note_method(method: str) -> None:
         job.method = method
 
 
-def note_need(what: str, size: float) -> None:
-    for job in _enclosing.get():
-        job.needs[what] = size
+def jobs_in_progress() -> tuple[Job, ...]:
+    """The innermost last."""
+    return _enclosing.get()
 
 
 def plural(count: int, noun: str) -> str:

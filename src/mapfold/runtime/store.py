@@ -12,8 +12,9 @@ from typing import IO, Any, Generic, TypeVar
 import numpy as np
 
 from mapfold.runtime import ledger, wire
+from mapfold.runtime.budget import budget
 from mapfold.runtime.errors import InputError, JobError
-from mapfold.runtime.memory import budget
+from mapfold.runtime.memory import on_shrinking, spare
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resources import is_in_memory
 from mapfold.runtime.scratch import scratch_path
@@ -22,53 +23,64 @@ from mapfold.runtime.settings import format_size
 T = TypeVar("T")
 L = TypeVar("L")
 
-#: Of the budget: what stays in memory, and what may go to a scratch folder that is in memory too.
+#: What stays in memory, of what is spare; and what may go to a scratch folder that is in memory too, of the budget.
 _RESIDENT_SHARE, _SPILLED_SHARE = 0.4, 0.2
 _WAVE_BYTES = 1 << 25
+_LEAST_MOVED = 1 << 14
 
 _resident_lock = threading.RLock()  # a finaliser may run while it is held
 _resident = _spilled_to_memory = 0
+_movable: "weakref.WeakSet[Stored[Any]]" = weakref.WeakSet()
 
 
 class Stored(Generic[T]):
     """One item of a Store. Dropping it frees its share of the budget."""
 
-    __slots__ = ("_item", "_place", "nbytes")
+    __slots__ = ("__weakref__", "_item", "_place", "nbytes")
 
     def __init__(self, item: T | None, nbytes: int, place: "tuple[Store, int, list[int]] | None") -> None:
         self._item, self.nbytes, self._place = item, nbytes, place
 
     def get(self) -> T:
+        item = self._item  # first, since another thread may be spilling it
         if self._place is None:
-            return self._item  # type: ignore[return-value]
+            return item  # type: ignore[return-value]
         store, offset, sizes = self._place
         return wire.decode(store.read(offset, sizes))
 
+    def spill(self, store: "Store") -> None:
+        self._place = store.write(self._item)
+        self._item = None
+        _add_resident(-self.nbytes)
+
     def __del__(self) -> None:
-        global _resident
         if self._place is None:
-            with _resident_lock:
-                _resident -= self.nbytes
+            _add_resident(-self.nbytes)
 
 
 class Store:
     """Safe to use from several threads. Its file lasts as long as any item in it."""
 
     def __init__(self) -> None:
-        self._limit = int(budget() * _RESIDENT_SHARE)
+        self._budget = budget()
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._end = 0
 
     def put(self, item: T, nbytes: int) -> Stored[T]:
         """`item` must own its memory: a view would keep its whole base alive, uncounted."""
-        global _resident
         with _resident_lock:
-            if _resident + nbytes <= self._limit:
-                _resident += nbytes
-                return Stored(item, nbytes, None)
+            if _resident + nbytes <= min(self._budget, spare()) * _RESIDENT_SHARE:
+                _add_resident(nbytes)
+                stored = Stored(item, nbytes, None)
+                if nbytes >= _LEAST_MOVED:
+                    _movable.add(stored)
+                return stored
+        return Stored(None, nbytes, self.write(item))
+
+    def write(self, item: Any) -> "tuple[Store, int, list[int]]":
         frames = wire.encode(item)
-        return Stored(None, nbytes, (self, self._write(frames), [frame.nbytes for frame in frames]))
+        return self, self._write(frames), [frame.nbytes for frame in frames]
 
     def _write(self, frames: list[memoryview]) -> int:
         with self._lock:
@@ -113,6 +125,22 @@ class Store:
                         raise JobError("a scratch file was cut short while the job was running")
                     rest = rest[count:]
         return frames
+
+
+def _make_room() -> None:
+    store = Store()
+    with _resident_lock:
+        while _movable and _resident > spare() * _RESIDENT_SHARE:
+            _movable.pop().spill(store)
+
+
+on_shrinking.append(_make_room)
+
+
+def _add_resident(size: int) -> None:
+    global _resident
+    with _resident_lock:
+        _resident += size
 
 
 def _add_spilled(size: int) -> None:

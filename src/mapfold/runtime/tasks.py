@@ -2,7 +2,6 @@
 
 import heapq
 import operator
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -13,11 +12,12 @@ from typing import Any, TypeVar
 from mapfold.runtime import ledger, terminal
 from mapfold.runtime.errors import JobError
 from mapfold.runtime.job import note, plural
-from mapfold.runtime.memory import budget, require
+from mapfold.runtime.mapped import drop_pages
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import Keeping, State, current_checkpoint, journal
 from mapfold.runtime.signals import GRACE_SECONDS, saving_loop
 from mapfold.runtime.splits import ANYONE, Splits
+from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.threads import parallel, thread_count
 
 T = TypeVar("T")
@@ -59,6 +59,7 @@ def tasks(
                 ranks.report(error, index)
                 raise
             ledger.count(measure, 1)
+            drop_pages()
             show(index + 1)
             return index, result
 
@@ -76,27 +77,14 @@ def all_tasks(phase: str, splits: Splits[T], work: Callable[[int, T], R], *, thr
     return [merged[index] for index in range(len(splits))]
 
 
-def hold(phase: str, what: str, splits: Splits[T], work: Callable[[int, T], R], size: Callable[[R], int]) -> Splits[R]:
-    """As `tasks`, for results that stay in memory, spread evenly over the ranks.
+def hold(phase: str, splits: Splits[T], work: Callable[[int, T], R], size: Callable[[R], int]) -> Splits[R]:
+    """As `tasks`, for results that later steps use: spread evenly over the ranks, and spilled past the budget."""
+    dealt, store = splits.dealt(), Store()
 
-    As soon as they pass the budget, the job is refused with an estimate of the whole.
-    """
-    dealt = splits.dealt()
-    sizes: list[int] = []
-    share = max(1, sum(owner == world().rank for owner in dealt.owners))
-    lock, total = threading.Lock(), 0
+    def run(index: int, split: T) -> Stored[R]:
+        return store.put(result := work(index, split), size(result))
 
-    def run(index: int, split: T) -> R:
-        nonlocal total
-        result = work(index, split)
-        with lock:
-            sizes.append(size(result))
-            total += sizes[-1]
-            if total > budget():
-                require(what, divided=total / len(sizes) * share * world().size)
-        return result
-
-    return Splits(dealt.owners, tasks(phase, dealt, run).__getitem__)
+    return Splits(dealt.owners, tasks(phase, dealt, run).__getitem__).then(Stored.get)
 
 
 def rounds(phase: str, count: int, state: State | None = None) -> Iterator[int]:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
+from mapfold.runtime.budget import budget
 from mapfold.runtime.forks import after_fork
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resources import share_of_cores
@@ -16,11 +17,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_THREAD_BYTES, _ALWAYS_ALLOWED = 1 << 27, 4
+
 _inside: contextvars.ContextVar[bool] = contextvars.ContextVar("mapfold_inside_task", default=False)
 
 
 def thread_count() -> int:
-    return settings().threads or _default_threads()
+    """A task needs room for its split, so a small budget allows only so many at once."""
+    wanted = settings().threads or _default_threads()
+    return wanted if wanted <= _ALWAYS_ALLOWED else min(wanted, max(budget() // _THREAD_BYTES, _ALWAYS_ALLOWED))
 
 
 @cache

@@ -36,7 +36,7 @@ class DenseSearch:
 
     def held_bytes(self, size: int) -> float:
         """For the index of rows of this size."""
-        return 3 * size
+        return 4 * size
 
     def thread_bytes(self, rows: int) -> float:
         return 16 * _TILE_ROWS * (_TILE_COLUMNS + self.question.top)

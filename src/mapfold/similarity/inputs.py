@@ -7,11 +7,13 @@ from typing import Any
 from mapfold.formats.adjacency import is_networkx
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix import Matrix
+from mapfold.formats.names import followed_by
 from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_matrix import open_matrix
 from mapfold.formats.read_options import ColumnName, ReadOptions
 from mapfold.runtime.errors import InputError, check_choice
-from mapfold.similarity.sources import Source, from_graph, from_matrix, from_sets, from_texts
+from mapfold.similarity.room import search_needs
+from mapfold.similarity.sources import Source, from_graph, from_matrix, from_parsed, parse_sets, parse_texts
 from mapfold.similarity.tokens import TOKENISERS
 
 Columns = ColumnName | Sequence[ColumnName] | None
@@ -48,15 +50,19 @@ def open_inputs(inputs: Sequence[Input], kind: str, tokens: str | None, show_tex
     """Collective."""
     if kind == "text":
         check_choice("--tokens", tokens := tokens or "trigrams", TOKENISERS)
-        return [from_texts(one.source, one.options, _columns(one.text), one.id, tokens, show_text) for one in inputs]
+        return from_parsed(
+            [parse_texts(i.source, i.options, _columns(i.text), i.id, tokens, show_text) for i in inputs]
+        )
     if kind == "sets":
-        return [from_sets(one.source, one.options) for one in inputs]
+        return from_parsed([parse_sets(one.source, one.options) for one in inputs])
     if kind == "graph":
-        return [from_graph(open_graph(one.source, one.options), by_name=len(inputs) > 1) for one in inputs]
+        graphs = [open_graph(one.source, one.options, search_needs) for one in inputs]
+        return [from_graph(graph, by_name=len(inputs) > 1) for graph in graphs]
     names = ("the matrix", "the other matrix")
-    matrices = [
-        open_matrix(i.source, i.options, n, other_uses=_OTHER_USES) for i, n in zip(inputs, names, strict=False)
-    ]
+    with followed_by(search_needs):
+        matrices = [
+            open_matrix(i.source, i.options, n, other_uses=_OTHER_USES) for i, n in zip(inputs, names, strict=False)
+        ]
     if {matrix.first_index for matrix in matrices} == {0, 1}:  # only one file happens to use the index 0
         matrices = [_from_index_0(matrix) for matrix in matrices]
     width = max(matrix.shape[1] for matrix in matrices)

@@ -18,7 +18,8 @@ import numpy as np
 from mapfold.formats.matrix import Entries
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, run_starts
-from mapfold.runtime.memory import budget, require
+from mapfold.runtime.budget import budget
+from mapfold.runtime.memory import require
 from mapfold.runtime.processor import one_library_thread
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import journal

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mapfold.formats.distinct import TEXT
 from mapfold.formats.matrix import Entries
 from mapfold.formats.result import Pieces, Result, answer, checked_root
 from mapfold.runtime import ledger
@@ -13,7 +14,7 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job
 from mapfold.similarity.measures import DOT, Question
-from mapfold.similarity.sources import TEXT, Source
+from mapfold.similarity.sources import Source
 
 
 def pair_table(sources: Sequence[Source], pairs: Entries) -> pa.Table:

@@ -11,6 +11,7 @@ from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.matrix import Entries, check_side
 from mapfold.formats.read_options import ColumnName, read_options, separate
 from mapfold.formats.result import Result
+from mapfold.formats.text import costly_lines
 from mapfold.runtime import terminal
 from mapfold.runtime.errors import InputError, check_choice, check_whole
 from mapfold.runtime.job import Job, note, note_method, plural
@@ -26,6 +27,7 @@ from mapfold.similarity.outer import outer_search
 from mapfold.similarity.pruned import PrunedSearch
 from mapfold.similarity.result import SimilarPairs, group_table, pair_table
 from mapfold.similarity.sources import Source
+from mapfold.similarity.tokens import BYTES_PER_LETTER
 from mapfold.similarity.vectors import Survey, Vectors, survey, vectors
 
 #: Smaller jobs end before an estimate could be read.
@@ -77,7 +79,8 @@ def similar(
         }
         kind = kind_of(inputs[0], sets=sets, graph=graph, for_text=for_text)
         question = _question(measure or ("jaccard" if sets else "cosine"), threshold, top)
-        sources = open_inputs(inputs, kind, tokens, show_text)
+        with costly_lines(BYTES_PER_LETTER):
+            sources = open_inputs(inputs, kind, tokens, show_text)
         for one in sources if groups and (id or against_id) else ():
             _refuse_repeated_ids(one)
         check_side(sum(len(one.names) for one in sources), "the two inputs")

@@ -1,14 +1,15 @@
-"""Each kind of input as blocks of whole rows, whose features are still named as the input names them."""
+"""Each kind of input as blocks of rows."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.formats.distinct import TEXT
 from mapfold.formats.graph import Graph
 from mapfold.formats.layout import Expect
 from mapfold.formats.lines import read_sets
@@ -17,36 +18,19 @@ from mapfold.formats.names import as_names
 from mapfold.formats.read_options import ColumnName, ReadOptions
 from mapfold.formats.read_table import names_among, open_table
 from mapfold.formats.table import Rows as Cells
-from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable_order
+from mapfold.runtime.arrays import positions_by_label, run_starts, stable_order
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory import fits, keep, require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.routing import routed
 from mapfold.runtime.sharing import shared_from_root
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks, hold, tasks
-from mapfold.similarity.tokens import TOKENISERS, flattened
+from mapfold.similarity.blocks import Block, block_of, joined
+from mapfold.similarity.room import ROW_BYTES, require_room, search_needs
+from mapfold.similarity.tokens import TOKENISERS, flattened, pieces
 
-T = TypeVar("T")
-
-TEXT = pa.large_string()
-_BLOCK_ENTRIES = 1 << 17
-
-
-@dataclass(frozen=True)
-class Block:
-    """Entries by row, without repeats or zeros. Rows count from 0; columns index `features`."""
-
-    rows: int
-    entries: Entries
-    features: pa.Array
-    ids: pa.Array | None = None
-    texts: pa.Array | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return self.entries.nbytes + sum(a.nbytes for a in (self.features, self.ids, self.texts) if a is not None)
+_BLOCK_ENTRIES, _JOINED_AT_ONCE = 1 << 17, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -58,35 +42,69 @@ class Source:
     blocks: Callable[[], Splits[Block]]  # collective
     matrix: Matrix | None = None
     texts: pa.Array | None = None
+    is_sized: bool = False  # whether room is already found for its vocabulary
 
 
-def from_texts(
-    source: Any, options: ReadOptions, columns: Sequence[ColumnName], id: ColumnName | None, tokens: str, keep: bool
-) -> Source:
+@dataclass(frozen=True)
+class Parsed:
+    """Texts or sets, before the budget is known to hold them. A block that is costly to join is still in parts."""
+
+    name: str
+    parts: Splits[list[Block]]
+    has_ids: bool = False
+    has_texts: bool = False
+
+
+def parse_texts(
+    source: Any, options: ReadOptions, columns: Sequence[ColumnName], id: ColumnName | None, tokens: str, shown: bool
+) -> Parsed:
     """Collective. Several columns are joined by blanks."""
     table = open_table(source, options, Expect([names_among([*columns, id])], blanks=False))
     wanted = [table.find(column, "--text") for column in columns] + ([] if id is None else [table.find(id, "--id")])
 
-    def tokenise(rows: Cells) -> Block:
+    def part(count: int, top: int, texts: pa.Array) -> Block:
+        rows, features = TOKENISERS[tokens](texts)
+        return block_of(count, rows + top, features, None, adds=True)
+
+    def tokenise(_: int, rows: Cells) -> list[Block]:
         texts = _text(rows, 0)
         for column in range(1, len(columns)):
             texts = pc.binary_join_element_wise(texts, _text(rows, column), pa.scalar(" ", TEXT))
         ids = None if id is None else as_names(rows.column(len(columns)), rows.place, "the id")
-        return replace(
-            _block(len(rows), *TOKENISERS[tokens](texts), None, adds=True), ids=ids, texts=texts if keep else None
-        )
+        parts = [part(len(rows), *piece) for piece in (pieces(texts) if len(texts) else [(0, texts)])]
+        parts[0] = replace(parts[0], ids=ids, texts=texts if shown else None)
+        return [joined(parts)] if sum(len(own.features) for own in parts) <= _JOINED_AT_ONCE else parts
 
-    held = _held(table.name, table.select(wanted), tokenise)
-    count = _row_count(table.name, held)
-    names = pa.array(np.arange(count)) if id is None else _whole(held, lambda block: block.ids)
-    return Source(table.name, names, lambda: held, texts=_whole(held, lambda block: block.texts) if keep else None)
+    return Parsed(table.name, hold("map", table.select(wanted), tokenise, _bytes), id is not None, shown)
 
 
-def from_sets(source: Any, options: ReadOptions) -> Source:
+def parse_sets(source: Any, options: ReadOptions) -> Parsed:
     """Collective."""
     name, lists = read_sets(source, options)
-    held = _held(name, lists, lambda sets: _block(len(sets), *flattened(sets), None, adds=False))
-    return Source(name, pa.array(np.arange(_row_count(name, held))), lambda: held)
+    return Parsed(
+        name, hold("map", lists, lambda _, sets: [block_of(len(sets), *flattened(sets), None, adds=False)], _bytes)
+    )
+
+
+def from_parsed(inputs: Sequence[Parsed]) -> list[Source]:
+    """Collective."""
+    require_room(Splits.chain([parsed.parts for parsed in inputs]))
+    return list(map(_source, inputs))
+
+
+def _source(parsed: Parsed) -> Source:
+    held = parsed.parts.then(joined)
+    if world().any(any(len(parts) > 1 for parts in parsed.parts.mine())):
+        held = hold("map", held, lambda _, block: block, lambda block: block.nbytes)
+    check_side(count := firsts(held, 0)[-1], parsed.name)
+    names = _whole(held, lambda block: block.ids) if parsed.has_ids else pa.array(np.arange(count))
+    texts = _whole(held, lambda block: block.texts) if parsed.has_texts else None
+    keep(f"the rows of {parsed.name}", ROW_BYTES * count + names.nbytes + (0 if texts is None else texts.nbytes))
+    return Source(parsed.name, names, lambda: held, texts=texts, is_sized=True)
+
+
+def _bytes(parts: list[Block]) -> int:
+    return sum(part.nbytes for part in parts)
 
 
 def from_graph(graph: Graph, *, by_name: bool) -> Source:
@@ -96,7 +114,10 @@ def from_graph(graph: Graph, *, by_name: bool) -> Source:
 
 
 def from_matrix(matrix: Matrix) -> Source:
-    _require_rows(matrix.name, matrix.shape[0])
+    check_side(rows := matrix.shape[0], matrix.name)
+    if world().any(not fits(each=ROW_BYTES * rows)):
+        later = search_needs(max(matrix.shape), sum(matrix.survey(len)))
+        require(f"the numbers of {rows:,} rows", each=ROW_BYTES * rows, later=later)
     names = pa.array(np.arange(matrix.first, matrix.first + matrix.shape[0]))
     return Source(matrix.name, names, lambda: _whole_rows(matrix, None, adds=True), matrix)
 
@@ -111,54 +132,6 @@ def _text(rows: Cells, column: int) -> pa.Array:
         return rows.column(column).cast(TEXT).fill_null("")
     except pa.ArrowException:
         raise InputError(f"{rows.place(0)}: {rows.labels[column]} is not text; choose another --text") from None
-
-
-def _block(count: int, rows: Array, features: pa.Array, values: Array | None, *, adds: bool) -> Block:
-    """The entries are by row. Repeats add up, or else count once."""
-    rows, (distinct, columns) = rows.astype(np.int32), _encoded(features)
-    values = np.ones(len(rows)) if values is None else np.array(values)
-    kept = _merge_repeats(rows, columns, values, np.zeros(len(distinct), np.int64), adds)
-    entries = Entries(rows, columns, values).take(slice(kept))
-    entries = entries if entries.values.all() else entries.take(entries.values != 0)
-    return Block(count, replace(entries, stated=None) if (entries.values == 1).all() else entries, distinct)
-
-
-def _encoded(features: pa.Array) -> tuple[pa.Array, Array]:
-    """The distinct features, and each one's place among them. Small numbers need no hashing."""
-    if features.type == pa.int32() and (width := features.to_numpy().max(initial=0) + 1) <= 4 * len(features):
-        present = np.zeros(width, bool)
-        present[features.to_numpy()] = True
-        return pa.array(np.flatnonzero(present)), (np.cumsum(present, dtype=np.int32) - 1).take(features.to_numpy())
-    encoded = features.dictionary_encode()
-    return encoded.dictionary, encoded.indices.to_numpy().copy()
-
-
-@lean_kernel
-def _merge_repeats(rows: Array, columns: Array, values: Array, last: Array, adds: bool) -> int:
-    """In place. `last` holds where each column was put last."""
-    count = 0
-    for entry in range(len(rows)):
-        row, column, place = rows[entry], columns[entry], last[columns[entry]]
-        if place < count and rows[place] == row and columns[place] == column:
-            values[place] += values[entry] * adds
-        else:
-            rows[count], columns[count], values[count], last[column] = row, column, values[entry], count
-            count += 1
-    return count
-
-
-def _held(name: str, splits: Splits[T], parse: Callable[[T], Block]) -> Splits[Block]:
-    return hold("map", f"the rows of {name}", splits, lambda _, split: parse(split), lambda block: block.nbytes)
-
-
-def _row_count(name: str, blocks: Splits[Block]) -> int:
-    _require_rows(name, count := firsts(blocks, 0)[-1])
-    return count
-
-
-def _require_rows(name: str, count: int) -> None:
-    check_side(count, name)
-    require(f"the numbers of {count:,} rows", each=48 * count)
 
 
 def _whole(blocks: Splits[Block], column: Callable[[Block], pa.Array]) -> pa.Array:
@@ -180,19 +153,19 @@ def _whole_rows(matrix: Matrix, features: pa.Array | None, *, adds: bool) -> Spl
     lengths = world().allreduce(lengths, np.add)
     tops = run_starts((np.cumsum(lengths) - lengths) // _BLOCK_ENTRIES)
     blocks = Splits.of(list(pairwise(tops.tolist()))).dealt()
-    block_of = np.repeat(np.arange(len(blocks), dtype=np.int32), np.diff(tops))
+    block_by_row = np.repeat(np.arange(len(blocks), dtype=np.int32), np.diff(tops))
 
     def cut(part: Entries) -> Iterator[tuple[int, Entries]]:
-        return ((block, part.take(at)) for block, at in positions_by_label(block_of[part.rows]))
+        return ((block, part.take(at)) for block, at in positions_by_label(block_by_row[part.rows]))
 
     arrived = routed("collate", entries, cut, blocks.owners)
 
-    def assemble(block: int) -> Block:
-        (top, bottom), joined = blocks.load(block), Entries.join([piece.get() for piece in arrived.pop(block, [])])
-        joined = joined if (joined.rows[1:] >= joined.rows[:-1]).all() else joined.take(stable_order(joined.rows))
-        made = _block(bottom - top, joined.rows - np.int32(top), pa.array(joined.columns), joined.stated, adds=adds)
+    def assemble(block: int, _: int) -> Block:
+        (top, bottom), whole = blocks.load(block), Entries.join([piece.get() for piece in arrived.pop(block, [])])
+        whole = whole if (whole.rows[1:] >= whole.rows[:-1]).all() else whole.take(stable_order(whole.rows))
+        made = block_of(bottom - top, whole.rows - np.int32(top), pa.array(whole.columns), whole.stated, adds=adds)
         return replace(
             made, features=made.features.cast(pa.int64()) if features is None else features.take(made.features)
         )
 
-    return _held(matrix.name, Splits(blocks.owners, lambda block: block), assemble)
+    return hold("map", Splits(blocks.owners, lambda block: block), assemble, lambda block: block.nbytes)

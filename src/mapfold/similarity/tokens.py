@@ -1,15 +1,46 @@
 """Texts as the tokens that they hold: each token's row, and the token."""
 
+import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.runtime.arrays import Array
+from mapfold.runtime.arrays import Array, run_starts
+from mapfold.runtime.hashing import text_buffers
+from mapfold.runtime.memory import require
+from mapfold.runtime.threads import thread_count
 
+#: The most that a text's tokens take, with their vocabulary.
+BYTES_PER_LETTER = 64
+
+_PIECE_BYTES = 1 << 19
 _BLANK, _CODE_BITS = ord(" "), 21
+_BLANKS = re.compile(rb"\s")
+_LONGEST_WORD = 1 << 20
+
+
+def pieces(texts: pa.Array) -> Iterator[tuple[int, pa.Array]]:
+    """A few texts at a time, or a part of a long one, with the first one's row. Tokens take many times their text."""
+    offsets, data = text_buffers(texts)
+    is_long = np.diff(offsets) > _PIECE_BYTES
+    labels = (offsets[:-1] - offsets[0]) // _PIECE_BYTES + np.cumsum(is_long)
+    for top, bottom in pairwise(run_starts(labels).tolist()):
+        if not is_long[top]:
+            yield top, texts[top:bottom]
+            continue
+        start, end = offsets[top : top + 2].tolist()
+        while start < end:
+            found = _BLANKS.search(data.data, min(start + _PIECE_BYTES, end), end)
+            stop = found.end() if found else end
+            if stop - start > _LONGEST_WORD:
+                each = BYTES_PER_LETTER * thread_count()
+                require("a text without blanks", each=each * (stop - start), later=each * int(np.diff(offsets).max()))
+            yield top, pa.array([data[start:stop].tobytes()], pa.large_binary()).view(pa.large_string())
+            start = stop
 
 
 def _folded(texts: pa.Array) -> list[str]:

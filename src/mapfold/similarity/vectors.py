@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from mapfold.formats.distinct import look_up
 from mapfold.formats.matrix import Entries, Matrix
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
@@ -24,9 +24,11 @@ from mapfold.runtime.records import checksum
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits, row_spans
 from mapfold.runtime.tasks import all_tasks, hold
+from mapfold.similarity.blocks import Block
 from mapfold.similarity.measures import DOT, Question
+from mapfold.similarity.room import require_room
 from mapfold.similarity.rows import Rows
-from mapfold.similarity.sources import Block, Source, firsts
+from mapfold.similarity.sources import Source, firsts
 
 #: With more of its cells filled, a matrix is compared faster by dense products.
 _DENSE_SHARE = 0.15
@@ -54,15 +56,17 @@ def vectors(sources: Sequence[Source], question: Question, *, tf_idf: bool) -> V
         sides = [_dense_rows(source, start, dtype) for source, start in zip(sources, starts, strict=False)]
         return Vectors([s.then(partial(_scaled, question)) for s in sides], counts, matrices[0].shape[1], None)
     blocks = [source.blocks() for source in sources]
+    if not sources[0].is_sized:
+        require_room(Splits.chain(blocks).then(lambda block: [block]))
     features, frequencies = _vocabulary(Splits.chain(blocks))
     weights = np.log((1 + sum(counts)) / (1 + frequencies)) + 1 if tf_idf else None
     weighted = tf_idf or world().any(any(block.entries.stated is not None for block in Splits.chain(blocks).mine()))
 
     def numbered(side: Splits[Block], start: int) -> Splits[Rows]:
-        tops, numbers = firsts(side, start), _numbers(side, features)
+        tops, numbers = firsts(side, start), look_up(side.then(lambda block: [block.features]), features)
 
         def convert(index: int, block: Block) -> Rows:
-            own = numbers.pop(index)
+            (own,) = numbers.pop(index).get()
             values = block.entries.values if weighted and not question.of_sets else None
             values = values if weights is None or values is None else values * weights[own][block.entries.columns]
             rows = Rows.sparse(Entries(block.entries.rows + np.int32(tops[index]), block.entries.columns, values), own)
@@ -70,7 +74,7 @@ def vectors(sources: Sequence[Source], question: Question, *, tf_idf: bool) -> V
                 return rows._replace(values=rows.values / np.repeat(np.sqrt(rows.masses()), np.diff(rows.offsets)))
             return _scaled(question, rows)
 
-        return hold("map", "the weighted rows", side, convert, lambda rows: rows.nbytes)
+        return hold("map", side, convert, lambda rows: rows.nbytes)
 
     return Vectors(list(map(numbered, blocks, starts)), counts, len(features), frequencies)
 
@@ -112,16 +116,6 @@ def _vocabulary(blocks: Splits[Block]) -> tuple[pa.Array, Array]:
     frequencies = np.asarray(totals.column(1).to_numpy(), np.int64)
     order = stable_order(frequencies)
     return totals.column(0).combine_chunks().take(order), frequencies[order]
-
-
-def _numbers(blocks: Splits[Block], features: pa.Array) -> dict[int, Array]:
-    """For each of this rank's blocks, its features' numbers. It takes one call, since each builds a hash table."""
-    own = {i: blocks.load(i).features for i, owner in enumerate(blocks.owners) if owner == world().rank}
-    if not len(features) or not own:
-        return dict.fromkeys(own, np.empty(0, np.int32))
-    wanted = pa.chunked_array(own.values())
-    numbers = np.asarray(pc.index_in(wanted, features.cast(wanted.type)).to_numpy(), np.int32)
-    return dict(zip(own, np.split(numbers, np.cumsum([len(named) for named in own.values()])[:-1]), strict=True))
 
 
 def _scaled(question: Question, rows: Rows) -> Rows:

@@ -12,7 +12,7 @@ from selectolax.lexbor import LexborHTMLParser
 from mapfold.formats.files import File, label
 from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.result import Result
-from mapfold.formats.text import whole_text
+from mapfold.formats.text import require_whole, whole_text
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.columns import TEXT
 from mapfold.mapreduce.pairs import Pairs
@@ -28,6 +28,8 @@ _INDEXES = ("index.html", "index.htm")
 _NOT_PLACES = ("javascript", "data")
 _URL_PADDING = "".join(map(chr, range(33)))
 _MOST_SPLITS = 4096
+#: What the parser's tree takes.
+_COPIES_OF_A_PAGE, _BYTES_PER_TAG = 14, 400
 
 
 def backlinks(pages: Any, *, encoding: str | None = None, **options: Any) -> Result:
@@ -42,6 +44,7 @@ def backlinks(pages: Any, *, encoding: str | None = None, **options: Any) -> Res
             raise InputError(f"{label(pages)} holds no page that ends in {', '.join(_PAGE_ENDINGS)}; check the path")
         note(f"{label(pages)}: {plural(len(files), 'page')} among {plural(len(found), 'file')}")
         note_method("reversed links")
+        require_whole(files, _COPIES_OF_A_PAGE, b"<", _BYTES_PER_TAG)
         forecast(OutputSize())
         by_name = _named(pages, files)
         names = sorted(by_name)  # a stable sort by target then leaves each target's sources in order

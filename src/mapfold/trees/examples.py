@@ -7,7 +7,6 @@ import numpy as np
 from mapfold.runtime import sums
 from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.records import checksum
 from mapfold.runtime.resume import fingerprint
@@ -38,11 +37,6 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.targets)
-
-
-def require_room(labelled: Labelled, schema: Schema, bytes_per_row: int, other_bytes: int) -> None:
-    size = labelled.count * (2 * len(schema.features) + bytes_per_row)
-    require(f"{labelled.count:,} binned rows, with histograms and the model", divided=size, each=other_bytes)
 
 
 def read_examples(labelled: Labelled, schema: Schema) -> Examples:

@@ -11,12 +11,13 @@ from mapfold.formats.read_options import ColumnName, ReadOptions, read_options, 
 from mapfold.formats.read_table import names_among, open_table
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.job import Job, note, note_method, plural
+from mapfold.runtime.memory import require
 from mapfold.runtime.resume import resumable
 from mapfold.runtime.threads import thread_count
 from mapfold.trees.bins import MOST_BINS
 from mapfold.trees.columns import CATEGORY, DATE, ModelColumn, loosely
 from mapfold.trees.ensembles import Learner
-from mapfold.trees.examples import read_examples, require_room
+from mapfold.trees.examples import read_examples
 from mapfold.trees.labelled import beside, is_column, read_labelled
 from mapfold.trees.level_search import histogram_bytes
 from mapfold.trees.matching import match
@@ -86,16 +87,17 @@ def fit_tree(
         _note_schema(schema, labelled.count)
         note_method(f"{kind}, by levels")
         histogram = histogram_bytes(recipe.layout(schema, labelled.count, weight is not None), len(schema.features))
-        require_room(
-            labelled,
-            schema,
-            recipe.bytes_per_row(schema),
-            (3 + 2 * thread_count()) * histogram + int(recipe.model_bytes(schema, labelled.count)),
-        )
         goal = named_column(source, besides[0]) if isinstance(besides[0], int) else ModelColumn(None, None)
         chosen = {name: value for name, value in asdict(recipe).items() if value is not None and name != "kind"}
         contents = Contents(kind, schema.classes, [], schema.features, goal, len(source.names), chosen, [])
         held_out = None if validation is None else _held_out(contents, validation, how)
+        size = labelled.count * (2 * len(schema.features) + recipe.bytes_per_row(schema))
+        model_bytes = recipe.model_bytes(schema, labelled.count)
+        require(
+            f"{labelled.count:,} binned rows, with histograms and the model",
+            divided=size + (held_out.score_bytes if held_out else 0),
+            each=(3 + 2 * thread_count()) * histogram + model_bytes + labelled.reading_bytes(len(columns)),
+        )
         forecast(OutputSize())
         examples = read_examples(labelled, schema)
 

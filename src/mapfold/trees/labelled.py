@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ from mapfold.runtime.ranks import world
 from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, unwrap
 from mapfold.runtime.tasks import all_tasks
+from mapfold.runtime.threads import thread_count
 from mapfold.trees.census import Census, census
 
 #: A column's place in the table, or its values.
@@ -40,6 +41,11 @@ class Labelled:
     @property
     def count(self) -> int:
         return self.firsts[-1]
+
+    def reading_bytes(self, columns: int) -> int:
+        """What the threads' splits take while they are converted, past what an ordinary one does."""
+        rows = max(bottom - top for top, bottom in pairwise(self.firsts))
+        return thread_count() * max(32 * rows * columns - (1 << 24), 0)
 
     def pieces(self, columns: list[int]) -> Splits[Piece]:
         """Each use reads the table again. A split always goes to the same rank."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array, aligned
-from mapfold.runtime.memory import budget
+from mapfold.runtime.memory import spare
 from mapfold.runtime.ranks import world
 from mapfold.runtime.threads import PerThread, parallel, thread_count
 from mapfold.trees.examples import Examples
@@ -55,7 +55,7 @@ class LevelSearch:
         edges = [len(categories) * rank // ranks.size for rank in range(ranks.size + 1)]
         self._shares = list(map(slice, edges[:-1], edges[1:]))
         self._mine = self._shares[ranks.rank]
-        room = ranks.allreduce(budget() // 16, min)
+        room = ranks.allreduce(spare() // 16, min)
         self._wave, self._most_kept = (
             max(min(_WAVE_BYTES, room) // size, 1),
             min(_KEPT_BYTES, room) * ranks.size // size,

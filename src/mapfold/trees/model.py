@@ -1,7 +1,6 @@
 """A fitted model: predicting, scoring, explaining, saving and loading."""
 
 import os
-from contextlib import nullcontext
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -11,27 +10,28 @@ import pyarrow as pa
 
 from mapfold.formats import charts
 from mapfold.formats.atomic import whole_file
-from mapfold.formats.files import find_files, is_path, label, stamps
+from mapfold.formats.files import find_files
 from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.read_options import ColumnName, read_options, separate
 from mapfold.formats.report import write_report
-from mapfold.formats.result import Pieces, Result
-from mapfold.formats.table import Rows
+from mapfold.formats.result import Result
+from mapfold.formats.text import require_whole
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, note_method, plural
+from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
-from mapfold.runtime.records import checksum
-from mapfold.runtime.resume import Keeping, fingerprint, resumable
-from mapfold.runtime.store import Store, Stored
-from mapfold.runtime.tasks import tasks
 from mapfold.trees import rules
 from mapfold.trees.matching import match
 from mapfold.trees.model_file import Contents, decode_model, encode_model
 from mapfold.trees.picture import picture
+from mapfold.trees.predictions import predictions
 from mapfold.trees.predictor import Predictor
 from mapfold.trees.scoring import labelled_values, metrics
 from mapfold.trees.tree import LEAF
+
+#: What reading JSON takes, with the arrays that come of it.
+_COPIES_OF_THE_TEXT, _BYTES_PER_NUMBER = 2, 48
 
 
 class Model:
@@ -134,49 +134,10 @@ class Model:
         reading, common = separate(options)
         with (job := Job(**common)).running("predict", locals()):
             note_method(self._contents.kind)
+            self._require_room()
             matched = match(self._contents, table, read_options(reading), id)
-            source, ids = matched.table, [] if id is None else [matched.table.find(id, "--id")]
-            names, store, schemas = [source.names[c] if source.has_header else "id" for c in ids], Store(), set()
             forecast(OutputSize())
-
-            def held(piece: pa.Table) -> Stored[pa.Table]:
-                schemas.add(piece.schema)
-                return store.put(piece, piece.nbytes)
-
-            def predict(_: int, rows: Rows) -> Stored[pa.Table]:
-                copied = [pa.concat_arrays([rows.column(len(matched.columns))])] if ids else []
-                return held(self._table(names, copied, self._outcome(matched.values(rows))))
-
-            def identity() -> dict[str, Any]:
-                model, how = (
-                    fingerprint(list(map(checksum, encode_model(self._contents)))),
-                    repr((read_options(reading), ids)),
-                )
-                return {
-                    "the model": model,
-                    "the reading": how,
-                    **stamps(find_files(table)),
-                    "the files": label(table),
-                    "revision": 2,
-                }
-
-            keeping = Keeping[Stored[pa.Table]](
-                "predictions",
-                lambda one: (one.get().column_names, [column.combine_chunks() for column in one.get().columns]),
-                lambda saved: held(pa.table(saved[1], saved[0])),
-            )
-            with resumable("predict", identity) if is_path(table) else nullcontext():
-                mine = tasks("predict", source.select([*matched.columns, *ids]), predict, keeping=keeping)
-            pieces = Pieces.of_stored(mine.items())
-            nothing = self._outcome(np.empty((0, len(matched.columns))))
-            found = world().union(schemas) or {
-                self._table(names, [pa.array([], pa.string())] * len(ids), nothing).schema
-            }
-            if len(found) > 1:
-                raise InputError(
-                    f"{source.name}: the files give {source.label(ids[0])} different types; make them alike"
-                )
-            return Result(job, found.pop(), pieces)
+            return predictions(job, self._contents, self._outcome, matched, id, table, read_options(reading))
 
     def score(self, table: Any, target: Any = None, **options: Any) -> dict[str, float]:
         """rmse, mae and r2, or accuracy and log_loss: against the table's target column, or the array `target`."""
@@ -188,10 +149,15 @@ class Model:
         reading, common = separate(options)
         with (job := Job(**common)).running("score", locals()):
             note_method(self._contents.kind)
+            self._require_room()
             rows, splits = labelled_values(self._contents, match(self._contents, table, read_options(reading)), target)
             forecast(OutputSize())
-            found = metrics(self._contents, rows, splits.then(lambda pair: (pair[0], self._outcome(pair[1]))))
+            found = metrics(self._contents, rows, splits, self._outcome)
             return Result.of_table(job, pa.table({"metric": list(found), "value": list(found.values())}))
+
+    def _require_room(self) -> None:
+        """For its trees, and for their copy in the form that predicts."""
+        require("the model", each=2 * sum(tree.nbytes for tree in self._contents.trees))
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -201,12 +167,6 @@ class Model:
         self._predictor.add(features, scores := self._contents.starting_scores(len(features)))
         return self._contents.outcome(scores)
 
-    def _table(self, names: list[str], copied: list[pa.Array], outcome: Array) -> pa.Table:
-        if (classes := self._contents.classes) is None:
-            return pa.table([*copied, outcome[:, 0]], [*names, "prediction"])
-        labels, columns = pa.array(classes), (f"probability_{name}" for name in classes)
-        return pa.table([*copied, labels.take(outcome.argmax(axis=1)), *outcome.T], [*names, "prediction", *columns])
-
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Read a model that `save` or `mapfold tree fit` wrote. Collective."""
@@ -214,4 +174,5 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         file, *others = find_files(path)
         if others:
             raise InputError(f"{os.fspath(path)} stands for several files, but a model is one; name it")
+        require_whole([file], _COPIES_OF_THE_TEXT, b",", _BYTES_PER_NUMBER)
         return Model(world().on_root(lambda: decode_model(file)), job)

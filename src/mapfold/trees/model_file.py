@@ -12,6 +12,7 @@ from mapfold.formats.dates import ORDERS
 from mapfold.formats.files import File
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.splits import spans
 from mapfold.trees.columns import CATEGORY, MOST_CATEGORIES, TYPES, ModelColumn
 from mapfold.trees.predictor import softmax
 from mapfold.trees.tree import LEAF, Tree
@@ -20,6 +21,7 @@ FORMAT, VERSION = "mapfold-model", 1
 KINDS = TREE, FOREST, BOOSTED = ("tree", "forest", "boosted")
 TASKS = REGRESSION, CLASSIFICATION = ("regression", "classification")
 _ARRAYS = [field.name for field in fields(Tree) if field.name != "categories"]
+_BAND_SCORES = 1 << 18
 _KINDS = {"feature": "i", "threshold": "if", "missing_left": "b", "left": "i", "right": "i", "rows": "i"}
 
 
@@ -38,6 +40,10 @@ class Contents:
     def task(self) -> str:
         return REGRESSION if self.classes is None else CLASSIFICATION
 
+    def bands(self, rows: int) -> list[slice]:
+        """So many rows at a time as have scores of a bounded size, however many the classes."""
+        return spans(rows, max(_BAND_SCORES // len(self.classes or [0]), 1))
+
     def starting_scores(self, rows: int) -> Array:
         return np.tile(np.array(self.base, float), (rows, 1))
 
@@ -53,15 +59,20 @@ class Contents:
 
 
 def encode_model(contents: Contents) -> Iterator[bytes]:
-    """A tree at a time, since a forest's text is large."""
+    """In pieces, since the text is far larger than the arrays."""
 
     def column(own: ModelColumn) -> dict[str, Any]:
         return {name: value for name, value in asdict(own).items() if value is not None or name in ("name", "position")}
 
-    def tree(own: Tree) -> dict[str, Any]:
-        stored = {name: getattr(own, name).tolist() for name in _ARRAYS}
-        thresholds = [None if threshold == math.inf else threshold for threshold in stored["threshold"]]
-        return {**stored, "threshold": thresholds, "categories": own.categories}
+    def tree(own: Tree) -> Iterator[str]:
+        for name in _ARRAYS:
+            yield f'{"{" if name == _ARRAYS[0] else ","}"{name}":['
+            for band in contents.bands(len(own.left)) if name == "value" else spans(len(own.left), _BAND_SCORES):
+                values = getattr(own, name)[band].tolist()
+                values = [None if value == math.inf else value for value in values] if name == "threshold" else values
+                yield "," * bool(band.start) + text(values)[1:-1]
+            yield "]"
+        yield f',"categories":{text(own.categories)}}}'
 
     def text(part: Any) -> str:
         return json.dumps(part, allow_nan=False, separators=(",", ":"))
@@ -78,7 +89,8 @@ def encode_model(contents: Contents) -> Iterator[bytes]:
     lines = "".join(f" {text(name)}: {text(part)},\n" for name, part in document.items())
     yield ("{\n" + lines + ' "trees": [').encode()
     for number, own in enumerate(contents.trees):
-        yield f"{',' * bool(number)}\n  {text(tree(own))}".encode()
+        yield b"," * bool(number) + b"\n  "
+        yield from (piece.encode() for piece in tree(own))
     yield b"\n ]\n}\n"
 
 

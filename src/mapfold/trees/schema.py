@@ -94,34 +94,41 @@ def _survey(
     chosen, ranks = sample_rows(labelled.count, len(columns), settings().seed), world()
     limits = [MOST_CATEGORIES if f.type == CATEGORY else MOST_BINS for f in features] + [MOST_CLASSES]
     every: list[Any] = [set() for _ in limits]
-    lock = threading.Lock()
+    pieces, lock = labelled.pieces(columns), threading.Lock()
+    bounds = np.searchsorted(chosen, labelled.firsts)
+    starts = np.cumsum([0, *(np.diff(bounds) * (np.array(pieces.owners) == ranks.rank))])
+    numbers = np.empty((len(features), starts[-1]))  # this rank's rows of the sample
 
-    def survey(_: int, piece: Piece) -> list[Any]:
-        rows = piece.rows
-        picked = chosen[slice(*np.searchsorted(chosen, [piece.first, piece.first + len(rows)]))] - piece.first
+    def survey(split: int, piece: Piece) -> dict[int, pa.Array]:
+        """Returns the samples of the categories."""
+        rows, picked = piece.rows, chosen[bounds[split] : bounds[split + 1]] - piece.first
+        own = numbers[:, starts[split] : starts[split + 1]]
         array = rows.columns[:, : len(features)] if isinstance(rows.columns, np.ndarray) else None
         _refuse_infinities(piece, array, 0)
-        block = None if array is None else array[picked].T.astype(np.float64, order="C")
-        sample, seen = [], {len(features): _labels(piece, labelled, task) if every[-1] is not None else None}
+        if array is not None:
+            own[:] = array[picked].T
+        texts, seen = {}, {len(features): _labels(piece, labelled, task) if every[-1] is not None else None}
         for index, feature in enumerate(features):
             if feature.type == CATEGORY:
-                sample.append((text := as_text(rows, index)).take(picked))
+                texts[index] = (text := as_text(rows, index)).take(picked)
                 seen[index] = None if every[index] is None else pc.unique(text).drop_null().to_pylist()
                 continue
             values = feature.numbers(rows, index, TEXT_REMEDY) if array is None else array[:, index]
-            _refuse_infinities(piece, values[:, None] if array is None else None, index)
-            sample.append(values[picked] if block is None else block[index])
+            if array is None:
+                _refuse_infinities(piece, values[:, None], index)
+                own[index] = values[picked]
             seen[index] = None if every[index] is None or (few := few_values(values)) is None else few.tolist()
         with lock:
             every[:] = [_united(known, seen[index], limits[index]) for index, known in enumerate(every)]
-        return sample
+        return texts
 
-    parts = list(tasks("bin", labelled.pieces(columns), survey).values())
+    parts = list(tasks("bin", pieces, survey).values())
+
+    def sample(index: int) -> Any:
+        return _joined([part.pop(index) for part in parts]) if features[index].type == CATEGORY else numbers[index]
+
     shares = np.array_split(np.arange(len(features)), ranks.size)
-    outgoing = {
-        r: {int(i): _joined([part[i] for part in parts]) for i in share if parts} for r, share in enumerate(shares)
-    }
-    parts.clear()
+    outgoing = {rank: {int(i): sample(i) for i in share if parts} for rank, share in enumerate(shares)}
     incoming = list(filter(None, ranks.exchange(outgoing).values()))
     samples = {int(index): _joined([part[index] for part in incoming]) for index in shares[ranks.rank]}
     united = ranks.allreduce(every, lambda left, right: list(map(_united, left, right, limits)))

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +15,7 @@ from mapfold.runtime.ranks import world
 from mapfold.runtime.records import checksum
 from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store
-from mapfold.runtime.tasks import all_tasks, tasks
+from mapfold.runtime.tasks import all_tasks, hold, tasks
 from mapfold.trees.columns import target_values
 from mapfold.trees.labelled import Piece, read_labelled
 from mapfold.trees.matching import Matched, target_of
@@ -26,11 +25,13 @@ from mapfold.trees.tree import Tree
 
 _LEAST_PROBABILITY = 1e-15
 
-#: A split's targets, and what the model makes of its rows.
-Outcomes = Splits[tuple[Array, Array]]
+#: A split's targets and features.
+Values = Splits[tuple[Array, Array]]
+#: A split's rows, a band at a time: their targets, and what the model makes of them.
+Outcomes = Splits[Iterable[tuple[Array, Array]]]
 
 
-def labelled_values(contents: Contents, matched: Matched, target: Any) -> tuple[int, Splits[tuple[Array, Array]]]:
+def labelled_values(contents: Contents, matched: Matched, target: Any) -> tuple[int, Values]:
     """The number of rows, and each split's targets and features. Collective."""
     labelled = read_labelled(matched.table, [target_of(contents, matched.table, target)], [])
 
@@ -40,14 +41,15 @@ def labelled_values(contents: Contents, matched: Matched, target: Any) -> tuple[
     return labelled.count, labelled.pieces(matched.columns).then(convert)
 
 
-def metrics(contents: Contents, rows: int, outcomes: Outcomes) -> dict[str, float]:
+def metrics(contents: Contents, rows: int, values: Values, outcome: Callable[[Array], Array]) -> dict[str, float]:
     """Collective."""
+    outcomes: Outcomes = values.then(
+        lambda pair: ((pair[0][band], outcome(pair[1][band])) for band in contents.bands(len(pair[0])))
+    )
     if contents.classes is not None:
         right, loss = _means(rows, outcomes, 2, lambda t, shares: [shares.argmax(axis=1) == t, _losses(t, shares)])
         return {"accuracy": right, "log_loss": loss}
-    store = Store()
-    held = tasks("score", outcomes, lambda _, pair: store.put(pair, 16 * len(pair[0])))
-    outcomes = Splits(outcomes.owners, lambda index: held[index].get())
+    outcomes = hold("score", outcomes, lambda _, bands: list(bands), lambda bands: 16 * sum(len(t) for t, _ in bands))
     (mean,) = _means(rows, outcomes, 1, lambda targets, _: [targets])
     squared, absolute, spread = _means(
         rows, outcomes, 3, lambda t, found: [(found[:, 0] - t) ** 2, np.abs(found[:, 0] - t), (t - mean) ** 2]
@@ -59,12 +61,16 @@ class Validation:
     """Held-out rows, with their scores under the trees so far. Methods are collective."""
 
     def __init__(self, contents: Contents, matched: Matched, target: Any) -> None:
-        self._contents, store, self._scores = contents, Store(), dict[int, Array]()
+        self._contents, self._scores = contents, dict[int, Array]()
         self._rows, splits = labelled_values(contents, matched, target)
-        held = tasks(
-            "read", splits, lambda _, pair: store.put(tuple(map(np.array, pair)), pair[0].nbytes + pair[1].nbytes)
+        held = hold(
+            "read", splits, lambda _, pair: tuple(map(np.array, pair)), lambda pair: sum(a.nbytes for a in pair)
         )
-        self._splits = Splits(splits.owners, lambda index: (index, *held[index].get()))
+        self._splits = Splits(held.owners, lambda index: (index, *held.load(index)))
+
+    @property
+    def score_bytes(self) -> int:
+        return 8 * self._rows * len(self._contents.classes or [0])
 
     def fingerprint(self) -> str:
         return fingerprint(
@@ -75,10 +81,13 @@ class Validation:
         """With these further trees: the mean squared error, or the log loss."""
         contents, predictor = replace(self._contents, base=base), Predictor.of(trees)
 
-        def outcome(own: tuple[Any, ...]) -> tuple[Array, Array]:
+        def outcome(own: tuple[Any, ...]) -> Iterator[tuple[Array, Array]]:
             index, targets, features = own
-            predictor.add(features, scores := self._scores.setdefault(index, contents.starting_scores(len(targets))))
-            return targets, contents.outcome(scores)
+            if index not in self._scores:
+                self._scores[index] = contents.starting_scores(len(targets))
+            for band in contents.bands(len(targets)):
+                predictor.add(features[band], scores := self._scores[index][band])
+                yield targets[band], contents.outcome(scores)
 
         def losses(targets: Array, found: Array) -> list[Array]:
             return [(found[:, 0] - targets) ** 2 if contents.classes is None else _losses(targets, found)]
@@ -89,10 +98,10 @@ class Validation:
 def _means(rows: int, outcomes: Outcomes, count: int, terms: Callable[[Array, Array], list[Array]]) -> list[float]:
     states, lock = np.zeros((count, sums.FLOAT_WORDS), np.int64), threading.Lock()
 
-    def add(_: int, pair: tuple[Array, Array]) -> None:
-        columns = np.array(terms(*pair), float)
-        with lock:
-            sums.add_floats(states, np.repeat(np.arange(count), columns.shape[1]), columns.ravel())
+    def add(_: int, bands: Iterable[tuple[Array, Array]]) -> None:
+        for columns in (np.array(terms(*band), float) for band in bands):
+            with lock:
+                sums.add_floats(states, np.repeat(np.arange(count), columns.shape[1]), columns.ravel())
 
     tasks("score", outcomes, add)
     return list((sums.float_totals(world().allreduce(states, sums.merged_floats)) / rows).tolist())

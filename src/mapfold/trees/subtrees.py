@@ -12,7 +12,7 @@ from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.intrinsics import add_pair, lowest_bit
 from mapfold.runtime.kernels import inlined_kernel, lean_kernel
-from mapfold.runtime.memory import budget
+from mapfold.runtime.memory import spare
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import Keeping
 from mapfold.runtime.splits import Splits
@@ -86,7 +86,7 @@ class Finisher:
     def finish(self, targets: Targets, order: Array, handed: Handed, *, kept: bool) -> list[Nodes]:
         """Each node's subtree, on every rank. Collective. With `kept`, a resumable job saves them."""
         ranks, by_size = world(), np.argsort(-handed.rows, kind="stable")
-        room = ranks.allreduce(min(_WAVE_BYTES * thread_count(), budget() // 16), min) * ranks.size
+        room = ranks.allreduce(min(_WAVE_BYTES * thread_count(), spare() // 16), min) * ranks.size
         waves = np.cumsum(handed.rows[by_size]) * (len(self.categories) + 16) // room
         grown: dict[int, Nodes] = {}
         for wave in np.unique(waves):

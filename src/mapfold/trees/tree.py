@@ -22,6 +22,10 @@ class Tree:
     categories: dict[int, list[int]]  # for each node that splits them, the numbers of those that go left
 
     @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in vars(self).values() if isinstance(part, np.ndarray))
+
+    @property
     def leaf_count(self) -> int:
         return int(np.count_nonzero(self.left == LEAF))
 

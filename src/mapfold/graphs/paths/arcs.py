@@ -7,6 +7,7 @@ import numpy as np
 
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix import Entries
+from mapfold.formats.names import Needs
 from mapfold.graphs.negative_cycles import cycle_error
 from mapfold.graphs.paths.heights import find_heights
 from mapfold.runtime import ledger
@@ -17,6 +18,7 @@ from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.sharing import shared_from_root
 from mapfold.runtime.tasks import tasks
+from mapfold.runtime.threads import thread_count
 
 T = TypeVar("T")
 
@@ -47,12 +49,23 @@ class Arcs(NamedTuple):
         return _transposed(self)._replace(step=self.step, heights=-self.heights)
 
 
-def prepare_on_root(graph: Graph, prepare: Callable[[Arcs], T]) -> T:
+def arranging_needs(nodes: float, arcs: float) -> float:
+    return _BYTES_PER_ARC * arcs + _BYTES_PER_NODE * nodes
+
+
+def search_needs(nodes: float, arcs: float) -> float:
+    """A bound for any method of finding distances: shortcuts for sweeps, or each thread's tables and stripes."""
+    each_thread = 304 * nodes + min(1024 * nodes, 1 << 27) + (1 << 23)
+    return max(arranging_needs(nodes, arcs), 150 * arcs, thread_count() * each_thread)
+
+
+def prepare_on_root(graph: Graph, prepare: Callable[[Arcs], T], needs: Needs = search_needs) -> T:
     """Collective. Rank 0 builds the arcs, and every rank gets what `prepare` makes of them."""
     count = sum(graph.arcs.survey(len))
     if count > MOST_ARCS:
         raise InputError(f"{graph.name} has {count:,} edges, and a search takes at most {MOST_ARCS:,}")
-    require(f"the {count:,} edges of {graph.name}", shared=_BYTES_PER_ARC * count + _BYTES_PER_NODE * len(graph))
+    what = f"the {count:,} edges of {graph.name}"
+    require(what, shared=arranging_needs(len(graph), count), later=needs(len(graph), count))
     with ledger.phase("prepare"):
         gathered = world().gather(list(tasks("prepare", graph.arcs.entries, lambda _, part: part).values()))
         return shared_from_root(lambda: prepare(_build(graph, gathered)))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapfold.graphs.paths.arcs import Arcs
+from mapfold.graphs.paths.arcs import Arcs, search_needs
 from mapfold.runtime.arrays import Array, Index
 from mapfold.runtime.kernels import helper, lean_kernel
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory import fits, require
 
 _NONE = -1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -47,7 +47,8 @@ def eliminate(arcs: Arcs, most_steps: float) -> Eliminated:
     """All nodes if that can be done in so many steps, and otherwise as many as makes sweeps cheapest."""
     nodes, count, edges = arcs.nodes, arcs.nodes, 5 * len(arcs.heads) // 4 + 16
     while True:
-        require("the shortcuts for sweeps", shared=_BYTES_PER_EDGE * edges, remedy="--method dijkstra or bfs")
+        later, remedy = search_needs(nodes, len(arcs.heads)), "--method dijkstra or bfs"
+        require("the shortcuts for sweeps", shared=_BYTES_PER_EDGE * edges, later=later, remedy=remedy)
         web = _Web(
             np.empty(2 * edges, np.int32),
             np.empty(2 * edges),
@@ -60,7 +61,7 @@ def eliminate(arcs: Arcs, most_steps: float) -> Eliminated:
         order, around = np.empty(nodes, np.uint32), np.empty(nodes, np.int64)
         rings = np.tile(np.arange(2 * nodes), (2, 1))
         done, best, is_full = _eliminate(arcs, web, rings[0], rings[1], around, order[:count], float(most_steps))
-        if is_full and edges < _MOST_EDGES_PER_ARC * len(arcs.heads):
+        if is_full and edges < _MOST_EDGES_PER_ARC * len(arcs.heads) and fits(shared=2 * _BYTES_PER_EDGE * edges):
             edges *= 2
         elif done in (count, best):
             break

@@ -19,6 +19,15 @@ _MIX, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
 _ONE, _HALF = np.uint64(1), np.uint64(32)
 
 
+def text_buffers(column: Any) -> tuple[Array, Array]:
+    """The offsets and bytes of an Arrow column of large text or bytes, read-only so that kernels see one type."""
+    _, offsets, data = column.buffers()
+    arrays = np.frombuffer(offsets, np.int64)[column.offset :][: len(column) + 1], np.frombuffer(data or b"", np.uint8)
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
+
+
 @helper
 def _mix(bits: Any) -> Any:
     """The top half picks a partition or a bucket."""
