@@ -23,7 +23,7 @@ def make_inputs():
     mf.generate_table(10**6, 20).write("table.parquet")
     mf.fit_tree("table.parquet", "y", kind="boosted", trees=30).save("model.json")
     memory.lines("words.txt", memory.draws().zipf(1.2, (10**6, 10)) % 10**6)
-    memory.lines("texts.txt", memory.draws().zipf(1.2, (60_000, 10)) % 10**6)
+    memory.lines("texts.txt", memory.draws().zipf(1.2, (30_000, 10)) % 10**6)
     memory.site("site", 1000, 500)
     np.save("a.npy", memory.draws().random((4000, 4000)))
     sparse = scipy.sparse.random_array((10**6, 10**6), density=3e-6, rng=memory.draws(), format="csr")
@@ -35,7 +35,7 @@ def count_words():
 
 
 def look_up_words():
-    lines = mf.read_lines(["words.txt"]).map(lambda place, line: [(place[1], line.split())])
+    lines = mf.read_lines("words.txt").map(lambda place, line: [(place[1], line.split())])
     return lines.map_values(lambda words: sum(SCALES.get(word, 0) for word in words))
 
 
@@ -55,7 +55,7 @@ def rounds_on_a_table():
         totals.update_many(own := totals.key_range(partition), np.ones(len(own)))
 
     with mf.options(checkpoint_every=60):
-        for number in range(mf.restore({"totals": totals}).get("rounds", 0), 150):
+        for number in range(mf.restore({"totals": totals}).get("rounds", 0), 60):
             mf.launch(add, totals)
             mf.checkpoint({"totals": totals}, rounds=number + 1)
     return totals.to_pairs()
@@ -68,7 +68,7 @@ JOBS = {
     "`distances`, `floyd-warshall`": (lambda: mf.distances("small.parquet", method="floyd-warshall"), "npy"),
     "`centrality`": (lambda: mf.centrality("graph.parquet", weights_are="length", sample=3000), "parquet"),
     "`pagerank`": (lambda: mf.pagerank("large.parquet", iterations=400), "parquet"),
-    "`components`": (lambda: mf.components(["large.parquet"]), "parquet"),
+    "`components`": (lambda: mf.components("large.parquet"), "parquet"),
     "`similar`": (lambda: mf.similar("texts.txt", format="lines", tokens="words", top=10), "parquet"),
     "`tree fit`": (lambda: mf.fit_tree("table.parquet", "y", kind="boosted", trees=50).importance_table(), "csv"),
     "`tree predict`": (lambda: mf.load_model("model.json").predictions("table.parquet"), "parquet"),

@@ -32,6 +32,8 @@ PROGRAMS = {
     "lists.py": "import operator\n"
     "pairs = mf.Pairs.from_tasks(1).map(lambda _, __: ((n % 50_000, [f'{n:0100}']) for n in range(4_000_000)))\n"
     "pairs.fold(operator.iadd).map_values(len).write('out.csv')",
+    "texts.py": "mf.Pairs.from_table('repeats.parquet', key='a', value='b').count()",
+    "wide.py": "mf.Pairs.from_table('wide.csv', key='c0', value='c1').count()",
     "line.py": "mf.read_lines('line.txt').map_values(len).count()",
     "file.py": "mf.read_files('line.txt').map_values(len).count()",
 }
@@ -88,6 +90,10 @@ INPUTS = {
     "group.parquet": lambda path: pq.write_table(
         pa.table({"a": draws().integers(0, 1000, 4 * 10**7), "b": draws().random(4 * 10**7)}), path, 4 * 10**7
     ),
+    "repeats.parquet": lambda path: pq.write_table(
+        pa.table({"a": np.arange(1500), "b": pa.array(["x" * 500_000] * 1500)}), path
+    ),
+    "wide.csv": lambda path: csv(path, **{f"c{column}": np.arange(100) % 10 for column in range(40_000)}),
     "two.txt": lambda path: Path(path).write_text(
         "".join(text(part) + "\n" for part in draws().integers(0, 90_000, (2, 4 * 10**6)))
     ),
@@ -146,6 +152,8 @@ CASES = [
     ("generate graph", "10M edges", "--nodes 3000000 --edges 10000000"),
     ("generate table", "3M rows", "--rows 3000000 --columns 20"),
     ("run", "a Parquet row group of 40M rows", "rows.py"),
+    ("run", "1,500 equal texts of 500 KB in Parquet", "texts.py"),
+    ("run", "40,000 columns of CSV", "wide.py"),
     ("run", "lists that `fold` joins, in one split", "lists.py"),
     ("run", "`read_lines` on a line of 130 MB", "line.py"),
     ("run", "`read_files` on a file of 130 MB", "file.py"),

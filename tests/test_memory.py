@@ -89,8 +89,9 @@ def test_distinct_values_are_counted_to_a_few_percent(run, kind, count):
     assert run(main, memory="1M") == pytest.approx(count, rel=0.04)
 
 
+@pytest.mark.parametrize("budget", ["100K", "1G"])
 @pytest.mark.parametrize("groups", [1, 2, 7])
-def test_a_row_group_in_pieces_gives_every_row_once_and_in_order(run, groups):
+def test_a_row_group_in_pieces_gives_every_row_once_and_in_order(run, groups, budget):
     table = pa.table({"n": np.arange(7000), "text": [None if n % 9 == 0 else f"t{n % 50}" for n in range(7000)]})
     pq.write_table(table, "rows.parquet", 7000 // groups)
 
@@ -101,7 +102,7 @@ def test_a_row_group_in_pieces_gives_every_row_once_and_in_order(run, groups):
         assert [number for part in backwards[::-1] for number in part] == list(range(7000))
         return mf.Pairs.from_table("rows.parquet", key="n", value="text").collect(sort=False)
 
-    assert run(main, split_bytes=2000, threads=3) == list(enumerate(table["text"].to_pylist()))
+    assert run(main, split_bytes=2000, threads=3, memory=budget) == list(enumerate(table["text"].to_pylist()))
 
 
 def test_an_error_in_a_later_piece_names_its_row():
@@ -145,3 +146,22 @@ def test_a_few_long_names_do_not_make_the_output_seem_huge():
     memory.edges("edges.csv", 20_000, 10**7, lambda numbers: memory.named(numbers, 199))
     dry = mapfold("distances", "edges.csv", "--directed", "--cutoff", 1, "--dry-run", "-o", "out.parquet").stdout
     assert parse_size(re.search(r"(\S+) in out.parquet", dry)[1]) < 100 << 20
+
+
+def test_the_advice_is_enough_where_it_would_let_more_threads_run():
+    texts = {"text": ["x" * (1 << 21), "x"]}
+    with pytest.raises(mf.InputError, match="use --memory") as refusal:
+        mf.similar(texts, text="text", top=1, threads=16, memory="100M")
+    budget, threads = re.search(r"--memory (\S+) --threads (\d+)", str(refusal.value)).groups()
+    assert not len(mf.similar(texts, text="text", top=1, threads=int(threads), memory=budget).to_arrow())
+
+
+@pytest.mark.parametrize("kind", tokens.TOKENISERS)
+def test_texts_without_a_vocabulary(run, kind):
+    assert run(lambda: len(mf.similar({"text": ["", " "]}, text="text", tokens=kind, top=1).to_arrow())) == 0
+
+
+def test_a_row_group_of_long_repeated_texts_is_cut():
+    texts = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 5000])
+    pq.write_table(pa.table({"text": texts}), "texts.parquet", store_schema=False)
+    assert mf.read_table("texts.parquet").select([0]).load(0).column(0).nbytes < 8 << 20

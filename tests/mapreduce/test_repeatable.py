@@ -238,3 +238,14 @@ def test_an_input_that_is_rewritten_during_the_run_is_an_error(run, name):
 
     with pytest.raises(mf.InputError, match=f"{name} changed while it was being read"):
         run(main)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_ranks_do_not_repeat_the_draws_of_a_programs_own_generator(make):
+    def main(by_rank):
+        generator = make(42 + by_rank * mf.world().rank)
+        return len({value for _, value in mf.Pairs.from_tasks(9).map_values(lambda _: generator.random()).collect()})
+
+    assert RANKS[1](main, False) == RANKS[3](main, True) == 9
+    with pytest.raises(mf.InputError, match="repeat each other's numbers"):
+        RANKS[3](main, False)

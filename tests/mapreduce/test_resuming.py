@@ -78,6 +78,34 @@ CHANGES = {
         "answer = mf.Pairs.from_items(paths).map(read).collect()",
         lambda: write_parquet(2),
     ),
+    "a file that Arrow opens by a computed name": (
+        "name = 'si' + 'de'\n" + LAST.format("pq.read_table(f'{name}.parquet')['x'][0].as_py()"),
+        lambda: write_parquet(2),
+    ),
+    "a file that the program writes first": (
+        "with open('made.txt', 'w') as made:\n    made.write(str(os.stat('other.txt').st_mode))\n"
+        + LAST.format("open('made.txt').read()"),
+        lambda: os.chmod("other.txt", 0o400),
+    ),
+    "a function that is chosen at run time": (
+        "inc, dbl = lambda v: v + 1, lambda v: v * 2\nchosen = inc, dbl, (inc, dbl)[os.path.exists('done')]\n"
+        + LAST.format("chosen[2](5)"),
+        Path("done").touch,
+    ),
+    "what a wrapper holds": (
+        "import functools\ndef f(n): return n\n"
+        "g = functools.update_wrapper(functools.partial(f, os.path.exists('done')), f)\n" + LAST.format("g()"),
+        Path("done").touch,
+    ),
+    "a value that holds itself": (
+        "ring = [os.path.exists('done')]\nring.append(ring)\n" + LAST.format("ring[1][0]"),
+        Path("done").touch,
+    ),
+    "a folder that the mapper lists": (LAST.format("len(os.listdir('fol' + 'der'))"), Path("folder/b").touch),
+    "a variable by its prefix": (
+        LAST.format("os.environ['APP_' + 'factor'.upper()]"),
+        lambda: os.environ.update(FACTOR="2"),
+    ),
     "a NamedTuple's method": (
         "class Point(typing.NamedTuple):\n    x: int\n    def far(self): return self.x + 1\n"
         "point = Point(1)\n" + LAST.format("point.far()"),
@@ -117,15 +145,15 @@ CHANGES = {
 def test_a_change_is_never_missed(run, file, name):
     source, change = CHANGES[name]
     file("job.py", HEAD + source), file("side.txt", "1"), file("other.txt", "0"), write_parquet(1)
-    file("helper.py", "def f(): return 1")
+    file("helper.py", "def f(): return 1"), file("folder/a", "")
 
     def main(variable, **options):
-        with mock.patch.dict(os.environ, FACTOR=variable):
+        with mock.patch.dict(os.environ, {"FACTOR": variable, "app_factor".upper(): variable}):
             return in_process(**options)
 
+    first, _ = run(lambda: main("1", checkpoint="ck", stop=True))
+    assert run(lambda: main("1", checkpoint="ck", stop=True)) == (first, 6)
     with mock.patch.dict(os.environ, FACTOR="1"):
-        first, _ = run(lambda: main("1", checkpoint="ck", stop=True))
-        assert run(lambda: main("1", checkpoint="ck", stop=True)) == (first, 6)
         change()
         variable = os.environ["FACTOR"]
     fresh, _ = run(main, variable)
@@ -255,9 +283,10 @@ def test_a_killed_script_resumes_unless_a_file_that_it_read_first_has_changed(fi
 
 
 ROUNDS = """
+np.random.seed(1)
 total, factor = mf.SharedTable("sum", 2), int(open("side.txt").read())
 for number in range(mf.restore({"total": total}).get("done", 0), int(sys.argv[1])):
-    mf.launch(lambda _, table: table.update(0, factor * random.random()), total)
+    mf.launch(lambda _, table, drawn: table.update(0, factor * random.random() + drawn), total, np.random.rand())
     mf.checkpoint({"total": total}, done=number + 1)
     assert number < 1 or not os.path.exists("stop")
 answer = total.get(0)
@@ -292,6 +321,25 @@ def test_restored_rounds_go_on_with_the_draws_of_an_unbroken_run(file):
     resumed = Path("out.csv").read_text()
     mapfold("run", "job.py", 4)
     assert Path("out.csv").read_text() == resumed
+
+
+def test_draws_that_set_a_program_up_after_restore_are_the_same_on_resuming(run, file):
+    source = """
+    np.random.seed(1)
+    total = mf.SharedTable("sum", 2)
+    done, weight = mf.restore({"total": total}).get("done", 0), np.random.rand()
+    for number in range(done, 4):
+        mf.launch(lambda _, table: table.update(0, weight * np.random.rand()), total)
+        mf.checkpoint({"total": total}, done=number + 1)
+        if number and os.path.exists("stop"):
+            raise KeyError
+    answer = total.get(0)
+    """
+    file("job.py", HEAD + textwrap.dedent(source)), file("stop", "")
+    with pytest.raises(KeyError):
+        run(lambda: in_process(checkpoint="ck"))
+    os.remove("stop")
+    assert run(lambda: in_process(checkpoint="ck"))[0] == run(in_process)[0]
 
 
 def test_a_folder_that_is_read_after_restore_may_not_gain_a_file(run, file):

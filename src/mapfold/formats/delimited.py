@@ -12,9 +12,13 @@ from mapfold.formats.table import Rows, Table, align, column_label, positions
 from mapfold.formats.text import Text
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import plural
+from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
+from mapfold.runtime.threads import thread_count
+
+_FEW_COLUMNS, _COLUMN_BYTES = 4000, 12_000
 
 
 def open_delimited(name: str, files: list[File], options: ReadOptions, expect: Expect) -> Table:
@@ -28,6 +32,7 @@ def open_delimited(name: str, files: list[File], options: ReadOptions, expect: E
     later = all_tasks("read", Splits.of(files[start + 1 :]), follow, threaded=False)
     parts = [(file, layout) for file, layout in zip(files[start:], [first, *later], strict=True) if layout]
     columns = [_columns(first, layout, file.path, files[start].path) for file, layout in parts]
+    _require_columns(name, first.dialect.width)
     texts = split_text([Body(file, layout.start, layout.dialect.delimiter) for file, layout in parts])
 
     def select(wanted: list[int]) -> Splits[Rows]:
@@ -45,6 +50,13 @@ def open_delimited(name: str, files: list[File], options: ReadOptions, expect: E
     return Table(
         name, names, first.names is not None, first.numeric, select, first.comments, first.sample, notes, is_text=True
     )
+
+
+def _require_columns(name: str, width: int) -> None:
+    """Arrow's parser has a fixed cost for each column, wanted or not."""
+    if width > _FEW_COLUMNS:
+        size = _COLUMN_BYTES * width * thread_count()
+        require(f"the {width:,} columns of {name}", each=size, later=2 * size)
 
 
 def _first_layout(name: str, files: list[File], options: ReadOptions, expect: Expect) -> tuple[int, Layout]:

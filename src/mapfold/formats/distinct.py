@@ -84,8 +84,9 @@ def look_up(columns: Columns, values: pa.Array) -> dict[int, Stored[list[Array]]
     """For each of this rank's splits, the places of its columns' values in `values`."""
     store, found = Store(), dict[int, Stored[list[Array]]]()
     for group in _groups(columns, Extent(len(values), values.nbytes)):
-        wanted = [column.cast(values.type) for split in group.values() for column in split]
-        places, start = pc.index_in(pa.chunked_array(wanted, values.type), values), 0
+        wanted = [column.cast(values.type) for split in group.values() for column in split if len(column)]
+        places = pc.index_in(pa.chunked_array(wanted), values) if wanted else pa.array([], pa.int32())
+        start = 0
         for index, split in group.items():
             own = [np.array(places[start : (start := start + len(column))].to_numpy(), np.int32) for column in split]
             found[index] = store.put(own, sum(part.nbytes for part in own))

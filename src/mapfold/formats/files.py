@@ -128,6 +128,8 @@ def find_files(source: Any, encoding: str | None = None) -> list[File]:
                 f"{listing} has changed since the checkpoint in {scope.path}; remove that, or choose another"
             )
         scope.listings[listing] = names
+        if scope.program:
+            scope.program.add_likely(file.path for file in files if not file.saved_at)
         for name, stamp in stamps(files).items():
             if scope.restored_files.get(name, stamp) != stamp:
                 raise InputError(

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from mapfold.formats.files import File
 from mapfold.formats.numbers import is_numeric
-from mapfold.formats.row_groups import Cursors, Piece, cut_row_groups
+from mapfold.formats.row_groups import Cursors, Piece, cut_row_groups, row_bytes
 from mapfold.formats.table import Rows, Table, align, boolean_columns, column_label
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import plural
@@ -24,10 +24,10 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 def open_parquet(name: str, files: list[File]) -> Table:
     """Collective."""
-    schemas, footers = zip(*all_tasks("read", Splits.of(files), _footer), strict=True)
+    schemas, footers, row_sizes = zip(*all_tasks("read", Splits.of(files), _footer), strict=True)
     names, by_folder = schemas[0].names, _folder_columns(name, files, schemas[0].names)
     columns = [align(names, s.names, file.path, files[0].path) for s, file in zip(schemas, files, strict=True)]
-    pieces = cut_row_groups(footers)
+    pieces = cut_row_groups(footers, row_sizes)
     schema = pa.schema([*schemas[0], *((key, values.type) for key, values in by_folder.items())])
     every_name = schema.names
 
@@ -47,7 +47,7 @@ def open_parquet(name: str, files: list[File]) -> Table:
                 for batch in source.iter_batches(piece.rows, [piece.group], fields, use_threads=False):
                     yield pa.table(batch)
 
-        cursors = Cursors(batches)
+        cursors = Cursors(pieces, batches)
 
         def load(piece: Piece) -> Rows:
             part, first, fields, table = piece.part, piece.first, fields_of(piece.part), cursors.read(piece)
@@ -88,11 +88,11 @@ def _folder_columns(name: str, files: list[File], stored: list[str]) -> dict[str
     return {key: column(key) for key in dict.fromkeys(key for own in found for key in own) if key not in stored}
 
 
-def _footer(_: int, file: File) -> tuple[pa.Schema, pq.FileMetaData]:
-    with _opened(file) as source:
+def _footer(_: int, file: File) -> tuple[pa.Schema, pq.FileMetaData, int]:
+    with _opened(file, streamed=True) as source:
         # pandas stores an unnamed index as a column, which its user never sees as one.
         fields = [field for field in source.schema_arrow if not field.name.startswith("__index_level_")]
-        return pa.schema(fields), source.metadata
+        return pa.schema(fields), source.metadata, row_bytes(source)
 
 
 @contextmanager

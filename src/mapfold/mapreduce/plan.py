@@ -12,7 +12,7 @@ from mapfold.mapreduce.saved_steps import Origin, resuming, shortened
 from mapfold.mapreduce.shuffle import Partitioner, Shuffle
 from mapfold.mapreduce.steps import blaming
 from mapfold.runtime import ledger
-from mapfold.runtime.draws import Seed, step_seed, taking_turns
+from mapfold.runtime.draws import Seed, agree_on, step_seed, taking_turns
 from mapfold.runtime.errors import is_users
 from mapfold.runtime.job import note
 from mapfold.runtime.processor import one_library_thread
@@ -42,7 +42,7 @@ class Plan(Generic[T]):
         threaded = self._allows_threads(function)
         if not is_users(function):
             return Plan(self.splits.then(step), self.phase, threaded, False, self._with(step), self.seeds)
-        seed, earlier = step_seed(), self.splits
+        seed, earlier = step_seed(function), self.splits
         splits = Splits(earlier.owners, lambda index: step(handed_over(earlier.load(index), function, seed, index)))
         return Plan(splits, self.phase, threaded, False, self._with(step, function, seed), (*self.seeds, seed))
 
@@ -69,8 +69,7 @@ class Plan(Generic[T]):
         if not self.seeds:
             yield self.splits, lambda: None
             return
-        for seed, value in zip(self.seeds, world().broadcast([seed.value for seed in self.seeds]), strict=True):
-            seed.value = value
+        agree_on(self.seeds)
         with ExitStack() as stack:
             stack.enter_context(one_library_thread())
             turns = stack.enter_context(taking_turns(threaded=on_threads))

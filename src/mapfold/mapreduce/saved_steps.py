@@ -133,7 +133,7 @@ class SavedSteps:
             return self._start_afresh(change)
         digest = _digest(given)
         if world().any(digest is None or not all(_agrees(heading, digest) for heading in headings)):
-            self._say("A saved step is done again, since its input, its values or the kind of processor has changed.")
+            self._say("A saved step is done again, since its input, values, seed or kind of processor has changed.")
             return False
         if not _comes_out_as_saved(journal, splits, turns):
             return self._start_afresh("a saved task comes out otherwise when it is run again")

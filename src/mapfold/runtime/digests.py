@@ -9,7 +9,6 @@ import linecache
 import os
 import pickle
 import sys
-from collections.abc import Iterator
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -18,8 +17,10 @@ import cloudpickle
 
 from mapfold.runtime.draws import Seed
 from mapfold.runtime.errors import is_users_file
+from mapfold.runtime.functions import contents_of, names_in
 
 _LONGEST_PATH = 255
+_PLAIN = frozenset((int, float, tuple, bytes, bool, type(None)))
 
 
 class Digest:
@@ -53,7 +54,7 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, digest: Digest) -> None:
         super().__init__(digest, protocol=5)
         self.fast = True  # or it would matter which equal values are the same object
-        self._digest, self._seen = digest, set[int]()
+        self._digest, self._seen = digest, dict[int, tuple[int, Any]]()
 
     def persistent_id(self, item: Any) -> Any:
         kind = type(item)
@@ -63,6 +64,10 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
         elif kind is set or kind is frozenset:
             is_plain = {str, int, bytes}.issuperset(map(type, item))
             return sorted(map(ascii, item) if is_plain else (Digest(member).text for member in item))
+        elif kind not in _PLAIN and (kind is list or kind is dict or hasattr(item, "__dict__")):
+            if seen := self._seen.get(id(item)):  # it may hold itself
+                return "again", seen[0]
+            self._seen[id(item)] = len(self._seen), item
         return None
 
     def reducer_override(self, item: Any) -> Any:
@@ -77,25 +82,22 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
             return str, ()
         if isinstance(item, os.PathLike):
             return str, (os.fspath(item),)
-        if callable(item) and not isinstance(item, type | FunctionType) and hasattr(item, "__wrapped__"):
-            return str, (getattr(item, "__self__", None), item.__wrapped__)  # as of Numba and functools.cache
+        if type(item).__module__.startswith("numba.") or type(item).__name__ == "_lru_cache_wrapper":
+            return (str, (item.__wrapped__,)) if hasattr(item, "__wrapped__") else NotImplemented
         if not isinstance(item, FunctionType | ModuleType | type) or getattr(item, "__module__", None) == "builtins":
             return NotImplemented
         name = getattr(item, "__qualname__", item.__name__)
-        if id(item) in self._seen:
-            return str, (name,)
-        self._seen.add(id(item))
         return str, (name, _function_parts(item) if isinstance(item, FunctionType) else _members(item))
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
     code, cells = function.__code__, function.__closure__ or ()
-    held = [function.__defaults__, function.__kwdefaults__, [_contents(cell) for cell in cells]]
+    held = [function.__defaults__, function.__kwdefaults__, [contents_of(cell) for cell in cells]]
     if not is_users_file(code.co_filename):
         return [function.__module__, held]
     # Source files are watched. A notebook's cells are no files, and a function that came by pickle has no source.
     cell = [] if os.path.isfile(code.co_filename) else linecache.getlines(code.co_filename) or _compiled(code)
-    used = {name: function.__globals__[name] for name in _names(code) if name in function.__globals__}
+    used = {name: function.__globals__[name] for name in names_in(code) if name in function.__globals__}
     return [list(code.co_positions()), cell, held, used]
 
 
@@ -116,17 +118,3 @@ def _members(owner: ModuleType | type) -> Any:
         if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
     }
     return getattr(owner, "__bases__", None), members
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
-        return None
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)

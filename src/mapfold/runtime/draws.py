@@ -8,16 +8,19 @@ import ctypes
 import hashlib
 import pickle
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.functions import contents_of, names_in
+from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import SeedSeries, settings
 
 T = TypeVar("T")
@@ -25,6 +28,7 @@ T = TypeVar("T")
 _WORD = 0xFFFFFFFF
 #: Seeding leaves a Mersenne Twister's first word so, and the first draw changes it.
 _JUST_SEEDED = 1 << 31
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _END: Any = object()
 
 _turns: ContextVar["Turns | None"] = ContextVar("mapfold_turns", default=None)
@@ -35,12 +39,74 @@ class Seed:
     """A step's seeds for `random` and for NumPy. Before the step runs, every rank takes those of rank 0."""
 
     value: tuple[int, int]
+    #: The states of the generators that the step's function refers to, as a digest.
+    own: int | None = None
 
 
-def step_seed() -> Seed:
+def step_seed(function: Any = None) -> Seed:
     """The next of a series, which the option `seed` starts or else the program's own seeding of each generator."""
     python, numpy = (_number(series.origin, series.take()) for series in seed_series())
-    return Seed((python, numpy))
+    states = [_state_of(value) for value in _referred_to(function) if type(value) in _GENERATORS]
+    return Seed((python, numpy), _number(pickle.dumps(states)) if states else None)
+
+
+def _referred_to(function: Any) -> list[Any]:
+    if not isinstance(function := getattr(function, "__wrapped__", function), FunctionType):
+        return []
+    values = [function.__globals__.get(name) for name in names_in(function.__code__)]
+    return [*values, *map(contents_of, function.__closure__ or ()), *(function.__defaults__ or ())]
+
+
+def _state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def agree_on(seeds: Sequence[Seed]) -> None:
+    """Collective."""
+    everyones = world().allgather([(seed.value, seed.own) for seed in seeds])
+    for number, seed in enumerate(seeds):
+        seed.value, owns = everyones[0][number][0], [theirs[number][1] for theirs in everyones]
+        if owns[0] is not None and owns.count(owns[0]) > 1:
+            raise InputError(
+                "a function uses a random generator that every rank has in the same state, so they would repeat each "
+                "other's numbers; use the global one, or make one in the function: np.random.default_rng([seed, key])"
+            )
+
+
+class LoopDraws:
+    """What a program's checkpoint holds of this rank's generators.
+
+    Their states count only if the program draws in its loop. One that draws just to set up does so again on resuming,
+    and must get the same numbers.
+    """
+
+    def __init__(self) -> None:
+        self._last: Any = None
+        self._is_in_loop = False
+
+    def look(self) -> None:
+        """At the end of each round."""
+        seed_series()
+        now = _comparable(Turn.now())
+        self._is_in_loop |= self._last not in (None, now)
+        self._last = now
+
+    def saved(self) -> tuple[Any, Any]:
+        version, words, spare = random.getstate()
+        states = (version, np.array(words, np.uint32), spare), np.random.get_state(legacy=False)
+        return [(series.origin, series.taken) for series in seed_series()], states if self._is_in_loop else None
+
+    def restore(self, places: list[tuple[int, int]], states: Any) -> None:
+        if states:
+            (version, words, spare), numpy = states
+            random.setstate((version, tuple(words.tolist()), spare))
+            np.random.set_state(numpy)
+            self._is_in_loop = True
+        for series, place in zip(seed_series(), places, strict=True):
+            series.resumed = (0, 0) if states or series.origin == place[0] else place
+            series.origin, series.taken = place
 
 
 def seed_series() -> tuple[SeedSeries, SeedSeries]:

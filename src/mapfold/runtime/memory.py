@@ -11,7 +11,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import jobs_in_progress
 from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import format_size
-from mapfold.runtime.threads import thread_count
+from mapfold.runtime.threads import thread_count, wanted_threads
 
 #: Taken from the allowance for the interpreter, so that a job that just fits does not crawl.
 _LEAST_SPARE = 1 << 26
@@ -53,7 +53,11 @@ def require(
     if needed <= budget():
         _reserve(needed)
         return
-    remedies = [f"--memory {format_size(1.06 * max(needed, _needed(0, later, 0)))} if the machine has that much"]
+    # A larger budget would let more threads run, and they would need more again.
+    threads = f" --threads {thread_count()}" * (thread_count() < wanted_threads())
+    advised = format_size(1.06 * max(needed, _needed(0, later, 0)))
+    remedies = [f"--memory {advised}{threads} if the machine has that much"]
+    remedies[0] += ", which allows for the job's later steps" * (later > needed)
     if divided and (room := budget() - _needed(0, each, shared)) > 0:
         remedies.append(f"{math.ceil(divided / room):,} ranks with the present budget each")
     raise InputError(

@@ -1,9 +1,10 @@
 """What names a run of a user's program: its arguments, its source, and the files and variables that it reads.
 
 Python reports what it opens to an audit hook. A library in another language does not, so a file also counts if the
-arguments or the source name it. What the run writes is its output, and does not count.
+arguments or the source name it. What the run writes is its output, and does not count unless it is read back.
 """
 
+import glob
 import hashlib
 import os
 import re
@@ -12,17 +13,24 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import islice
 from types import FrameType
 from typing import Any
 
 from mapfold.runtime.errors import is_users_file
 from mapfold.runtime.launches import is_of_the_launch
 
-#: A kind ("arguments", "file", "named", "variable" or "output"), a name, and what was found.
+#: A kind ("arguments", "file", "named", "variable", "output" or one of STEP_KINDS), a name, and what was found.
 Fact = tuple[str, str, str | None]
+#: An output that was read back, a file that Mapfold read or that the source hints at, and a folder's list of names.
+#: These may well change in a run that goes on rightly, so they make a step run again but no `restore` refuse.
+STEP_KINDS = ("read back", "likely", "listing")
 
 _SMALL_BYTES = 1 << 18
 _QUOTED = re.compile(r"""(?=["']([^"'\n\0]{1,255})["'])""")
+_FIELD = re.compile(r"\{[^{}]*\}|%[0-9]*[sd]")
+_ENDING = re.compile(r"[\w-]*(\.[A-Za-z]\w{1,7})+")
+_MOST_HINTED, _LOGS = 10_000, (".log", ".out", ".err")
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
 _NOT_READ = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
@@ -75,10 +83,22 @@ class Program:
 
     def add_file(self, name: str) -> None:
         path = os.path.abspath(name)
-        if ("file", path) not in self._known and ("output", path) not in self._known and _may_be_input(path):
-            self.add("file", path, _stamp(path))
+        kind = "read back" if ("output", path) in self._known else "file"
+        if (kind, path) not in self._known and _may_be_input(path):
+            self.add(kind, path, _stamp(path))
+
+    def add_output(self, path: str) -> None:
+        self.add("output", path, None)
+        self._known.discard(("read back", path))
+
+    def add_likely(self, names: Iterable[str]) -> None:
+        for path in map(os.path.abspath, names):
+            if ("likely", path) not in self._known and _may_be_input(path) and (found := _size_and_time(path)):
+                self.add("likely", path, found)
 
     def add_named(self, texts: Iterable[str]) -> None:
+        texts = list(texts)
+        self.add_likely(path for text in texts for path in _hinted(text))
         for path in map(os.path.abspath, filter(os.path.isfile, texts)):
             if ("named", path) not in self._known and _may_be_input(path):
                 self.add("named", path, _stamp(path))
@@ -99,7 +119,9 @@ class Program:
     def add_quoted(self, source: str) -> None:
         quoted = set(_QUOTED.findall(source))
         self.add_named(quoted)
-        for name in quoted:
+        starts = filter(_VARIABLE.fullmatch, (text.partition("{")[0] for text in quoted))
+        prefixes = tuple(start for start in starts if start.endswith("_"))
+        for name in quoted | {name for name in self._environment if name.startswith(prefixes)}:
             if (name in self._environment or _VARIABLE.fullmatch(name)) and not is_of_the_launch(name):
                 self.add("variable", name, self._variable(name))
 
@@ -113,9 +135,13 @@ class Program:
                 return "the program's name or arguments have changed"
             if kind == "variable" and found != self._variable(name):
                 return f"the variable {name} has changed"
-            is_input = kind == "file" or (kind == "named" and name not in outputs and os.path.exists(name))
-            if is_input and found != _stamp(name, whole=name.endswith(".py")):
-                return f"{name} has changed"
+            if kind == "listing" and found != _listing(name):
+                return f"the list of files in {name} has changed"
+            is_input = kind in ("named", "likely") and name not in outputs and os.path.exists(name)
+            if is_input or kind in ("file", "read back"):
+                now = _size_and_time(name) if kind == "likely" else _stamp(name, whole=name.endswith(".py"))
+                if found != now:
+                    return f"{name} has changed"
         return None
 
     def _variable(self, name: str) -> str | None:
@@ -142,6 +168,33 @@ def _may_be_input(path: str) -> bool:
     return is_users_file(path) and (not path.startswith(_NOT_FILES) or path.startswith("/dev/shm/"))
 
 
+def _hinted(text: str) -> Iterator[str]:
+    """The files that a name could be made for from this text: a folder, a pattern with fields, or an ending."""
+    if "\0" in text or not any(map(str.isalpha, _FIELD.sub("", text))):
+        return iter(())
+    if os.path.isdir(text):
+        is_common = os.path.samefile(text, ".") or os.stat(text).st_mode & stat.S_ISVTX  # as /tmp is
+        pattern = "" if is_common else os.path.join(glob.escape(text), "*")
+    elif text.startswith((".", "_", "-")) and _ENDING.fullmatch(text):
+        pattern = f"*{text}"
+    else:
+        pattern = _FIELD.sub("*", text) if _FIELD.search(text) or "*" in text else ""
+    return (path for path in islice(glob.iglob(pattern), _MOST_HINTED) if not path.endswith(_LOGS))
+
+
+def _listing(folder: str) -> str | None:
+    with suppress(OSError):
+        return _hidden(repr(sorted(name for name in os.listdir(folder) if not name.startswith("."))))
+    return None
+
+
+def _size_and_time(path: str) -> str | None:
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.stat(path)).st_mode):
+            return f"{status.st_size} bytes from {status.st_mtime_ns}"
+    return None
+
+
 def _stamp(path: str, *, whole: bool = False) -> str | None:
     """A small file's contents, and a large one's size and times. None if there is no such file."""
     with suppress(OSError):
@@ -162,7 +215,7 @@ def _install_hook() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "exec", "os.rename", "sqlite3.connect") or not _watchers:
+    if event not in ("open", "exec", "os.rename", "os.listdir", "os.scandir", "sqlite3.connect") or not _watchers:
         return
     if event == "exec":
         for program in _watchers:
@@ -176,10 +229,15 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     with suppress(OSError, ValueError):  # the call itself will say what is wrong
         path = os.path.abspath(os.fsdecode(target))
         for program in _watchers:
-            if is_users and event != "os.rename" and not (event == "open" and arguments[2] & _NOT_READ):
+            if is_users and event == "sqlite3.connect":
+                program.add_likely([f"{path}-wal"])
+            if event in ("os.listdir", "os.scandir"):
+                if is_users and _may_be_input(path):
+                    program.add("listing", path, _listing(path))
+            elif is_users and event != "os.rename" and not (event == "open" and arguments[2] & _NOT_READ):
                 program.add_file(path)
             if is_written and (is_users or not os.path.basename(path).startswith(".")):
-                program.add("output", path, None)
+                program.add_output(path)
 
 
 def _is_users_call(frame: FrameType | None) -> bool:

@@ -32,6 +32,7 @@ class CheckpointScope:
     restored_files: dict[str, str] = field(default_factory=dict)  # all that the restored run had read
     restored_facts: list[Any] = field(default_factory=list)  # those that named the restored run
     tables: Any = None  # the Checkpoint of what it saves itself
+    draws: Any = None  # what that checkpoint holds of the random generators
     steps: Any = None  # its SavedSteps
     program: Any = None  # the Program that names its run
     endings: list[Callable[[bool], None]] = field(default_factory=list)  # each is told whether it ended well
@@ -45,13 +46,15 @@ class SeedSeries:
     is_fixed: bool = False  # by the option, so that the generator's own state does not matter
     taken: int = 0
     state: Any = None  # the generator's, when it was last looked at
+    resumed: tuple[int, int] = (0, 0)  # the origin and count of a checkpoint, for a program that then sets up again
 
     def take(self) -> int:
         self.taken += 1
         return self.taken
 
     def restart(self, origin: int) -> None:
-        self.origin, self.taken = origin, 0
+        self.origin, self.taken = self.resumed if origin == self.resumed[0] else (origin, 0)
+        self.resumed = (0, 0)
 
 
 @dataclass(frozen=True)

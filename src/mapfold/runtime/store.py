@@ -54,8 +54,9 @@ class Stored(Generic[T]):
         _add_resident(-self.nbytes)
 
     def __del__(self) -> None:
-        if self._place is None:
-            _add_resident(-self.nbytes)
+        with _resident_lock:  # or it might be spilled in between
+            if self._place is None:
+                _add_resident(-self.nbytes)
 
 
 class Store:
@@ -130,8 +131,11 @@ class Store:
 def _make_room() -> None:
     store = Store()
     with _resident_lock:
-        while _movable and _resident > spare() * _RESIDENT_SHARE:
-            _movable.pop().spill(store)
+        for stored in list(_movable):
+            if _resident <= spare() * _RESIDENT_SHARE:
+                return
+            _movable.discard(stored)
+            stored.spill(store)
 
 
 on_shrinking.append(_make_room)

@@ -24,8 +24,12 @@ _inside: contextvars.ContextVar[bool] = contextvars.ContextVar("mapfold_inside_t
 
 def thread_count() -> int:
     """A task needs room for its split, so a small budget allows only so many at once."""
-    wanted = settings().threads or _default_threads()
+    wanted = wanted_threads()
     return wanted if wanted <= _ALWAYS_ALLOWED else min(wanted, max(budget() // _THREAD_BYTES, _ALWAYS_ALLOWED))
+
+
+def wanted_threads() -> int:
+    return settings().threads or _default_threads()
 
 
 @cache

@@ -13,9 +13,10 @@ from mapfold.mapreduce.plan import Plan, kept
 from mapfold.runtime import ledger
 from mapfold.runtime.checkpoints import Checkpoint, Saved, difference, refuse_other, write_whole
 from mapfold.runtime.codec import encode
-from mapfold.runtime.draws import seed_series
+from mapfold.runtime.draws import LoopDraws
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective, note
+from mapfold.runtime.program import STEP_KINDS
 from mapfold.runtime.ranks import world
 from mapfold.runtime.records import checksum
 from mapfold.runtime.resume import fingerprint
@@ -39,7 +40,9 @@ def checkpoint(chosen: Chosen, /, **values: Any) -> None:
         if (scope := settings().checkpoint) is None:
             return
         is_unlimited = settings().checkpoint_every is None
-        _folder(scope).save_if_due(_SERIES, lambda: _items(scope, chosen, values), always=is_unlimited)
+        folder = _folder(scope)
+        scope.draws.look()
+        folder.save_if_due(_SERIES, lambda: _items(scope, chosen, values), always=is_unlimited)
 
 
 def _items(scope: CheckpointScope, chosen: Chosen, values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -51,7 +54,7 @@ def _items(scope: CheckpointScope, chosen: Chosen, values: dict[str, Any]) -> It
         "splits": {name: len(splits) for name, splits in sources.items()},
         "all files": {**scope.restored_files, **scope.files, **scope.listings},
         "facts": _facts(scope),
-        "seeds taken": [series.taken for series in seed_series()],
+        "draws": world().gather(scope.draws.saved()),
     }
 
     def items() -> Iterator[tuple[str, Any]]:
@@ -68,7 +71,8 @@ def _items(scope: CheckpointScope, chosen: Chosen, values: dict[str, Any]) -> It
 def _facts(scope: CheckpointScope) -> list[Any]:
     """Those that name the run, from all ranks and from the runs that it continues. Collective."""
     parts: list[list[Any]] = world().gather(scope.program.facts if scope.program else [])
-    return list(dict.fromkeys([*scope.restored_facts, *(fact for part in parts for fact in part)]))
+    facts = (fact for part in parts for fact in part if fact[0] not in STEP_KINDS)
+    return list(dict.fromkeys([*scope.restored_facts, *facts]))
 
 
 def restore(chosen: Chosen, /, *, check_program: bool = True, **options: Any) -> dict[str, Any]:
@@ -94,8 +98,8 @@ def restore(chosen: Chosen, /, *, check_program: bool = True, **options: Any) ->
             change = world().on_root(lambda: scope.program.change_since([*scope.restored_facts, *_outputs(folder)]))
             refuse_other(folder.folder, change, ". If the change does not matter, give restore check_program=False")
         scope.restored_files = about["all files"]
-        for series, taken in zip(seed_series(), about.get("seeds taken", ()), strict=False):
-            series.taken = taken
+        if draws := about.get("draws"):
+            scope.draws.restore(*draws[world().rank % len(draws)])
         for number, name in enumerate(sorted(chosen)):
             _refill(chosen[name], name, _stored_splits(saved, number, about["splits"][name]))
         note(f"restored {', '.join(chosen) or 'values'} from {folder.folder}")
@@ -125,7 +129,7 @@ def _folder(scope: CheckpointScope) -> Checkpoint:
     if scope.tables is None:
         folder = Checkpoint(scope, "program")
         folder.claim({})
-        scope.tables = folder
+        scope.tables, scope.draws = folder, LoopDraws()
         scope.endings.append(lambda _: _list_outputs(scope))
     return scope.tables
 
