@@ -113,13 +113,16 @@ class Run:
         try:
             output, errors = self.process.communicate(timeout=HANG_SECONDS)
         except subprocess.TimeoutExpired:
+            self.process.send_signal(signal.SIGABRT)  # on which it prints its stack
             output, errors = None, ""
+            with suppress(subprocess.TimeoutExpired):
+                errors = self.process.communicate(timeout=5)[1]
         deadline = time.monotonic() + 10
         while output is not None and self.processes() and time.monotonic() < deadline:
             time.sleep(0.05)
         for pid in (orphans := self.processes()):
             os.kill(pid, signal.SIGKILL)
-        assert output is not None, "it hung"
+        assert output is not None, f"it hung: {errors}"
         assert not orphans, "it left orphans"
         assert output == "", f"it printed {output!r}"
         return self.process.returncode, errors
@@ -135,6 +138,7 @@ class Campaign:
         (temporary := self.folder / "tmp").mkdir(exist_ok=True)
         mark, (arguments, output) = secrets.token_hex(8), JOBS[job]
         environment = {**os.environ, "FAULT_MARK": mark, "MAPFOLD_SILENCE": "2", "TMPDIR": str(temporary)}
+        environment["PYTHONFAULTHANDLER"] = "1"
         command = [*map(str, wrapper), MAPFOLD, *arguments.split(), where + output, "--threads", "1", *options]
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return Run(work, subprocess.Popen(command, cwd=work, env=environment, **streams), mark)
@@ -159,7 +163,8 @@ class Campaign:
             assert not mpi_files_left(before), "it left files of MPI's"
         except AssertionError as error:
             error.add_note(f"{job}, {fault}, seed {seed}")
-            shutil.rmtree(self.folder / "work", ignore_errors=True)
+            for folder in ("work", "tmp"):  # or each later fault would be blamed for these
+                shutil.rmtree(self.folder / folder, ignore_errors=True)
             raise
         return struck
 

@@ -250,3 +250,25 @@ def test_a_lost_rank_is_reported_without_linuxs_leases():
     job = script("mf.world().rank and os.kill(os.getpid(), 9); mf.world().barrier()")
     done = execute(BIN / "python", "-c", program, "run", job, "--ranks", 2)
     assert (done.returncode, "Traceback" in done.stderr) == (76, False)
+
+
+@pytest.mark.parametrize("moment", ["subprocess.Popen.__init__", "subprocess.Popen.poll"])
+def test_a_signal_inside_the_launchers_own_calls_ends_the_run(moment):
+    """The second stands for a signal just after `poll` has taken its lock, which it would then never give back."""
+    body = f"""
+    import signal, subprocess, time
+    def struck(self, *arguments, real={moment}, **options):
+        found = real(self, *arguments, **options)
+        if "mpiexec" in self.args[0] and not hasattr(self, "was_struck"):
+            self.was_struck = self._waitpid_lock.acquire()
+            signal.raise_signal(signal.SIGINT)
+            self._waitpid_lock.release()
+        return found
+    {moment} = struck
+    try:
+        mf.run(time.sleep, 100, ranks=2)
+    except KeyboardInterrupt:
+        import psutil
+        print(len(psutil.Process().children(recursive=True)))
+    """
+    assert execute(BIN / "python", script(body)).stdout == "0\n"

@@ -18,7 +18,7 @@ from mapfold.runtime.errors import LOST_RANK, Failure, InputError, Suspended, ch
 from mapfold.runtime.launches import disown, is_surely_a_rank, launch
 from mapfold.runtime.ranks import INSTALL_MPI, has_joined, world
 from mapfold.runtime.settings import silence_seconds
-from mapfold.runtime.signals import GRACE_SECONDS
+from mapfold.runtime.signals import GRACE_SECONDS, HeldSignals
 
 _PROBE = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.get_vendor()[0])"
 _OPEN_MPI_FLAGS = ("--oversubscribe", "--allow-run-as-root", "--bind-to", "none")
@@ -59,7 +59,7 @@ def run(launching: Launching) -> Failure | None:
     command = [*mpiexec(), "-n", str(launching.ranks), sys.executable, "-P", *launching.arguments]
     os.mkfifo(os.path.join(launching.folder, parent.OUTPUT), 0o600)
     for attempt in range(1, MOST_RELAUNCHES + 2):
-        with _Attempt(launching, command) as ranks:
+        with HeldSignals() as signals, _Attempt(launching, command, signals) as ranks:
             failure = ranks.watch()
         if failure is None or failure.status != LOST_RANK or attempt > MOST_RELAUNCHES or not launching.may_repeat():
             break
@@ -88,7 +88,7 @@ def mpiexec() -> list[str]:
 class _Attempt:
     """The launcher gets a session of its own, so that Ctrl-C reaches this process alone, which passes it on."""
 
-    def __init__(self, launching: Launching, command: list[str]) -> None:
+    def __init__(self, launching: Launching, command: list[str], signals: HeldSignals) -> None:
         self._folder, self._cleanup, self._began = Path(launching.folder), ExitStack(), time.time()
         self._streams = self._cleanup.enter_context(selectors.DefaultSelector())
         # Open for writing too, so that it does not end between two ranks.
@@ -103,7 +103,7 @@ class _Attempt:
         self._streams.register(
             self._cleanup.enter_context(self._process.stderr), selectors.EVENT_READ, launching.errors
         )
-        self._family: set[Any] = set()
+        self._family, self._signals = set[Any](), signals
 
     def __enter__(self) -> "_Attempt":
         return self
@@ -130,13 +130,10 @@ class _Attempt:
         with self._cleanup:
             self._family |= processes.descendants(self._process.pid)
             if error is not None and self._process.poll() is None:
-                ranks = [process.pid for process in self._family if processes.is_rank(process)]
-                for pid in ranks or [self._process.pid]:  # Open MPI's launcher would kill them within a second
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGTERM)
                 deadline = time.monotonic() + _STOP_SECONDS + 2 * GRACE_SECONDS * isinstance(error, Suspended)
+                told: set[int] = set()
                 with suppress(KeyboardInterrupt):
-                    while self._process.poll() is None and time.monotonic() < deadline:
+                    while self._process.poll() is None and time.monotonic() < deadline and self._tell_ranks(told):
                         self._relay(_LOOK_SECONDS, discard=True)
             self._process.kill()
             deadline = time.monotonic() + _STOP_SECONDS
@@ -150,17 +147,31 @@ class _Attempt:
             leftovers.remove_listed(str(self._folder / parent.LEFTOVERS))
             (self._folder / parent.FAILURE).unlink(missing_ok=True)
 
+    def _tell_ranks(self, told: set[int]) -> bool:
+        """To stop, with any that have only now started. Open MPI's launcher would kill them within a second.
+
+        Returns whether there has been any to wait for.
+        """
+        self._family |= processes.descendants(self._process.pid)
+        for pid in {process.pid for process in self._family if processes.is_rank(process)} - told:
+            told.add(pid)
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+        return bool(told)
+
     def _living(self) -> list[int]:
         return [process.pid for process in self._family if not processes.has_ended(process)]
 
     def _relay(self, wait: float, *, discard: bool = False) -> bool:
         """Whether there was anything to pass on."""
-        events = self._streams.select(wait)
+        with self._signals.allowed():
+            events = self._streams.select(wait)
         for key, _ in events:
             if not (data := os.read(key.fd, 1 << 20)):
                 self._streams.unregister(key.fileobj)
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(_LOOK_SECONDS)
             elif not discard:
-                key.data(data)
+                with self._signals.allowed():  # a reader may keep it waiting
+                    key.data(data)
         return bool(events)

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 from mapfold.runtime.errors import Suspended, Terminated
 from mapfold.runtime.settings import settings
@@ -69,6 +70,48 @@ def _insist(number: int) -> None:
             signal.pthread_kill(threading.main_thread().ident or 0, number)
         else:
             signal.raise_signal(number)
+
+
+class HeldSignals:
+    """Within it, signals raise only where they are `allowed`, or else at its end.
+
+    An exception at any other point could leave a lock of subprocess's held, or a new process without an owner.
+    """
+
+    def __init__(self) -> None:
+        self._handlers: dict[int, Any] = {}
+        self._pending, self._is_allowed = list[int](), False
+
+    def __enter__(self) -> "HeldSignals":
+        for number in {signal.SIGINT, *_SIGNALS} if threading.current_thread() is threading.main_thread() else ():
+            if callable(signal.getsignal(number)):
+                self._handlers[number] = signal.signal(number, self._hold)
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        if error is None:
+            self._deliver()
+
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        try:
+            self._is_allowed = True
+            self._deliver()
+            yield
+        finally:
+            self._is_allowed = False
+
+    def _hold(self, number: int, frame: FrameType | None) -> None:
+        self._pending.append(number)
+        if self._is_allowed:
+            self._deliver()
+
+    def _deliver(self) -> None:
+        while self._pending:
+            number = self._pending.pop(0)
+            self._handlers[number](number, None)
 
 
 def _block() -> None:
