@@ -4,6 +4,7 @@ import os
 import random
 import runpy
 import shutil
+import socket
 import sys
 import textwrap
 import threading
@@ -121,6 +122,10 @@ CHANGES = {
         edit("job.py", "(inc, dbl, inc)", "(inc, dbl, dbl)"),
     ),
     "a module that a task imports": (LAST.format("__import__('helper').f()"), edit("helper.py", "1", "2")),
+    "a file that another program reads": (
+        "import subprocess\n" + LAST.format("subprocess.check_output('cat <si' + 'de' + chr(46) + 'txt', shell=True)"),
+        edit("side.txt", "1", "2"),
+    ),
     "a variable": (LAST.format("os.environ['FACTOR']"), lambda: os.environ.update(FACTOR="2")),
     "a value that no file decides": (
         "value = os.stat('other.txt').st_mode\n" + LAST.format("value"),
@@ -183,6 +188,25 @@ def test_a_step_that_cannot_be_saved_is_announced(capsys):
     with mf.options(checkpoint="ck", checkpoint_every=0):
         assert mf.Pairs.from_tasks(3).map(lambda number, _: [(number, lock.locked())]).count() == 3
     assert capsys.readouterr().err.count("A step is not saved") == 1
+
+
+@pytest.mark.parametrize("later", ["", ".fold('sum').map_values(abs)"])
+def test_nothing_is_kept_of_what_a_server_answered(run, file, later):
+    """The port stands for the server's data, and only the last task sees it."""
+    ask = "socket.create_connection(('127.0.0.1', os.stat('port').st_size)).getpeername()[1]"
+    file("job.py", HEAD + "import socket\n" + LAST.format(ask).replace(".collect", later + ".collect"))
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        for port in (first.getsockname()[1], second.getsockname()[1]):
+            Path("port").write_bytes(bytes(port))
+            assert dict(run(lambda: in_process(checkpoint="ck", stop=True))[0])[5] == port
+
+
+@pytest.mark.parametrize("call", ["helper.connect()", "connect()"])
+def test_a_step_that_uses_a_database_driver_is_not_saved(file, capsys, call):
+    file("helper.py", "apilevel = '2.0'\ndef connect(): return 1")
+    file("job.py", HEAD + "import helper\nfrom helper import connect\n" + LAST.format(call))
+    assert [in_process(checkpoint="ck", stop=True)[1] for _ in range(2)] == [0, 0]
+    assert "depends on a server" in capsys.readouterr().err
 
 
 def test_what_a_mapper_uses_is_looked_at_once_a_save_and_not_once_a_split():
@@ -313,8 +337,13 @@ def test_restore_refuses_another_program_unless_it_is_told_not_to_look(run, file
     assert run(lambda: in_process(4, checkpoint="ck"))[0] == first
 
 
-def test_restored_rounds_go_on_with_the_draws_of_an_unbroken_run(file):
-    file("job.py", HEAD + ROUNDS), file("side.txt", "1"), file("stop", "")
+@pytest.mark.parametrize("rounds", [1, 2])
+def test_restored_rounds_go_on_with_the_draws_of_an_unbroken_run(file, rounds):
+    (
+        file("job.py", HEAD + ROUNDS.replace("number < 1", f"number < {rounds - 1}")),
+        file("side.txt", "1"),
+        file("stop", ""),
+    )
     mapfold("run", "job.py", 4, "--checkpoint", "ck", status=1)
     os.remove("stop")
     mapfold("run", "job.py", 4, "--checkpoint", "ck", "--ranks", 2)
@@ -323,7 +352,8 @@ def test_restored_rounds_go_on_with_the_draws_of_an_unbroken_run(file):
     assert Path("out.csv").read_text() == resumed
 
 
-def test_draws_that_set_a_program_up_after_restore_are_the_same_on_resuming(run, file):
+@pytest.mark.parametrize("last", [0, 1])
+def test_draws_that_set_a_program_up_after_restore_are_the_same_on_resuming(run, file, last):
     source = """
     np.random.seed(1)
     total = mf.SharedTable("sum", 2)
@@ -331,11 +361,11 @@ def test_draws_that_set_a_program_up_after_restore_are_the_same_on_resuming(run,
     for number in range(done, 4):
         mf.launch(lambda _, table: table.update(0, weight * np.random.rand()), total)
         mf.checkpoint({"total": total}, done=number + 1)
-        if number and os.path.exists("stop"):
+        if number == LAST and os.path.exists("stop"):
             raise KeyError
     answer = total.get(0)
     """
-    file("job.py", HEAD + textwrap.dedent(source)), file("stop", "")
+    file("job.py", HEAD + textwrap.dedent(source).replace("LAST", str(last))), file("stop", "")
     with pytest.raises(KeyError):
         run(lambda: in_process(checkpoint="ck"))
     os.remove("stop")

@@ -112,8 +112,9 @@ def dense_matrix(name: str, source: Any, absent: float, *, infinity: bool) -> Ma
 
     def load(span: slice) -> Entries:
         present = array[span] != absent
-        rows, columns = (index.astype(np.int32) for index in np.nonzero(present))
-        return Entries(rows + np.int32(top + span.start), columns, array[span][present].astype(np.float64, copy=False))
+        rows = np.repeat(np.arange(len(present), dtype=np.int32) + np.int32(top + span.start), present.sum(axis=1))
+        columns = np.broadcast_to(np.arange(shape[1], dtype=np.int32), present.shape)[present]
+        return Entries(rows, columns, array[span][present].astype(np.float64, copy=False))
 
     spans: Splits[slice] = as_splits(row_spans(len(array), 8 * array.size))
     if array.dtype.kind == "f":

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mapfold.formats.matrix import Entries
-from mapfold.runtime.arrays import Array, stable_order
+from mapfold.runtime.arrays import Array, Classes, stable_order
 
 
 @dataclass(frozen=True)
@@ -27,23 +27,10 @@ class Listing:
         """How often a node is listed, on average."""
         return len(self.nodes) / (int(self.places.max()) + 1)
 
-    def positions(self, places: Array) -> tuple[Array, Array]:
-        """Where these distinct nodes are listed, and for each such position, which of them it is."""
-        counts, order = self._counts[places], self._order
-        owners = np.repeat(np.arange(len(places)), counts)
-        return order[np.arange(len(owners)) + (self._ends[places] - np.cumsum(counts))[owners]], owners
-
     @cached_property
-    def _counts(self) -> Array:
-        return np.bincount(self.places)
-
-    @cached_property
-    def _ends(self) -> Array:
-        return np.cumsum(self._counts)
-
-    @cached_property
-    def _order(self) -> Array:
-        return stable_order(self.places).astype(np.int32)
+    def positions(self) -> Classes:
+        """Where each distinct node is listed."""
+        return Classes(self.places)
 
 
 @dataclass(frozen=True)
@@ -61,8 +48,8 @@ class Listed:
         """From those by distinct nodes, in no order."""
         if self.is_in_order:
             return distinct
-        rows, by_row = self.sources.positions(distinct.rows)
-        columns, by_column = self.targets.positions(distinct.columns[by_row])
+        rows, by_row = self.sources.positions.of(distinct.rows)
+        columns, by_column = self.targets.positions.of(distinct.columns[by_row])
         return Entries(rows[by_column], columns, distinct.values[by_row[by_column]])
 
     def cells(self, distinct: Array | Entries) -> Array | Entries:

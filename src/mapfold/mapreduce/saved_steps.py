@@ -36,6 +36,10 @@ Origin = tuple[Any, ...] | None
 
 _LONGEST_ORIGIN = 32
 _HEADING = "heading/"
+_CONSULTS_A_SERVER = (
+    "A step is not saved, since it depends on a server whose answers may change; "
+    "fetch the data before the step, or save its result with mf.checkpoint."
+)
 
 
 def shortened(origin: Origin) -> Origin:
@@ -58,6 +62,7 @@ def resuming(origin: Origin, splits: Splits[Stream], turns: Turns) -> Iterator[S
     journal = scope.steps.open(origin, splits, turns)
     yield journalled(splits, journal)
     journal.close()
+    scope.steps.has_connected = world().any(scope.steps.is_beyond_checking())
     scope.steps.has_drawn = world().any(scope.steps.has_drawn or turns.has_drawn)
 
 
@@ -72,6 +77,8 @@ class SavedSteps:
         self._run, self._snapshot = world().broadcast(scope.program.name), ""
         #: Whether any task has drawn random numbers, so that the steps' seeds matter.
         self.has_drawn = False
+        #: Whether any task has connected to a server. What later steps are given may then differ between runs too.
+        self.has_connected, self._connections = False, 0
         scope.endings.append(self._end)
         if any(not place.startswith(self._run) for place in self._earlier):
             self._start_afresh("the program or its arguments have changed")
@@ -79,14 +86,14 @@ class SavedSteps:
             self._say(f"Mapfold 0.1.0 saved steps in {scope.path} by another method, so their work is done again.")
 
     def open(self, origin: Origin, splits: Splits[Stream], turns: Turns) -> Journal:
-        place = self._next_place()
+        place, self._connections = self._next_place(), self._scope.program.connections
         if origin is None:
             if not self._scope.tables:
                 self._say("A step that starts from mf.local or a shared table is not saved; use mf.checkpoint.")
             return Journal({})
         given = (origin, len(splits), settings().split_bytes, settings().seed, __version__)
         journal = self._checkpoint.new_journal(place, {})
-        if place in self._earlier:
+        if place in self._earlier and not self.has_connected:
             with ledger.phase("checkpoint"):
                 earlier = self._checkpoint.journal(place)
                 journal = earlier if self._is_current(earlier, given, splits, turns) else journal
@@ -95,6 +102,10 @@ class SavedSteps:
         journal.heading = self._heading(given, turns)
         self._own.append(place)
         return journal
+
+    def is_beyond_checking(self) -> bool:
+        """Not collective."""
+        return bool(self.has_connected or self._scope.program.connections > self._connections)
 
     def _next_place(self) -> str:
         """The program's line that led here, and how often it has since the program's last snapshot."""
@@ -116,6 +127,9 @@ class SavedSteps:
             nonlocal facts_saved
             if (digest := _digest(given)) is None:
                 self._say("A step is not saved, since its functions use something that cannot be pickled.")
+                return None
+            if digest.has_client or self.is_beyond_checking():
+                self._say(_CONSULTS_A_SERVER)
                 return None
             program.add_named(digest.paths)
             facts = program.facts[facts_saved:]

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -51,6 +53,37 @@ def positions_by_label(labels: Array) -> Iterator[tuple[int, Array]]:
     order = stable_order(labels)
     for start, stop in pairwise(run_starts(labels[order]).tolist()):
         yield int(labels[order[start]]), order[start:stop]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Positions that are grouped by a label, which is less than their count."""
+
+    labels: Array
+
+    @cached_property
+    def members(self) -> Array:
+        """By label, and then rising."""
+        return stable_order(self.labels).astype(np.int32)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """By label."""
+        return np.bincount(self.labels, minlength=len(self.labels)).astype(np.int32)
+
+    @cached_property
+    def ends(self) -> Array:
+        return np.cumsum(self.sizes, dtype=np.int32)
+
+    def runs(self, starts: Array, counts: Array) -> tuple[Array, Array]:
+        """The members in these runs of `members`, each with the number of its run."""
+        runs = np.repeat(np.arange(len(counts)), counts)
+        return self.members[np.arange(len(runs)) + (starts - np.cumsum(counts) + counts)[runs]], runs
+
+    def of(self, labels: Array, most: int | None = None) -> tuple[Array, Array]:
+        """As `runs`, for the members of these classes, or the first few of each."""
+        sizes = self.sizes[labels]
+        return self.runs(self.ends[labels] - sizes, sizes if most is None else np.minimum(sizes, most))
 
 
 def read_only(array: Array, dtype: npt.DTypeLike | None = None) -> Array:

@@ -20,6 +20,7 @@ from mapfold.runtime.errors import is_users_file
 from mapfold.runtime.functions import contents_of, names_in
 
 _LONGEST_PATH = 255
+_DRIVERS_OF_FILES = ("sqlite3", "duckdb")
 _PLAIN = frozenset((int, float, tuple, bytes, bool, type(None)))
 
 
@@ -30,6 +31,8 @@ class Digest:
         """Raises if the value cannot be pickled, as an open file or a connection cannot."""
         self.seeds: list[Any] = []
         self.paths: set[str] = set()
+        #: Whether it holds a client of database servers. These connect in compiled code, which no hook sees.
+        self.has_client = False
         self._hash = hashlib.sha256()
         _Describer(self).dump(value)
         self.text = self._hash.hexdigest()
@@ -76,6 +79,7 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(item, Digest):
             self._digest.seeds += item.seeds
             self._digest.paths |= item.paths
+            self._digest.has_client |= item.has_client
             return str, (item.text,)
         if isinstance(item, Seed):
             self._digest.seeds.append(item.value)
@@ -86,8 +90,15 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
             return (str, (item.__wrapped__,)) if hasattr(item, "__wrapped__") else NotImplemented
         if not isinstance(item, FunctionType | ModuleType | type) or getattr(item, "__module__", None) == "builtins":
             return NotImplemented
+        self._digest.has_client |= _is_client(item)
         name = getattr(item, "__qualname__", item.__name__)
         return str, (name, _function_parts(item) if isinstance(item, FunctionType) else _members(item))
+
+
+def _is_client(item: FunctionType | ModuleType | type) -> bool:
+    """Python's database API has each driver state its `apilevel`."""
+    package = str(item.__name__ if isinstance(item, ModuleType) else item.__module__).partition(".")[0]
+    return package not in _DRIVERS_OF_FILES and "apilevel" in getattr(sys.modules.get(package), "__dict__", ())
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

@@ -8,10 +8,12 @@ import ctypes
 import hashlib
 import pickle
 import random
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from enum import IntEnum
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
@@ -75,6 +77,16 @@ def agree_on(seeds: Sequence[Seed]) -> None:
             )
 
 
+class _When(IntEnum):
+    """When a program draws, after `restore`. The values are stored."""
+
+    UNSEEN = 0
+    NEVER = 1
+    EITHER = 2  # before its first checkpoint, so to set up or in its first round
+    SETTING_UP = 3
+    IN_THE_LOOP = 4
+
+
 class LoopDraws:
     """What a program's checkpoint holds of this rank's generators.
 
@@ -83,30 +95,48 @@ class LoopDraws:
     """
 
     def __init__(self) -> None:
-        self._last: Any = None
-        self._is_in_loop = False
+        self._start = self._last = _state_digests()
+        self._when, self._has_looked = _When.UNSEEN, False
 
     def look(self) -> None:
         """At the end of each round."""
-        seed_series()
-        now = _comparable(Turn.now())
-        self._is_in_loop |= self._last not in (None, now)
-        self._last = now
+        now = _state_digests()
+        if self._when == _When.UNSEEN:
+            self._when = _When.NEVER if now == self._last else _When.EITHER
+        elif now != self._last and (self._has_looked or self._when == _When.NEVER):
+            self._when = _When.IN_THE_LOOP
+        elif self._when == _When.EITHER and self._has_looked:
+            self._when = _When.SETTING_UP
+        self._last, self._has_looked = now, True
 
-    def saved(self) -> tuple[Any, Any]:
+    def saved(self) -> dict[str, Any]:
         version, words, spare = random.getstate()
         states = (version, np.array(words, np.uint32), spare), np.random.get_state(legacy=False)
-        return [(series.origin, series.taken) for series in seed_series()], states if self._is_in_loop else None
+        return {
+            "when": int(self._when),
+            "places": [(series.origin, series.taken) for series in seed_series()],
+            "states": states if self._when == _When.IN_THE_LOOP else None,
+            "left": [start for start, last in zip(self._start, self._last, strict=True) if start != last],
+        }
 
-    def restore(self, places: list[tuple[int, int]], states: Any) -> None:
+    def can_follow(self, saved: dict[str, Any]) -> bool:
+        """Not if a seeded generator would repeat draws that may have been the first round's."""
+        return saved["when"] != _When.EITHER or set(self._start).isdisjoint(saved["left"])
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._when, states, places = _When(saved["when"]), saved["states"], saved["places"]
         if states:
             (version, words, spare), numpy = states
             random.setstate((version, tuple(words.tolist()), spare))
             np.random.set_state(numpy)
-            self._is_in_loop = True
         for series, place in zip(seed_series(), places, strict=True):
             series.resumed = (0, 0) if states or series.origin == place[0] else place
             series.origin, series.taken = place
+
+
+def _state_digests() -> list[int]:
+    seed_series()
+    return [zlib.crc32(pickle.dumps(state)) for state in (random.getstate(), np.random.get_state(legacy=False))]
 
 
 def seed_series() -> tuple[SeedSeries, SeedSeries]:

@@ -1,7 +1,8 @@
 """What names a run of a user's program: its arguments, its source, and the files and variables that it reads.
 
 Python reports what it opens to an audit hook. A library in another language does not, so a file also counts if the
-arguments or the source name it. What the run writes is its output, and does not count unless it is read back.
+arguments, the source or a command that it runs name it.
+What the run writes is its output, and does not count unless it is read back.
 """
 
 import glob
@@ -34,6 +35,11 @@ _MOST_HINTED, _LOGS = 10_000, (".log", ".out", ".err")
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
 _NOT_READ = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_SHELL_WORD = re.compile(r"""[^\s"'<>|&;=()]+""")
+#: Each with the place of the command among its arguments.
+_COMMAND_EVENTS = {"subprocess.Popen": 1, "os.system": 0}
+_FILE_EVENTS = ("open", "os.rename", "os.listdir", "os.scandir", "sqlite3.connect")
+_EVENTS = frozenset(("exec", "socket.connect", *_COMMAND_EVENTS, *_FILE_EVENTS))
 _OWN_PACKAGES = ("mapfold", "numba", "llvmlite", "psutil", "threadpoolctl")
 
 _watchers: list["Program"] = []
@@ -44,6 +50,8 @@ class Program:
 
     def __init__(self) -> None:
         self.facts: list[Fact] = []
+        #: How often its own code has connected to a server, whose answers no fact can vouch for.
+        self.connections = 0
         self._known, self._sources = set[tuple[str, str]](), set[str]()
         self._environment, self._script = dict(os.environ), next(iter(_arguments()), "")
 
@@ -91,8 +99,9 @@ class Program:
         self.add("output", path, None)
         self._known.discard(("read back", path))
 
-    def add_likely(self, names: Iterable[str]) -> None:
-        for path in map(os.path.abspath, names):
+    def add_likely(self, paths: Iterable[str]) -> None:
+        """The paths are absolute."""
+        for path in paths:
             if ("likely", path) not in self._known and _may_be_input(path) and (found := _size_and_time(path)):
                 self.add("likely", path, found)
 
@@ -179,7 +188,10 @@ def _hinted(text: str) -> Iterator[str]:
         pattern = f"*{text}"
     else:
         pattern = _FIELD.sub("*", text) if _FIELD.search(text) or "*" in text else ""
-    return (path for path in islice(glob.iglob(pattern), _MOST_HINTED) if not path.endswith(_LOGS))
+    if not pattern:
+        return iter(())
+    paths = glob.iglob(os.path.normpath(os.path.join(glob.escape(os.getcwd()), pattern)))
+    return (path for path in islice(paths, _MOST_HINTED) if not path.endswith(_LOGS))
 
 
 def _listing(folder: str) -> str | None:
@@ -215,17 +227,34 @@ def _install_hook() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "exec", "os.rename", "os.listdir", "os.scandir", "sqlite3.connect") or not _watchers:
+    if event not in _EVENTS or not _watchers:
         return
+    caller = sys._getframe().f_back
     if event == "exec":
         for program in _watchers:
             program.add_source(getattr(arguments[0], "co_filename", None))
-        return
+    elif event in _COMMAND_EVENTS:
+        for program in _watchers if _is_users_call(caller) else ():
+            program.add_named(_words_of(arguments[_COMMAND_EVENTS[event]]))
+    elif event == "socket.connect":
+        is_to_a_pool = _package_of(caller) == "multiprocessing"
+        for program in _watchers if _is_users_call(caller) and not is_to_a_pool else ():
+            program.connections += 1
+    else:
+        _audit_file(event, arguments, _is_users_call(caller))
+
+
+def _words_of(command: Any) -> list[str]:
+    """Those that may name a file, for a shell's line or a list of arguments."""
+    parts = [os.fsdecode(part) for part in ([command] if isinstance(command, str | bytes) else command)]
+    return [*parts, *(word for part in parts for word in _SHELL_WORD.findall(part))]
+
+
+def _audit_file(event: str, arguments: tuple[Any, ...], is_users: bool) -> None:
     target = arguments[1] if event == "os.rename" else arguments[0]
     if not isinstance(target, str | bytes | os.PathLike):
         return
     is_written = event == "os.rename" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
-    is_users = _is_users_call(sys._getframe().f_back)
     with suppress(OSError, ValueError):  # the call itself will say what is wrong
         path = os.path.abspath(os.fsdecode(target))
         for program in _watchers:
@@ -240,10 +269,14 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                 program.add_output(path)
 
 
+def _package_of(frame: FrameType | None) -> str:
+    return str(frame and frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def _is_users_call(frame: FrameType | None) -> bool:
     """Not an import, and not Mapfold's own work, whether directly or through the standard library."""
     while frame is not None:
-        module = str(frame.f_globals.get("__name__")).partition(".")[0]
+        module = _package_of(frame)
         if module in _OWN_PACKAGES or frame.f_code.co_filename.startswith("<frozen importlib"):
             return False
         if module not in sys.stdlib_module_names:

@@ -8,13 +8,13 @@ import math
 import os
 import stat
 import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from mapfold.runtime import codec
 from mapfold.runtime.errors import InputError, JobError
@@ -95,10 +95,10 @@ def _read(file: IO[bytes]) -> list[Any] | None:
 
 
 def checksum(*buffers: Any) -> int:
-    """Of contiguous arrays or bytes."""
+    """The CRC-32 of contiguous arrays or bytes. zlib-ng computes it four times as fast as zlib."""
     total = 0
     for buffer in buffers:
-        total = zlib.crc32(buffer, total)
+        total = zlib_ng.crc32(buffer, total)
     return total
 
 

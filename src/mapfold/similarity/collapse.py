@@ -5,13 +5,11 @@ leaves it in partitions that are each a random sample of it.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from mapfold.runtime import ledger
-from mapfold.runtime.arrays import Array, positions_by_label, stable_order
+from mapfold.runtime.arrays import Array, Classes, positions_by_label, stable_order
 from mapfold.runtime.kernels import lean_kernel
 from mapfold.runtime.ranks import world
 from mapfold.runtime.routing import routed
@@ -23,35 +21,6 @@ from mapfold.similarity.rows import Rows
 _PARTITION_BYTES, _MOST_PARTITIONS = 1 << 16, 32
 _LARGEST_PARTITION_BYTES = 1 << 24
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-
-
-@dataclass(frozen=True)
-class Classes:
-    first: Array  # for each row, that of its class
-
-    @cached_property
-    def members(self) -> Array:
-        """By class, and then rising."""
-        return stable_order(self.first).astype(np.int32)
-
-    @cached_property
-    def sizes(self) -> Array:
-        """By a class's first row; 0 for other rows."""
-        return np.bincount(self.first, minlength=len(self.first)).astype(np.int32)
-
-    @cached_property
-    def ends(self) -> Array:
-        return np.cumsum(self.sizes, dtype=np.int32)
-
-    def runs(self, starts: Array, counts: Array) -> tuple[Array, Array]:
-        """The members in these runs of `members`, each with the number of its run."""
-        runs = np.repeat(np.arange(len(counts)), counts)
-        return self.members[np.arange(len(runs)) + (starts - np.cumsum(counts) + counts)[runs]], runs
-
-    def of(self, classes: Array, most: int | None = None) -> tuple[Array, Array]:
-        """As `runs`, for the members of these classes, or the first few of each."""
-        sizes = self.sizes[classes]
-        return self.runs(self.ends[classes] - sizes, sizes if most is None else np.minimum(sizes, most))
 
 
 def collapse(blocks: Splits[Rows], size: int) -> tuple[Splits[Rows], tuple[Array, Array]]:

@@ -13,12 +13,11 @@ import numpy as np
 from mapfold.formats.matrix import Entries
 from mapfold.formats.result import PIECE_BYTES, Pieces
 from mapfold.runtime import ledger
-from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable_order
+from mapfold.runtime.arrays import Array, Classes, positions_by_label, run_starts, stable_order
 from mapfold.runtime.ranks import world
 from mapfold.runtime.routing import routed
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.store import Store, Stored
-from mapfold.similarity.collapse import Classes
 from mapfold.similarity.measures import standing
 
 _PIECE_PAIRS = PIECE_BYTES // 16
@@ -66,7 +65,7 @@ class Expansion:
 
     def _lengths(self, found: list[Stored[Entries]]) -> Array:
         """About how many pairs each row brings, in a way that does not depend on the ranks."""
-        first = self.classes.first
+        first = self.classes.labels
         by_class = np.zeros(len(first), np.int64)
         for matches in (self._directed(part.get()) for part in found):
             np.add.at(by_class, matches.rows, self.classes.sizes[matches.columns])
@@ -89,7 +88,7 @@ class Expansion:
 
     @cached_property
     def _member_keys(self) -> Array:
-        return self.classes.first[self.classes.members].astype(np.int64) << 31 | self.classes.members
+        return self.classes.labels[self.classes.members].astype(np.int64) << 31 | self.classes.members
 
     def _contenders(self, halves: Entries) -> Entries:
         """Less the classes that come after enough rows with a better score."""

@@ -6,9 +6,8 @@ import numpy as np
 
 from mapfold.formats.matrix import Entries
 from mapfold.runtime import ledger
-from mapfold.runtime.arrays import Array
+from mapfold.runtime.arrays import Array, Classes
 from mapfold.runtime.ranks import world
-from mapfold.similarity.collapse import Classes
 
 
 def forest(matches: Entries) -> Entries:
@@ -31,6 +30,6 @@ def first_of_groups(classes: Classes, matches: Iterable[Entries]) -> Array:
     with ledger.phase("collate"):
         whole = world().allreduce(forest(Entries.join(parts)), lambda left, right: forest(Entries.join([left, right])))
     # Copies join only through a match, which for rows of one input is usually that of their class with itself.
-    groups = np.full(len(classes.first), -1)
+    groups = np.full(len(classes.labels), -1)
     groups[whole.rows] = whole.columns
-    return np.where(groups[classes.first] < 0, np.arange(len(groups)), groups[classes.first])
+    return np.where(groups[classes.labels] < 0, np.arange(len(groups)), groups[classes.labels])

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapfold.formats.matrix import Entries
+from mapfold.runtime.arrays import Classes
 from mapfold.runtime.job import note, note_method, plural
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.tasks import tasks
-from mapfold.similarity.collapse import Classes, classes_of, collapse
+from mapfold.similarity.collapse import classes_of, collapse
 from mapfold.similarity.dense_index import DenseSearch
 from mapfold.similarity.expansion import Expansion
 from mapfold.similarity.measures import Question, scores
@@ -40,7 +41,7 @@ class PrunedSearch:
         once = len(vectors.sides) == 1 and not question.top
         collapsed = [collapse(side, survey.nbytes) for side, survey in zip(vectors.sides, surveys, strict=True)]
         classes = classes_of(sum(vectors.counts), [copies for _, copies in collapsed])
-        if copies := len(classes.first) - np.count_nonzero(classes.sizes):
+        if copies := len(classes.labels) - np.count_nonzero(classes.sizes):
             note(f"collapsed {plural(int(copies), 'repeated row')}")
         search = _search(vectors, surveys, question, once)
         note_method(search.name)

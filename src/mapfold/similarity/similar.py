@@ -13,12 +13,12 @@ from mapfold.formats.read_options import ColumnName, read_options, separate
 from mapfold.formats.result import Result
 from mapfold.formats.text import costly_lines
 from mapfold.runtime import terminal
+from mapfold.runtime.arrays import Classes
 from mapfold.runtime.errors import InputError, check_choice, check_whole
 from mapfold.runtime.job import Job, note, note_method, plural
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import fingerprint, resumable
 from mapfold.runtime.store import Stored
-from mapfold.similarity.collapse import Classes
 from mapfold.similarity.expansion import Expansion
 from mapfold.similarity.groups import first_of_groups, forest
 from mapfold.similarity.inputs import Columns, Input, kind_of, open_inputs
@@ -158,5 +158,5 @@ def _groups(expansion: Expansion, found: list[Stored[Entries]]) -> Any:
     if not expansion.top:
         return first_of_groups(expansion.classes, (part.get() for part in found))
     pieces = expansion.pieces(found)  # which of a class's rows are among the best matters here
-    each_alone = Classes(np.arange(len(expansion.classes.first)))
+    each_alone = Classes(np.arange(len(expansion.classes.labels)))
     return first_of_groups(each_alone, pieces.fetch(slice(0, pieces.count)).mine())

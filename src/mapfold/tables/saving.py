@@ -23,6 +23,7 @@ from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.settings import CheckpointScope, settings
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
+from mapfold.runtime.terminal import notice
 from mapfold.tables.dense_storage import DenseStorage
 from mapfold.tables.table import SharedTable
 
@@ -97,9 +98,14 @@ def restore(chosen: Chosen, /, *, check_program: bool = True, **options: Any) ->
             scope.restored_facts = about.get("facts", [])
             change = world().on_root(lambda: scope.program.change_since([*scope.restored_facts, *_outputs(folder)]))
             refuse_other(folder.folder, change, ". If the change does not matter, give restore check_program=False")
-        scope.restored_files = about["all files"]
         if draws := about.get("draws"):
-            scope.draws.restore(*draws[world().rank % len(draws)])
+            own = draws[world().rank % len(draws)]
+            if world().any(not scope.draws.can_follow(own)):
+                if world().rank == 0:
+                    notice("The first round is done again, since one round cannot show how the program's draws go on.")
+                return {}
+            scope.draws.restore(own)
+        scope.restored_files = about["all files"]
         for number, name in enumerate(sorted(chosen)):
             _refill(chosen[name], name, _stored_splits(saved, number, about["splits"][name]))
         note(f"restored {', '.join(chosen) or 'values'} from {folder.folder}")
