@@ -14,6 +14,7 @@ SUITES = (
     "trees",
     "mapreduce",
     "pagerank",
+    "reading",
     "paper",
     "memory",
     "faults",

@@ -44,6 +44,14 @@ def rows(result):
     return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
+def graph_read(source, **options):
+    """(nodes, sorted arcs, directed)."""
+    graph = mf.read_graph(source, **options)
+    nodes = graph.nodes
+    parts = graph.arcs.survey(lambda e: list(zip(e.rows.tolist(), e.columns.tolist(), e.values.tolist(), strict=True)))
+    return nodes, [(nodes[s], nodes[t], w) for s, t, w in sorted(arc for part in parts for arc in part)], graph.directed
+
+
 @contextmanager
 def as_one_program():
     """pytest and the ranks must pass for the same program, or neither would take up the other's checkpoint."""

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from mapfold.runtime.counters import count as count
     from mapfold.runtime.counters import counters as counters
     from mapfold.runtime.errors import InputError as InputError
+    from mapfold.runtime.errors import InputWarning as InputWarning
     from mapfold.runtime.errors import JobError as JobError
     from mapfold.runtime.ranks import world as world
     from mapfold.runtime.remote import run as run
@@ -86,6 +87,7 @@ _HOMES = {
     "pagerank": "graphs.pagerank",
     "components": "graphs.components",
     "InputError": "runtime.errors",
+    "InputWarning": "runtime.errors",
     "JobError": "runtime.errors",
     "world": "runtime.ranks",
     "run": "runtime.remote",

@@ -10,17 +10,9 @@ import pytest
 import scipy.io
 import scipy.sparse
 from support import data
+from support import graph_read as read
 
 import mapfold as mf
-
-
-def read(source, **options):
-    """(nodes, sorted arcs, directed)."""
-    graph = mf.read_graph(source, **options)
-    nodes = graph.nodes
-    parts = graph.arcs.survey(lambda e: list(zip(e.rows.tolist(), e.columns.tolist(), e.values.tolist(), strict=True)))
-    return nodes, [(nodes[s], nodes[t], w) for s, t, w in sorted(arc for part in parts for arc in part)], graph.directed
-
 
 CLEAN = (["a", "b", "c"], [("a", "b", 1.5), ("b", "a", 2.0), ("b", "c", 1234.5)], True)
 
@@ -50,6 +42,10 @@ CLEAN = (["a", "b", "c"], [("a", "b", 1.5), ("b", "a", 2.0), ("b", "c", 1234.5)]
         ",source,target,weight\n0,a,b,1.5\n1,b,a,2\n2,b,c,1234.5\n",
         '"from" "to" "weight"\n"a" "b" 1.5\n"b" "a" 2\n"b" "c" 1.2345e3\n',
         "source,target,weight\na,b,1.5\nb,a,2\nb,c,1234.5\nc,a,inf\n",
+        "a,b,1.5 km\nb,a,2 km\nb,c,1234.5 KM\n",
+        'from,to,cost\na,b,$1.50\nb,a,$2\nb,c,"$1,234.50"\n',
+        "a b {'weight': 1.5}\nb a {'weight': np.int64(2), 'tag': 'x y'}\nb c {'weight': 1234.5}\n",
+        '\ufeffa,b,1.5\n\ufeff"b",a,2\n\ufeffb,c,1234.5\n',
     ],
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(run, file, text):
@@ -106,9 +102,8 @@ def test_names_are_kept_as_written_and_ordered(run, file, text, options, nodes):
         ("e.txt", "a\nb\n", "one column|--header"),
         ("e.txt", "# Nodes: 3 Edges: 4\n1 2\n2 1\n", "declares 4 edges but holds 2: it is truncated"),
         ("e.txt", "% bip unweighted\n1 1\n", "bipartite"),
-        ("e.txt", "1 2 {'weight': 3}\n2 1 {'weight': 4}\n", "save them as plain numbers"),
-        ("e.csv", "a,b,5 km\nb,a,7 km\n", "save them as plain numbers"),
-        ("e.csv", "id,u,v\n17,1,2\n23,2,1\n", "may number the edges"),
+        ("e.csv", "a,b,5 km\nb,a,7 mi\n", "mixes 'km' and 'mi'"),
+        ("e.csv", "id,u,v\n17,1,2\n23,2,1\n", "--source-column u --target-column v"),
         ("e.csv", "0,1,4\n1,0,2\n4,2,0\n", "looks like a matrix"),
         ("e.csv", ",A,B\nA,0,1\nB,1,0\n", "looks like a matrix"),
         ("e.csv", "from,to\na,b\nfrom,to\nb,a\n", "line 3 repeats the header"),
@@ -265,7 +260,7 @@ def test_public_graphs_have_their_published_sizes(run, name, options, nodes, arc
     [
         ("facebook_combined.txt", {}, "--directed or --undirected"),
         ("soc-sign-bitcoinotc.csv.gz", {}, "--weight-column"),
-        ("cal.cedge", {"undirected": True, "weight_column": 4}, "may number the edges.*--source-column"),
+        ("cal.cedge", {"undirected": True, "weight_column": 4}, "give --source-column 2 --target-column 3"),
     ],
 )
 def test_public_graphs_that_leave_something_open(name, options, message):
@@ -276,9 +271,9 @@ def test_public_graphs_that_leave_something_open(name, options, message):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ([(1, 2, 5), (2, 3, 6), (3, 4, 7)], "could be edges or a matrix"),
+        ([[1, 2, 5], [2, 3, 6], [3, 4, 7]], "could be edges or a matrix"),
         (nx.to_pandas_adjacency(nx.path_graph(3)), "looks like a matrix"),
-        (nx.DiGraph([(1, 2, {"length": 5})]), "'length' may be one"),
+        (nx.DiGraph([(1, 2, {"year": 5})]), "'year' may hold weights"),
         ({"from": [1], "to": [2], "time": pd.to_timedelta([5], "s"), "more": [1]}, "may hold weights"),
     ],
 )

@@ -7,10 +7,12 @@ import io
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mapfold as mf
+from mapfold.formats.cells import records
+from mapfold.formats.regular_cells import cut_cells
 from mapfold.runtime.tasks import all_tasks
 
 COMPRESS = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".zst": lambda data: pa.compress(data, "zstd", True)}
@@ -104,3 +106,48 @@ def test_later_files_follow_the_first(run, file):
     file("in/5.csv", "x,z\n7,8\n")
     with pytest.raises(mf.InputError, match=r"5.csv has the columns \['x', 'z'\]"):
         run(cells, "in")
+
+
+@given(
+    st.lists(
+        st.sampled_from(["a", "0123456789abcdefg", '"', '""', "\\", ",", " ", "\t", "\n", "\r\n", "\r", "\xa0", "à"]),
+        max_size=14,
+    ),
+    st.sampled_from([",", "\t", " "]),
+    st.sampled_from(["double", "backslash", "none"]),
+    st.integers(1, 3),
+)
+@settings(max_examples=3000)
+def test_the_kernel_cuts_cells_as_the_pattern_does(parts, delimiter, quoting, width):
+    text = "".join(parts)
+    rows = [own.cells for own in records(text, delimiter, quoting) if width == 1 or any(own.cells)]
+    cut = cut_cells(text.encode(), delimiter, quoting, width, list(range(width)), line_breaks=True)
+    is_regular = all(len(row) >= width and not any(row[width:]) for row in rows)
+    if cut is None:
+        assert '"' in text or not is_regular
+    else:
+        assert is_regular
+        assert list(zip(*(column.to_pylist() for column in cut.columns), strict=True)) == [
+            tuple(row[:width]) for row in rows
+        ]
+
+
+@pytest.mark.parametrize("ending", ["", ".gz"])
+@pytest.mark.parametrize("header", ["x,y\n", ""])
+def test_small_files_share_a_split_and_keep_their_places(run, file, ending, header):
+    def write(number, text):
+        file(f"in/{number:03}.csv{ending}", COMPRESS[ending](text.encode()))
+
+    for number in range(300):
+        write(number, f"{header}{number},1\r\n{number},2" if number % 50 != 7 else "")
+    expected = [[str(number), y] for number in range(300) for y in "12" if number % 50 != 7]
+    assert run(cells, "in") == expected
+    assert len(mf.read_table("in").select([0])) < 5
+    for text, message in (
+        ("1,2\n3\n", "line 2: expected 2"),
+        ('1,2\n1,"2\n', "a quote opens"),
+        ("1,2\n,\n1,2,3\n1,2", "line 3"),
+    ):
+        write(200, text)
+        with pytest.raises(mf.InputError, match=rf"200.csv.*{message}"):
+            run(cells, "in")

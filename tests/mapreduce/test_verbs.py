@@ -150,8 +150,8 @@ def test_a_tables_columns_get_their_types_from_all_rows(run, file):
 
 
 def test_a_stray_cell_among_numbers_is_shown(run, file):
-    path = file("t.csv", "k,v\n" + "a,1\n" * 40 + "a,n/a\n")
-    with pytest.raises(mf.InputError, match="line 42: column 'v' is 'n/a' among numbers"):
+    path = file("t.csv", "k,v\n" + "a,1\n" * 40 + "a,tbd\n")
+    with pytest.raises(mf.InputError, match="line 42: column 'v' is 'tbd', which is not a number"):
         run(mf.Pairs.from_table, path, "k", "v", split_bytes=50)
 
 

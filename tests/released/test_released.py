@@ -41,7 +41,19 @@ def test_a_model_opens_whole_and_predicts_what_it_did(stored, name):
     shares = [[float(cell) for line in lines[1:] for cell in line.split(",")[1:]] for lines in (now, before)]
     assert shares[0] == pytest.approx(shares[1], rel=1e-14)  # another processor's exponential may round otherwise
     model.save("again.json")
-    assert json.loads(Path("again.json").read_text()) == json.loads((stored.folder / f"{name}.json").read_text())
+    expected = json.loads((stored.folder / f"{name}.json").read_text())
+    if expected["version"] == 1:
+        expected["features"] = [{**f, "first_year": 1969} if f["type"] == "date" else f for f in expected["features"]]
+    assert json.loads(Path("again.json").read_text()) == {**expected, "version": 2}
+
+
+def test_a_model_reads_two_digit_years_as_it_did(stored):
+    model, row = (
+        mf.load_model(stored.folder / "boosted-price.json"),
+        {"size": [1], "colour": ["red"], "postcode": ["02134"]},
+    )
+    found = [model.predict({**row, "day": [day]})[0] for day in ("16-Mar-50", "2050-03-16", "1950-03-16")]
+    assert found[0] == found[1] != found[2]
 
 
 @pytest.mark.parametrize("name", work.JOBS)

@@ -37,7 +37,7 @@ def test_a_model_of_format_version_1_opens_whole(file):
     model = mf.load_model(file("old.json", json.dumps(VERSION_1)))
     assert model.predict({"x": [1.5, 1.6, None]}).tolist() == [1, 2, 9]
     model.save("again.json")
-    assert json.loads(Path("again.json").read_text()) == VERSION_1
+    assert json.loads(Path("again.json").read_text()) == {**VERSION_1, "version": 2}
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,8 @@ def test_a_boosted_classifier_of_format_version_1_opens_whole(file):
     shares = model.predict_proba({"colour": ["red", "red", "green"], "day": ["01/02/1970", "02/01/1970", None]})
     assert shares[:, 1].tolist() == pytest.approx([1 / (1 + math.exp(-score)) for score in (1.5, 2.5, 9.5)])
     model.save("again.json")
-    assert json.loads(Path("again.json").read_text()) == BOOSTED_1
+    features = [BOOSTED_1["features"][0], {**BOOSTED_1["features"][1], "first_year": 1969}]
+    assert json.loads(Path("again.json").read_text()) == {**BOOSTED_1, "version": 2, "features": features}
 
 
 @pytest.mark.parametrize(

@@ -249,7 +249,7 @@ def test_without_a_header_columns_match_by_position(file):
         ("x,y\n1,0.5\ninf,2\n", "line 3: column 'x' is infinite"),
         ("x,y\n1,0\n2,1\n3,2\n", "--task regression or --task classification"),
         ("x,x,y\n1,2,0.5\n", "both named"),
-        ("x,y\n1,0.5\n2,N/A\n3,7\n", "line 3: column 'y' is 'N/A'.*--task classification"),
+        ("x,y\n1,0.5\n2,tbd\n3,7\n", "line 3: column 'y' is 'tbd'.*--task classification"),
         ("x,y\n03/04/2021,0.5\n", "--dates dmy or --dates mdy"),
         ("x,y\n1,a\n2,\n", "line 3: the target .* is missing"),
     ],

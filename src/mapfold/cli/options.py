@@ -54,11 +54,17 @@ TABLE = FILE + group(
     "Reading",
     ("delimiter", str, "--delimiter", "MARK", "One character, or comma, semicolon, tab, bar or blanks."),
     ("decimal", str, "--decimal", "MARK", "The decimal mark: point or comma."),
+    ("quoting", str, "--quoting", "double|backslash|none", "How a quoted cell holds a quote. Default: double."),
     ("skip_rows", int, "--skip-rows", "N", "Lines to skip at the top of each file."),
     ("sheet", str, "--sheet", "NAME", "Of a workbook that has several."),
     ("header", bool, "--header/--no-header", None, "Whether the first row names the columns."),
 )
-DATES = group("Reading", ("dates", str, "--dates", "dmy|mdy", "Whether 03/04/2021 has the day or the month first."))
+DATES = group(
+    "Reading",
+    ("dates", str, "--dates", "dmy|mdy", "Whether 03/04/2021 has the day or the month first."),
+    ("first_year", int, "--first-year", "YEAR", "The earliest that a two-digit year can mean."),
+    ("timezone", str, "--timezone", "ZONE", "Of the times that have none, such as Europe/Paris."),
+)
 GRAPH = TABLE + group(
     "Reading a graph",
     ("directed", bool, "--directed", None, "Edges lead one way."),
@@ -67,7 +73,10 @@ GRAPH = TABLE + group(
     ("target_column", str, "--target-column", "COLUMN", "A name, or a position from 1."),
     ("weight_column", str, "--weight-column", "COLUMN", "A name, or a position from 1."),
     ("unweighted", bool, "--unweighted", None, "Count every edge as 1."),
-    ("no_edge", str, "--no-edge", "0|inf", "What stands for no edge in a dense array."),
+    ("default_weight", float, "--default-weight", "W", "For an edge whose weight is missing."),
+    ("no_edge", str, "--no-edge", "0|inf", "What stands for no edge in a dense array, or a matrix in a table."),
+    ("node_names", str, "--node-names", "ATTRIBUTE", "What names the nodes in GraphML, GEXF, GML or Pajek."),
+    ("ignore_case", bool, "--ignore-case", None, "Names that differ only in letter case are one node."),
     ("nodes", str, "--nodes", "FILE", "Further nodes, one name a line, such as those without edges."),
 )
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from mapfold.formats import piped
 from mapfold.formats.atomic import check_writable, columns_path, hidden_beside, names_path, whole_file, writing
 from mapfold.formats.forecast import intending
-from mapfold.formats.report import summary_lines, write_report
+from mapfold.formats.report import summary_lines, warning_lines, write_report
 from mapfold.runtime import launcher, leftovers, parent, terminal
 from mapfold.runtime.errors import InputError, JobError, mark_shared
 from mapfold.runtime.job import Job
@@ -44,6 +44,7 @@ def command(
     if launch() and not is_script and (folder := parent.automatic_checkpoint()):
         common["checkpoint"] = CheckpointScope(folder, automatic=True)
     job = Job(**common)
+    job.is_summarised, job.command = True, arguments and ["mapfold", *arguments]
     if must_launch:
         with job.together():
             _run_on_ranks(ranks, None if dry_run else next(iter(outputs), None), is_script, piped.PATH in inputs)
@@ -59,7 +60,7 @@ def command(
                     file.write(json.dumps(job.stats, indent=1).encode() + b"\n")
             if report_path is not None:
                 write_report(report_path, shlex.join(["mapfold", *arguments]), job.stats, figures)
-            terminal.notice("\n".join(summary_lines(job.stats)))
+            terminal.complain("\n".join((warning_lines if settings().quiet else summary_lines)(job.stats)))
 
 
 def produce(
@@ -129,12 +130,21 @@ def _run_on_ranks(ranks: int, output: str | None, is_script: bool, reads_pipe: b
 def _check_outputs(outputs: list[str], inputs: Sequence[str]) -> None:
     from mapfold.formats.files import expand
 
-    taken = {os.path.realpath(path) for path in expand(list(inputs))}
+    paths = expand(list(inputs))
+    read = {_identity(path) for path in paths} if any(map(os.path.exists, map(os.path.expanduser, outputs))) else set()
+    taken = set[str]()
     for path in map(os.path.expanduser, outputs):
-        if os.path.realpath(path) in taken:
+        if os.path.realpath(path) in taken or (os.path.exists(path) and _identity(path) in read):
             raise InputError(f"cannot write {path}: this command also reads or writes that file; choose another path")
         taken.add(os.path.realpath(path))
         check_writable(path)
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    if path == piped.PATH:
+        return None
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def _preview(result: "Result") -> None:

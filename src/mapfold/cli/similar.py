@@ -1,5 +1,6 @@
 """`mapfold similar`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -21,6 +22,7 @@ _KINDS = group(
     "What the rows are",
     ("text", list[str], "--text", "COLUMN", "Compare this column of a table. Repeat it to join several."),
     ("tokens", str, "--tokens", "trigrams|words", "What a text consists of. Default: trigrams."),
+    ("vector", str, "--vector", "COLUMN", "Compare this column of lists of numbers."),
     ("id", str, "--id", "COLUMN", "Name rows by this column. Default: their position from 0."),
     ("show_text", bool, "--show-text", None, "Put both texts beside each pair."),
     ("sets", bool, "--sets", None, "Each line is a set of items."),
@@ -43,4 +45,13 @@ def similar(
     Example: mapfold similar firms.csv --text name --threshold 0.8 --show-text -o pairs.csv
     """
     options["method"] = options["method"] or "auto"
-    produce(lambda **rest: mf.similar(source, **rest), [*source, *(options["against"] or ())], options)
+    inputs, options["against"] = (
+        [*source, *(options["against"] or ())],
+        options["against"] and _paths(options["against"]),
+    )
+    produce(lambda **rest: mf.similar(_paths(source), **rest), inputs, options)
+
+
+def _paths(names: list[str]) -> str | list[Path]:
+    """A list of strings could be taken for texts."""
+    return names[0] if len(names) == 1 else list(map(Path, names))

@@ -9,9 +9,9 @@ import numpy as np
 from mapfold.formats.declared import only_file
 from mapfold.formats.files import File
 from mapfold.formats.frames import as_numbers
-from mapfold.formats.matrix import Entries, Matrix, check_side
-from mapfold.formats.names import job_needs
+from mapfold.formats.matrix import Entries, Matrix, check_side, dense_entries
 from mapfold.formats.numbers import check_values
+from mapfold.formats.room import job_needs
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import check_at_end
@@ -111,10 +111,7 @@ def dense_matrix(name: str, source: Any, absent: float, *, infinity: bool) -> Ma
         check_values(array[span].ravel(), place, "the value", infinity=infinity)
 
     def load(span: slice) -> Entries:
-        present = array[span] != absent
-        rows = np.repeat(np.arange(len(present), dtype=np.int32) + np.int32(top + span.start), present.sum(axis=1))
-        columns = np.broadcast_to(np.arange(shape[1], dtype=np.int32), present.shape)[present]
-        return Entries(rows, columns, array[span][present].astype(np.float64, copy=False))
+        return dense_entries(array[span], top + span.start, absent)
 
     spans: Splits[slice] = as_splits(row_spans(len(array), 8 * array.size))
     if array.dtype.kind == "f":

@@ -1,152 +1,147 @@
 """Splits delimited text into cells.
 
-`records` defines the syntax and knows line numbers, but is slow. `parse` hands text that is plainly regular to Arrow,
-and anything else, errors included, to `records`.
+`records` defines the syntax and knows line numbers, but is slow. `parse` hands regular text to a kernel, and anything
+else, errors included, to `records`.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
-from mapfold.formats.numbers import is_number
-from mapfold.formats.read_options import BLANKS
-from mapfold.formats.text import BOM, Text
+from mapfold.formats.numbers import is_missing, is_number
+from mapfold.formats.read_options import BACKSLASH, BLANKS, DOUBLE, NO_QUOTING
+from mapfold.formats.regular_cells import Cut, cut_cells
+from mapfold.formats.text import Text, count_lines
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import note
 
 _PADDING = " \t\r\n\xa0"
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal")
+_MAY_BE_TOTALS = re.compile("|".join(_TOTALS).encode(), re.IGNORECASE)
+_LAST_BYTES = 1 << 16
 _LINE_END = re.compile(r"\r\n?|\n")
+_QUOTED = {DOUBLE: r'"((?:[^"]++|"")*+)"', BACKSLASH: r'"((?:[^"\\]++|\\["\\]?+)*+)"', NO_QUOTING: r"((?!))"}
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
     width: int
-    spare: int = 0  # empty cells that end each row, as after a trailing delimiter
+    quoting: str = DOUBLE
+    #: Which columns hold numbers, if nothing has shown that the file's quotes are meant to enclose cells.
+    unproven_quotes: tuple[bool, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Record:
     line: int  # of the text, from 0
     cells: list[str]
-    unclosed: bool  # a cell opens a quote and does not close it
+    text: str
+    has_breaks: bool
+    misquoted: bool  # a cell opens a quote and does not close it, or escapes one in another way
 
 
-def records(text: str, delimiter: str) -> Iterator[Record]:
-    """The rows that hold something, with blanks around cells removed."""
-    line, cells, unclosed, breaks = 0, [], False, 0
-    for found in _cell_pattern(delimiter).finditer(text):
+def records(text: str, delimiter: str, quoting: str = DOUBLE) -> Iterator[Record]:
+    """The rows that hold something or are just `""`, with blanks around cells removed."""
+    line, start, cells, misquoted, breaks = 0, 0, [], False, 0
+    for found in _cell_pattern(delimiter, quoting).finditer(text):
         quoted, bare, end = found.groups()
         if quoted is None:
-            unclosed |= bare.startswith('"') and bare.count('"') % 2 == 1
+            is_opened = quoting != NO_QUOTING and bare.startswith('"')
+            misquoted |= is_opened and (bare.count('"') % 2 == 1 or '\\"' in bare[:-1])
             cells.append(bare.strip(_PADDING))
         else:
             breaks += len(_LINE_END.findall(quoted))
-            cells.append(quoted.replace('""', '"').strip(_PADDING))
+            quoted = quoted.replace('""', '"') if quoting == DOUBLE else re.sub(r'\\(["\\])', r"\1", quoted)
+            cells.append(quoted.strip(_PADDING))
         if end is not None:
-            if any(cells):
-                yield Record(line, cells, unclosed)
-            line, cells, unclosed, breaks = line + breaks + 1, [], False, 0
+            if any(cells) or (len(cells) == 1 and quoted is not None):
+                yield Record(line, cells, text[start : found.end()], breaks > 0, misquoted)
+            line, start, cells, misquoted, breaks = line + breaks + 1, found.end(), [], False, 0
 
 
 @cache
-def _cell_pattern(delimiter: str) -> re.Pattern[str]:
-    quoted, line_end = r'"((?:[^"]++|"")*+)"', r"(\r\n?|\n|\Z)"
+def _cell_pattern(delimiter: str, quoting: str) -> re.Pattern[str]:
+    quoted, line_end = _QUOTED[quoting], r"(\r\n?|\n|\Z)"
     if delimiter == BLANKS:
         return re.compile(rf"[ \t]*+(?:{quoted}|([^ \t\r\n]*+))(?:[ \t]*+{line_end}|[ \t])")
     mark = re.escape(delimiter)
     return re.compile(rf" *+(?:{quoted} *+|([^{mark}\r\n]*+))(?:{line_end}|{mark})")
 
 
-def parse(text: Text, dialect: Dialect, wanted: list[int]) -> list[pa.Array]:
+def parse(text: Text, dialect: Dialect, wanted: list[int]) -> Cut:
     """The wanted columns, as text."""
-    text.check_encoding()
-    columns = _by_blanks(text, dialect) if dialect.delimiter == BLANKS else _by_arrow(text, dialect)
-    if columns is None:
-        columns = _by_records(text, dialect)
-    if text.is_last and len(columns[0]):
-        _refuse_totals(text, dialect, columns)
-    return [columns[column] for column in wanted]
+    _refuse_totals(text, dialect)
+    text, line_breaks = text.checked(), dialect.unproven_quotes is None
+    cut = cut_cells(text.data, dialect.delimiter, dialect.quoting, dialect.width, wanted, line_breaks=line_breaks)
+    return cut or _by_records(text, dialect, wanted)
 
 
-def _refuse_totals(text: Text, dialect: Dialect, columns: list[pa.Array]) -> None:
-    """A last row such as `Total,,,1200` would pass for a record."""
-    cells = [column[-1].as_py() for column in columns[: dialect.width]]
-    label, *others = filter(None, cells)
-    if label.casefold().rstrip(":") in _TOTALS and "" in cells and others and all(map(is_number, others)):
-        place = place_of_row(text, dialect, len(columns[0]) - 1)
-        raise InputError(f"{place} looks like a row of totals; remove it or, if it is a record, move it up")
+def rows_of(text: Text, dialect: Dialect) -> Iterator[Record]:
+    found = records(text.checked().decoded(), dialect.delimiter, dialect.quoting)
+    return (record for record in found if dialect.width == 1 or any(record.cells))
 
 
 def place_of_row(text: Text, dialect: Dialect, row: int) -> str:
-    return text.place(next(islice(records(text.decoded(), dialect.delimiter), row, None)).line)
+    return text.place(next(islice(rows_of(text, dialect), row, None)).line)
 
 
-def _by_blanks(text: Text, dialect: Dialect) -> list[pa.Array] | None:
-    if any(odd in text.data for odd in (b'"', b"\v", b"\f", "\xa0".encode())):
-        return None
-    words = text.words()
-    return words.columns(dialect.width, "") if (words.counts == dialect.width).all() else None
+def is_whole_rows(record: Record, delimiter: str, numeric: tuple[bool, ...]) -> bool:
+    """Whether each of its lines would be a row of its own, were its quotes just characters."""
+
+    def fits(cells: list[str]) -> bool:
+        numbers = (cell for is_numeric, cell in zip(numeric, cells, strict=False) if is_numeric)
+        return len(cells) == len(numeric) and all(is_number(cell) or is_missing(cell) for cell in numbers)
+
+    lines = list(records(record.text, delimiter, NO_QUOTING))
+    # CSV proper often has a cell of two lines that fit by chance, but seldom one that ends as inches do.
+    if delimiter in ",;" and len(lines) == 2 and not re.search(r'\d"', lines[1].text):
+        return False
+    return all(fits(line.cells) for line in lines)
 
 
-def _by_arrow(text: Text, dialect: Dialect) -> list[pa.Array] | None:
-    # Arrow would drop a leading U+FEFF, and it reads a misplaced quote without complaint.
-    if text.data.startswith(BOM) or (b'"' in text.data and not _quotes_are_regular(text, dialect.delimiter)):
-        return None
-    names = [str(column) for column in range(dialect.width + dialect.spare)]
-    try:
-        table = pa.csv.read_csv(
-            pa.py_buffer(text.data),
-            pa.csv.ReadOptions(use_threads=False, column_names=names, block_size=len(text.data) + 1),
-            pa.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
-        )
-    except pa.ArrowInvalid:
-        return None
-    columns = [column.combine_chunks() for column in table.columns]
-    if any(pad.encode() in text.data for pad in _PADDING.replace(dialect.delimiter, "").replace("\r\n", "") + '"'):
-        columns = [pc.utf8_trim(column, _PADDING) for column in columns]
-    if any(_filled(column).any() for column in columns[dialect.width :]):
-        return None
-    if _filled(columns[0]).all():
-        return columns
-    filled = reduce(np.logical_or, map(_filled, columns))
-    if not filled.all():
-        note(f"{text.file.path}: rows whose cells are all empty were skipped")
-    return [column.filter(filled) for column in columns]
+def refuse_misquoted(place: str, *, has_backslashes: bool) -> None:
+    if has_backslashes:
+        raise InputError(f'{place}: a quoted cell holds \\"; if that stands for a quote, give --quoting backslash')
+    raise InputError(
+        f"{place}: a quote opens a cell and nothing closes it; the file is truncated or this line needs correcting, "
+        "unless its quotes are just characters, for which give --quoting none"
+    )
 
 
-def _filled(column: pa.Array) -> np.typing.NDArray[np.bool_]:
-    return np.asarray(pc.binary_length(column).to_numpy() > 0)
+def _refuse_totals(text: Text, dialect: Dialect) -> None:
+    """A last row such as `Total,,,1200` would pass for a record."""
+    start = 0
+    for end in text.file_ends:
+        tail = text.data[max(start, end - _LAST_BYTES) : end].rstrip(b" \t\r\n" + dialect.delimiter.encode())
+        last = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
+        if _MAY_BE_TOTALS.search(last) and not last.count(b'"') % 2:
+            cells = next(records(last.decode(errors="replace"), dialect.delimiter, dialect.quoting)).cells
+            label, *others = filled = list(filter(None, cells))
+            is_total = label.casefold().rstrip(":") in _TOTALS and len(filled) < dialect.width
+            if is_total and others and all(map(is_number, others)):
+                place = text.place(count_lines(text.data[: text.data.rindex(last, start, end)]))
+                raise InputError(f"{place} looks like a row of totals; remove it or, if it is a record, move it up")
+        start = end
 
 
-def _quotes_are_regular(text: Text, delimiter: str) -> bool:
-    mark = rf"\x{ord(delimiter):02x}"
-    cell = rf'(?:"(?:[^"]|"")*"| *(?:[^" {mark}\r\n][^{mark}\r\n]*)?)'
-    whole = text.as_array(np.array([0, len(text.data)])).cast(pa.large_binary())
-    return bool(pc.match_substring_regex(whole, rf"\A{cell}(?:[{mark}\r\n]{cell})*\z")[0].as_py())
-
-
-def _by_records(text: Text, dialect: Dialect) -> list[pa.Array]:
-    rows = []
-    for record in records(text.decoded(), dialect.delimiter):
-        if record.unclosed:
+def _by_records(text: Text, dialect: Dialect, wanted: list[int]) -> Cut:
+    rows, numeric = [], dialect.unproven_quotes
+    for record in rows_of(text, dialect):
+        if record.misquoted:
+            refuse_misquoted(text.place(record.line), has_backslashes=dialect.quoting == DOUBLE and b'\\"' in text.data)
+        if record.has_breaks and numeric and is_whole_rows(record, dialect.delimiter, numeric):
             raise InputError(
-                f"{text.place(record.line)}: a quote opens a cell and nothing closes it; "
-                "the file is truncated or this line needs correcting"
+                f"{text.place(record.line)}: a quote here is closed only on a later line, and each line looks like a "
+                "row; give --quoting none if they are rows, or --quoting double if they are one cell"
             )
         if len(record.cells) < dialect.width or any(record.cells[dialect.width :]):
             raise InputError(
                 f"{text.place(record.line)}: expected {dialect.width:,} field(s), but found {len(record.cells):,}; "
-                "the file is truncated or this line needs correcting, unless --delimiter or --skip-rows is needed"
+                "the file is truncated or this line needs correcting, unless its --delimiter or --quoting is another"
             )
-        rows.append(record.cells)
-    return [pa.array([row[column] for row in rows], pa.large_string()) for column in range(dialect.width)]
+        rows.append([record.cells[column] for column in wanted])
+    return Cut([pa.array([row[place] for row in rows], pa.large_string()) for place in range(len(wanted))], 0)

@@ -1,7 +1,8 @@
-"""Dates and times, as they are usually spelled, to seconds since 1970. A time with a zone is taken in UTC."""
+"""Dates and times, as they are usually spelled, to seconds since 1970."""
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,45 +13,73 @@ from mapfold.runtime.arrays import Array
 
 #: How to read 03/04/2021. Other spellings leave no doubt.
 ORDERS = ("dmy", "mdy")
+#: Where two-digit years start in a spreadsheet and in POSIX. A year on which the two differ has an open century.
+SPREADSHEET_YEARS, POSIX_YEARS = 1930, 1969
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_NAME, _MARK = r"[a-z]{3,9}\.?", r"[-/., ]+"
+_NAME, _MARK = rf"(?:{'|'.join(month[:3] for month in _MONTHS)})[a-z]{{0,6}}\.?", r"[-/., ]+"
 _DAYS = (
     r"(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})",
     r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)",
     rf"(\d{{1,2}})(?:st|nd|rd|th)?{_MARK}({_NAME}){_MARK}(\d{{4}}|\d\d)",
     rf"({_NAME}){_MARK}(\d{{1,2}})(?:st|nd|rd|th)?{_MARK}(\d{{4}}|\d\d)",
 )
-_TIME = r"(?:(?:t|,? +)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([ap]m)? *(?:z|utc|gmt|([-+])(\d\d):?(\d\d)?)?)?"
+_TIME = r"(?:(?:t|,? +)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([ap]m)? *(z|utc|gmt|([-+])(\d\d):?(\d\d)?)?)?"
 _SHAPE = rf"(?:{'|'.join(_DAYS)}){_TIME}"
 #: A time of day alone is taken to be on the first day.
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? *(?:[ap]m)?"
 _PATTERN = re.compile(_SHAPE, re.ASCII | re.IGNORECASE)
-_CENTURY_TURNS = 69  # as in POSIX, 68 is 2068 and 69 is 1969
+_NO_DATE = (np.nan, False, False)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A time with a zone is in UTC, and any other is as its clock shows it."""
+
+    seconds: Array  # NaN where a cell is null or no date, and infinite where its time of day is impossible
+    is_zoned: Array
+    has_open_century: Array
+
+    def in_one_zone(self, zone: str, *, as_utc: bool) -> Array:
+        """The seconds, all in UTC or else all by the clock of `zone`, where the times without a zone are."""
+        moved = np.flatnonzero(np.isfinite(self.seconds) & (self.is_zoned != as_utc))
+        whole = self.seconds[moved].astype(np.int64)
+        if as_utc:
+            there = pc.assume_timezone(
+                pa.array(whole, pa.timestamp("s")), zone, ambiguous="earliest", nonexistent="latest"
+            )
+        else:
+            there = pc.local_timestamp(pa.array(whole, pa.timestamp("s", zone)))
+        seconds = self.seconds.copy()
+        seconds[moved] += there.view(pa.int64()).to_numpy() - whole
+        return seconds
 
 
 def is_temporal(kind: pa.DataType) -> bool:
     return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
 
 
-def shaped_like_dates(cells: pa.Array) -> int:
-    return int(pc.match_substring_regex(cells, rf"\A(?:{_SHAPE}|{_CLOCK})\z", ignore_case=True).true_count)
+def shaped_like_dates(cells: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(cells, rf"\A(?:{_SHAPE}|{_CLOCK})\z", ignore_case=True)
 
 
-def to_seconds(cells: pa.Array, order: str) -> Array:
-    """NaN where a cell is null or no date."""
+def read_moments(cells: pa.Array, order: str, first_year: int) -> Moments:
     if is_temporal(cells.type):
         ticks = cells.cast(pa.timestamp("ms")) if pa.types.is_date(cells.type) else cells
         per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[ticks.type.unit]
         counts = ticks.view(pa.int64() if ticks.type.bit_width == 64 else pa.int32()).fill_null(0)
         seconds, rest = np.divmod(counts.to_numpy(), per_second)
-        return np.where(ticks.is_null().to_numpy(zero_copy_only=False), np.nan, seconds + rest / per_second)
-    for zone in (None, "UTC"):
+        is_valid, has_zone = ticks.is_valid().to_numpy(zero_copy_only=False), bool(getattr(ticks.type, "tz", None))
+        seconds = np.where(is_valid, seconds + rest / per_second, np.nan)
+        return Moments(seconds, is_valid & has_zone, np.zeros(len(cells), bool))
+    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
-            return to_seconds(cells.cast(pa.timestamp("us", zone)), order)
+            cells[:32].cast(kind)  # a cast that fails is slow
+            return read_moments(cells.cast(kind), order, first_year)
     encoded = cells.dictionary_encode()
-    seconds = np.array([*(_parsed(cell, order) for cell in encoded.dictionary.to_pylist()), np.nan])
-    return seconds[encoded.indices.fill_null(-1).to_numpy()]
+    parsed = np.array([*(_parsed(cell, order, first_year) for cell in encoded.dictionary.to_pylist()), _NO_DATE])
+    seconds, is_zoned, has_open_century = parsed[encoded.indices.fill_null(-1).to_numpy()].T
+    return Moments(seconds, is_zoned > 0, has_open_century > 0)
 
 
 def spelled(seconds: float) -> str:
@@ -58,20 +87,27 @@ def spelled(seconds: float) -> str:
     return str(np.datetime_as_string(moment, unit="auto"))
 
 
-def _parsed(cell: str, order: str) -> float:
+def _parsed(cell: str, order: str, first_year: int) -> tuple[float, bool, bool]:
     if not (found := _PATTERN.fullmatch(cell) or _PATTERN.fullmatch(f"1970-01-01 {cell}")):
-        return np.nan
+        return _NO_DATE
     parts = found.groups()
     spelling = next(number for number in range(len(_DAYS)) if parts[3 * number])
     fields = dict(zip(("ymd", order, "dmy", "mdy")[spelling], parts[3 * spelling :], strict=False))
-    hour, minute, second, half, sign, zone_hours, zone_minutes = parts[3 * len(_DAYS) :]
-    year, name = int(fields["y"]), fields["m"].lower().rstrip(".")
-    year += 0 if len(fields["y"]) == 4 else 2000 if year < _CENTURY_TURNS else 1900
+    year, name, is_open = int(fields["y"]), fields["m"].lower().rstrip("."), False
+    if len(fields["y"]) == 2:
+        is_open = SPREADSHEET_YEARS <= 1900 + year < POSIX_YEARS
+        year = first_year + (year - first_year) % 100
     month = int(name) if name.isdigit() else next((n for n, own in enumerate(_MONTHS, 1) if own.startswith(name)), 0)
-    hours = int(hour or 0) % 12 + 12 * (half.lower() == "pm") if half else int(hour or 0)
     try:
-        moment = datetime(year, month, int(fields["d"]), hours, int(minute or 0), tzinfo=UTC)
+        day = datetime(year, month, int(fields["d"]), tzinfo=UTC)
     except ValueError:
-        return np.nan
-    offset = (3600 * int(zone_hours or 0) + 60 * int(zone_minutes or 0)) * (-1 if sign == "-" else 1)
-    return moment.timestamp() - offset + float((second or "0").replace(",", "."))
+        return _NO_DATE
+    hour, minute, second, half, zone, sign, zone_hours, zone_minutes = parts[3 * len(_DAYS) :]
+    hours, minutes, seconds = int(hour or 0), int(minute or 0), float((second or "0").replace(",", "."))
+    ahead = int(zone_hours or 0), int(zone_minutes or 0)
+    if hours > (12 if half else 23) or minutes > 59 or seconds >= 61 or ahead[0] > 23 or ahead[1] > 59:
+        return _NO_DATE if re.fullmatch(r"\d+:\d+", cell) else (np.inf, bool(zone), is_open)  # 45:30 may be a score
+    if half:
+        hours = hours % 12 + 12 * (half.lower() == "pm")
+    offset = (3600 * ahead[0] + 60 * ahead[1]) * (-1 if sign == "-" else 1)
+    return day.timestamp() + 3600 * hours + 60 * minutes - offset + seconds, bool(zone), is_open

@@ -1,62 +1,89 @@
 """Tables in CSV and its kin."""
 
 from dataclasses import replace
+from itertools import chain
 
-from mapfold.formats.cells import parse, place_of_row
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfold.formats.cells import Dialect, parse, place_of_row
 from mapfold.formats.delimiter import NAMES
 from mapfold.formats.files import File
-from mapfold.formats.layout import Expect, Layout, settle_layout
-from mapfold.formats.read_options import ReadOptions
+from mapfold.formats.layout import Expect, Layout, likeness, settle_layout
+from mapfold.formats.read_options import NO_QUOTING, ReadOptions
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.table import Rows, Table, align, column_label, positions
 from mapfold.formats.text import Text
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import plural
-from mapfold.runtime.memory import require
+from mapfold.runtime.job import note, plural, warn
 from mapfold.runtime.ranks import world
-from mapfold.runtime.splits import Splits
+from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.tasks import all_tasks
-from mapfold.runtime.threads import thread_count
 
-_FEW_COLUMNS, _COLUMN_BYTES = 4000, 12_000
+_FILES_AT_ONCE = 256
 
 
 def open_delimited(name: str, files: list[File], options: ReadOptions, expect: Expect) -> Table:
     """Collective."""
     start, first = world().on_root(lambda: _first_layout(name, files, options, expect))
 
-    def follow(_: int, file: File) -> Layout | None:
-        layout = settle_layout(file, options, expect, like=first)
-        return layout and replace(layout, sample=[], comments=[])
+    is_alike = likeness(files[start], first, expect) if first.sample and start + 1 < len(files) else None
 
-    later = all_tasks("read", Splits.of(files[start + 1 :]), follow, threaded=False)
-    parts = [(file, layout) for file, layout in zip(files[start:], [first, *later], strict=True) if layout]
-    columns = [_columns(first, layout, file.path, files[start].path) for file, layout in parts]
-    _require_columns(name, first.dialect.width)
-    texts = split_text([Body(file, layout.start, layout.dialect.delimiter) for file, layout in parts])
+    def follow(file: File) -> Layout | bool:
+        """True for the first file's layout, and False for no rows."""
+        if is_alike and is_alike(file):
+            return True
+        layout = settle_layout(file, options, expect, like=first)
+        return replace(layout, sample=[], comments=[]) if layout else False
+
+    lots = Splits.of(spans(len(files) - start - 1, _FILES_AT_ONCE)).then(files[start + 1 :].__getitem__)
+    later = chain.from_iterable(all_tasks("read", lots, lambda _, lot: list(map(follow, lot)), threaded=False))
+    kins, bodies = dict[tuple[Dialect, str | None, tuple[int, ...]], int](), []
+    usual = kins.setdefault((first.dialect, first.decimal, tuple(range(first.dialect.width))), 0)
+    for file, found in zip(files[start:], [True, *later], strict=True):
+        if isinstance(found, Layout):
+            columns = tuple(_columns(first, found, file.path, files[start].path))
+            bodies.append(_body(file, found, kins.setdefault((found.dialect, found.decimal, columns), len(kins))))
+        elif found:
+            bodies.append(_body(file, first, usual))
+    texts, readings = split_text(bodies), list(kins)
 
     def select(wanted: list[int]) -> Splits[Rows]:
         labels = [column_label(first.names, column) for column in wanted]
 
         def load(text: Text) -> Rows:
-            layout = parts[text.part][1]
-            cells = parse(text, layout.dialect, [columns[text.part][column] for column in wanted])
-            return Rows(cells, labels, lambda row: place_of_row(text, layout.dialect, row), layout.decimal)
+            dialect, decimal, columns = readings[bodies[text.part].kin or 0]
+            cells, skipped = parse(text, dialect, [columns[column] for column in wanted])
+            if skipped:  # which matters where rows are known by their positions
+                (note if expect.edges or expect.names else warn)(f"{name}: rows whose cells are all empty were skipped")
+            if first.names and dialect.width > 1:
+                _refuse_second_header(text, dialect, cells[0], first.names, wanted[0])
+            return Rows(cells, labels, lambda row: place_of_row(text, dialect, row), decimal)
 
         return texts.then(load)
 
     names = first.names or positions(first.dialect.width)
     notes = [f"{name}: {_description(first, files)}"]
-    return Table(
-        name, names, first.names is not None, first.numeric, select, first.comments, first.sample, notes, is_text=True
-    )
+    return Table(name, names, first.names is not None, select, None, first.comments, first.sample, notes)
 
 
-def _require_columns(name: str, width: int) -> None:
-    """Arrow's parser has a fixed cost for each column, wanted or not."""
-    if width > _FEW_COLUMNS:
-        size = _COLUMN_BYTES * width * thread_count()
-        require(f"the {width:,} columns of {name}", each=size, later=2 * size)
+def _body(file: File, layout: Layout, kin: int) -> Body:
+    quoting = layout.dialect.quoting
+    return Body(file, layout.start, None if quoting == NO_QUOTING else layout.dialect.delimiter, quoting, kin)
+
+
+def _refuse_second_header(text: Text, dialect: Dialect, cells: pa.Array, names: list[str], column: int) -> None:
+    """As where two exports were joined."""
+    if not (suspects := pc.indices_nonzero(pc.equal(cells, pa.scalar(names[column], cells.type)))):
+        return
+    others = parse(text, dialect, list(range(dialect.width))).columns
+    rows = zip(*(other.take(suspects).to_pylist() for other in others), strict=True)
+    for row, found in zip(suspects.to_pylist(), rows, strict=True):
+        if sorted(found) == sorted(names):
+            raise InputError(
+                f"{place_of_row(text, dialect, row)} repeats the header; remove it or, if it is a record, "
+                "pass over the header with --skip-rows and --no-header"
+            )
 
 
 def _first_layout(name: str, files: list[File], options: ReadOptions, expect: Expect) -> tuple[int, Layout]:

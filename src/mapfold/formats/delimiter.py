@@ -27,9 +27,9 @@ def usual_width(rows: list[list[str]]) -> int:
     return max(Counter(map(len, rows)).items(), key=lambda entry: entry[::-1], default=(0, 0))[0]
 
 
-def choose_delimiter(text: str, path: str, *, blanks: bool) -> str:
+def choose_delimiter(text: str, path: str, quoting: str, *, blanks: bool) -> str:
     """`blanks`: whether runs of blanks may be it. A file of one column gets a tab, which splits nothing."""
-    trials = {mark: _try(text, mark) for mark in NAMES if mark in text or (mark == BLANKS and "\t" in text)}
+    trials = {mark: _try(text, mark, quoting) for mark in NAMES if mark in text or (mark == BLANKS and "\t" in text)}
     by_blanks = trials.pop(BLANKS, None) if blanks else None
     trials.pop(BLANKS, None)
     fitting = [trial for trial in trials.values() if trial.fit > 0]
@@ -46,11 +46,11 @@ def choose_delimiter(text: str, path: str, *, blanks: bool) -> str:
     return best[0].delimiter if best else "\t"
 
 
-def _try(text: str, delimiter: str) -> _Trial:
-    found = list(islice(records(text, delimiter), _TRIAL_ROWS))
+def _try(text: str, delimiter: str, quoting: str) -> _Trial:
+    found = list(islice(records(text, delimiter, quoting), _TRIAL_ROWS))
     rows = [record.cells for record in found]
     width = usual_width([row for row in rows if len(row) > 1])
-    fitting = sum(len(record.cells) == width and not record.unclosed for record in found)
+    fitting = sum(len(record.cells) == width and not record.misquoted for record in found)
     # A mark that few lines hold is part of their text. In a very short file, the rest may be titles.
     fit = fitting / len(rows) if rows and (fitting * 4 >= len(rows) or len(rows) < 12) else 0
     return _Trial(delimiter, rows, width, fit)

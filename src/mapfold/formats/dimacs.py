@@ -1,4 +1,6 @@
-"""DIMACS shortest-path files: `c` comments, `p sp NODES ARCS`, then `a FROM TO LENGTH` lines."""
+"""DIMACS files: `p sp NODES ARCS` and then `a FROM TO LENGTH`, or `p edge NODES EDGES` and then `e ONE OTHER`."""
+
+from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 
@@ -12,31 +14,50 @@ from mapfold.formats.text import Text, first_lines
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
 
-_PROBLEM, _ARC = "'p sp NODES ARCS'", "'a FROM TO LENGTH'"
+_PROBLEM = "'p sp NODES ARCS' or 'p edge NODES EDGES'"
+_LETTERS = {"sp": "a", "edge": "e", "edges": "e", "col": "e"}
+_NOT_EDGES = ("c", "n")  # comments, and the weights of nodes
+
+
+@dataclass(frozen=True)
+class _Problem:
+    start: int
+    nodes: int
+    edges: int
+    letter: str
+    weighted: bool
 
 
 def read_dimacs(files: list[File]) -> Graph:
     """Collective."""
     file = only_file(files, "DIMACS")
-    start, nodes, arcs = world().on_root(lambda: _problem(file))
+    problem = world().on_root(lambda: _problem(file))
+    expected = f"'{problem.letter} FROM TO{' LENGTH' * problem.weighted}'"
 
     def parse(text: Text) -> Entries:
-        words = text.words("c")
-        kinds, sources, targets, lengths = words.columns(4, _ARC)
-        if (row := pc.index(pc.equal(kinds, "a"), False).as_py()) >= 0:
-            raise InputError(f"{words.place(row)}: expected {_ARC}; correct the line")
-        weights = to_floats(lengths, words.place, "the length")
-        check_values(weights, words.place, "the length", infinity=True)
-        rows, columns = (to_indices(ends, words.place, "the node", 1, nodes) for ends in (sources, targets))
+        words = text.words(*_NOT_EDGES)
+        letters, sources, targets, *lengths = words.columns(3 + problem.weighted, expected)
+        if (row := pc.index(pc.equal(letters, problem.letter), False).as_py()) >= 0:
+            raise InputError(f"{words.place(row)}: expected {expected}; correct the line")
+        weights = to_floats(lengths[0], words.place, "the length") if lengths else None
+        if weights is not None:
+            check_values(weights, words.place, "the length", infinity=True)
+        rows, columns = (to_indices(ends, words.place, "the node", 1, problem.nodes) for ends in (sources, targets))
         return Entries(rows, columns, weights)
 
-    entries = held_entries(file.path, split_text([Body(file, start)]), parse)
-    check_count(file.path, arcs, sum(world().allgather(sum(map(len, entries.mine())))), "arcs")
-    return numbered_graph(Matrix(file.path, (nodes, nodes), entries, first=1), directed=True, weighted=True)
+    entries = held_entries(file.path, split_text([Body(file, problem.start)]), parse)
+    found = sum(world().allgather(sum(map(len, entries.mine()))))
+    check_count(file.path, problem.edges, found, "arcs" if problem.letter == "a" else "edges")
+    arcs = Matrix(file.path, (problem.nodes, problem.nodes), entries, first=1)
+    graph = numbered_graph(arcs, directed=True, weighted=problem.weighted)
+    return replace(graph, holds_lengths=True) if problem.letter == "a" else graph.as_undirected()
 
 
-def _problem(file: File) -> tuple[int, int, int]:
-    line = size_line(file, first_lines(file), "c", _PROBLEM)
+def _problem(file: File) -> _Problem:
+    line = size_line(file, lines := first_lines(file), "c", _PROBLEM)
     words = line.text.split()
-    nodes, arcs = sizes(file, line, words[2:] if words[:2] == ["p", "sp"] else [], range(2, 3), _PROBLEM)
-    return line.end, nodes, arcs
+    if words[0] == "p" and words[1:] and words[1] not in _LETTERS:
+        raise InputError(f"{file.path} is a DIMACS problem of the kind {words[1]!r}; Mapfold reads {_PROBLEM}")
+    nodes, edges = sizes(file, line, words[2:] if words[0] == "p" else [], range(2, 3), _PROBLEM)
+    first = next((own for later in lines if (own := later.text.split()) and not own[0].startswith(_NOT_EDGES)), [])
+    return _Problem(line.end, nodes, edges, _LETTERS[words[1]], words[1] == "sp" or len(first) == 4)

@@ -3,25 +3,26 @@
 A column is int64 or large text. Its split may be spilled, so splits are loaded a few at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from mapfold.runtime.arrays import Array, read_only
-from mapfold.runtime.hashing import hash_integers, hash_texts, text_buffers
-from mapfold.runtime.memory import fits, working_bytes
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.hashing import hashes_of, text_buffers
+from mapfold.runtime.memory import fits
+from mapfold.runtime.numbering import Numbers, Texts
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.store import Store, Stored
+from mapfold.runtime.tasks import tasks
 
 Columns = Splits[list[pa.Array]]
 
 TEXT = pa.large_string()
-#: Arrow's hash tables grow fourfold when they are half full, and their texts twofold.
+#: For each value, with room for a table to double, and for the values to be sorted and compared.
 _TABLE_BYTES, _COPIES = 200, 6
 _SAMPLE = 1 << 13
 
@@ -54,12 +55,9 @@ def extent(columns: Columns, values: int, nbytes: int) -> Extent:
 
 def _hashed(column: pa.Array) -> tuple[Array, Array]:
     """Each value's hash and bytes."""
-    hashes = np.empty(len(column), np.uint64)
     if column.type == pa.int64():
-        hash_integers(read_only(column.to_numpy()), hashes)
-        return hashes, np.full(len(column), 8)
-    hash_texts(*(buffers := text_buffers(column)), hashes)
-    return hashes, np.diff(buffers[0]) + 8
+        return hashes_of(column.to_numpy()), np.full(len(column), 8)
+    return hashes_of(column), np.diff(text_buffers(column)[0]) + 8
 
 
 def _least_hashes(sample: tuple[Array, Array], more: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -68,38 +66,45 @@ def _least_hashes(sample: tuple[Array, Array], more: tuple[Array, Array]) -> tup
     return hashes[:_SAMPLE], np.concatenate([sample[1], more[1][wanted]])[firsts[:_SAMPLE]]
 
 
-def distinct(columns: Columns, kind: pa.DataType, size: Extent) -> pa.Array:
+def distinct(columns: Columns, kind: pa.DataType) -> pa.Array:
     """On every rank, in no fixed order. Collective."""
 
-    def union(*parts: pa.Array) -> pa.Array:
-        return pc.unique(pa.chunked_array([part.cast(kind) for part in parts], kind))
+    def union(parts: Iterable[pa.Array]) -> pa.Array:
+        table = _Table(kind)
+        for part in parts:
+            table.number(part)
+        return table.values()
 
-    found = union()
-    for group in _groups(columns, size):
-        found = union(found, *(column for split in group.values() for column in split))
-    return world().allreduce(found, union)
-
-
-def look_up(columns: Columns, values: pa.Array) -> dict[int, Stored[list[Array]]]:
-    """For each of this rank's splits, the places of its columns' values in `values`."""
-    store, found = Store(), dict[int, Stored[list[Array]]]()
-    for group in _groups(columns, Extent(len(values), values.nbytes)):
-        wanted = [column.cast(values.type) for split in group.values() for column in split if len(column)]
-        places = pc.index_in(pa.chunked_array(wanted), values) if wanted else pa.array([], pa.int32())
-        start = 0
-        for index, split in group.items():
-            own = [np.array(places[start : (start := start + len(column))].to_numpy(), np.int32) for column in split]
-            found[index] = store.put(own, sum(part.nbytes for part in own))
-    return found
+    own = union(column for split in columns.mine() for column in split)
+    return world().allreduce(own, lambda *parts: union(parts))
 
 
-def _groups(columns: Columns, size: Extent) -> Iterator[dict[int, list[pa.Array]]]:
-    """This rank's splits, many at once, since each call of Arrow's builds a hash table of all the values."""
-    group, held = dict[int, list[pa.Array]](), 0
-    for index in (index for index, owner in enumerate(columns.owners) if owner == world().rank):
-        group[index] = columns.load(index)
-        held += sum(column.nbytes for column in group[index])
-        if held > max(working_bytes(), size.table_bytes / 16):
-            yield group
-            group, held = {}, 0
-    yield group
+def look_up(columns: Columns, values: pa.Array, meanings: Array | None = None) -> dict[int, Stored[list[Array]]]:
+    """For each of this rank's splits, the places of its columns' values in `values`, or the `meanings` of those."""
+    store, table = Store(), _Table(values.type, len(values))
+    table.number(values)
+    meanings = np.arange(len(values), dtype=np.int32) if meanings is None else meanings
+
+    def find(_: int, split: list[pa.Array]) -> Stored[list[Array]]:
+        own = [meanings.take(table.number(column)) for column in split]
+        return store.put(own, sum(part.nbytes for part in own))
+
+    return tasks("read", columns, find, threaded=False)
+
+
+class _Table:
+    """Numbers values in the order of first sight."""
+
+    def __init__(self, kind: pa.DataType, expected: int = 0) -> None:
+        self._kind = kind
+        self._numbering = Numbers(np.dtype(np.int64), expected) if kind == pa.int64() else Texts(kind, expected)
+
+    def number(self, column: pa.Array) -> Array:
+        if not len(column):
+            return np.empty(0, np.int64)
+        column = column.cast(self._kind)
+        return self._numbering.number(column.to_numpy() if self._kind == pa.int64() else column)
+
+    def values(self) -> pa.Array:
+        keys = self._numbering.keys()
+        return pa.array(keys.copy()) if self._kind == pa.int64() else keys

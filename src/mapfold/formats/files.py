@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from fnmatch import fnmatch
+from pathlib import PurePath
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +17,7 @@ import pyarrow as pa
 from mapfold.formats import piped
 from mapfold.formats.sheets import SheetText
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import note, plural
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.settings import settings
@@ -32,6 +35,7 @@ class File:
     changed_ns: int = 0
     saved_at: str | None = None  # for standard input
     sheet: str | None = None  # if it is a workbook, the one to read as text
+    decimal: str | None = None  # the mark of that text
 
     @property
     def location(self) -> str:
@@ -39,7 +43,7 @@ class File:
 
     @property
     def compression(self) -> str | None:
-        return _COMPRESSIONS.get(os.path.splitext(self.path)[1].lower())
+        return _COMPRESSIONS.get(self.path[self.path.rfind(".") :].lower())
 
     @property
     def ending(self) -> str:
@@ -58,8 +62,30 @@ class File:
             with open(self.location, "rb") as raw, self._unchanged():
                 yield pa.input_stream(raw, compression=self.compression) if self.compression else raw
         except OSError as error:
-            cause = error.strerror or f"it is truncated or damaged ({error}); fetch or write it again"
-            raise InputError(f"cannot read {self.path}: {cause}") from None
+            raise self._unreadable(error) from None
+
+    def read(self, start: int, count: int = -1) -> bytes:
+        """Of a seekable file. It is kept plain, since it is most of what a small file costs."""
+        try:
+            with open(self.location, "rb", buffering=0) as raw:
+                raw.seek(start)
+                return raw.read(count)
+        except OSError as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: OSError) -> InputError:
+        cause = error.strerror or f"it is truncated or damaged ({error}); fetch or write it again"
+        return InputError(f"cannot read {self.path}: {cause}")
+
+    def start(self, count: int) -> bytes:
+        """The first bytes of its text: so many, or all."""
+        if self.seekable:
+            return self.read(0, count)
+        found = b""
+        for block in self.blocks():
+            if len(found := found + block) >= count:
+                break
+        return found[:count]
 
     def refuse_change(self) -> None:
         """Since it was found. Its splits are read at different times, so they would be a mixture."""
@@ -87,7 +113,7 @@ class File:
     def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
         """The text as UTF-8, in blocks of about `size` that may end anywhere."""
         with self.open_seekable() if self.sheet else self.open() as source:
-            stream = SheetText(source, self.path, self.sheet) if self.sheet else source
+            stream = SheetText(source, self.path, self.sheet, self.decimal) if self.sheet else source
             blocks = iter(lambda: stream.read(size), b"")
             if self.encoding is None:
                 yield from blocks
@@ -113,12 +139,12 @@ def label(source: Any) -> str:
     return paths[0] if len(paths) == 1 else f"{paths[0]} (and {len(paths) - 1:,} more)"
 
 
-def find_files(source: Any, encoding: str | None = None) -> list[File]:
+def find_files(source: Any, encoding: str | None = None, *, is_table: bool = False) -> list[File]:
     """The files of a path, folder or glob, or of a list of those, as rank 0 sees them. Collective."""
     if not is_path(source):
         raise InputError(f"expected a path, a folder, a glob or a list of those, not {type(source).__name__}")
     world().barrier(f"reading {label(source)}")
-    files = world().on_root(lambda: [_file(path, encoding) for path in expand(source)])
+    files = world().on_root(lambda: [_file(path, encoding) for path in expand(source, is_table=is_table)])
     if any(file.saved_at for file in files) and world().any(not all(os.path.exists(file.location) for file in files)):
         raise InputError(f"not every rank sees where {piped.NAME} was saved; give a shared --scratch, or name a file")
     if scope := settings().checkpoint:
@@ -154,31 +180,53 @@ def stamps(files: list[File]) -> dict[str, str]:
     }
 
 
-def expand(source: Any) -> list[str]:
+def expand(source: Any, *, is_table: bool = False) -> list[str]:
     patterns = source if isinstance(source, list | tuple) else [source]
-    return [path for pattern in patterns for path in _expand(os.path.expanduser(os.fspath(pattern)))]
+    return [path for pattern in patterns for path in _expand(os.path.expanduser(os.fspath(pattern)), is_table)]
 
 
-def _expand(pattern: str) -> list[str]:
+def _expand(pattern: str, is_table: bool) -> list[str]:
     if pattern == piped.PATH:
         return [pattern]
     matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
     if not matches:
         raise InputError(f"{pattern}: no such file; check the path")
-    paths = [path for match in matches for path in (_walk(match) if os.path.isdir(match) else [match])]
+    paths = [path for match in matches for path in _files_at(match)]
+    paths = _without_staging(pattern, paths) if is_table else paths
     if not paths:
         raise InputError(f"{pattern}: the folder holds no files; check the path")
-    for path in paths:
-        if not os.path.isfile(path):
-            raise InputError(f"{path} is not a regular file; pipe it in and name -, or save it to a file")
     return list(dict.fromkeys(paths))  # `**` matches a file and also the folders that hold it
+
+
+def _without_staging(pattern: str, paths: list[str]) -> list[str]:
+    """Arrow, Spark and Hive take a name that starts with _ for no part of a table, unless it is asked for."""
+    asked = [part for part in PurePath(pattern).parts if part.startswith("_")]
+
+    def is_staged(path: str) -> bool:
+        parts = PurePath(path).parts if path.startswith("_") or f"{os.sep}_" in path else ()
+        hidden = (part for part in parts if part.startswith("_") and "=" not in part)
+        return any(not any(part == own or fnmatch(part, own) for own in asked) for part in hidden)
+
+    kept = [path for path in paths if not is_staged(path)]
+    if len(kept) < len(paths):
+        note(f"{pattern}: {plural(len(paths) - len(kept), 'file')} skipped for a name that starts with _")
+    return kept
+
+
+def _files_at(path: str, entry: os.DirEntry[str] | None = None) -> Iterator[str]:
+    if entry.is_file() if entry else os.path.isfile(path):
+        yield path
+    elif os.path.isdir(path):
+        yield from _walk(path)
+    else:
+        raise InputError(f"{path} is not a regular file; pipe it in and name -, or save it to a file")
 
 
 def _walk(folder: str) -> Iterator[str]:
     """Leaves out hidden files, and the markers that Hadoop and Spark leave."""
     try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith(_NOT_DATA))
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(_NOT_DATA)]
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
-    for path in (os.path.join(folder, name) for name in names):
-        yield from _walk(path) if os.path.isdir(path) else [path]
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        yield from _files_at(entry.path, entry)

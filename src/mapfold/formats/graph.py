@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.matrix import Entries, Matrix
-from mapfold.formats.names import require_nodes
+from mapfold.formats.room import require_nodes
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,6 +20,8 @@ class Graph:
     no_edge: float = np.inf  # in `arcs.dense`
     notes: list[str] = field(default_factory=list)
     holds_lengths: bool = False  # whether the kind of source says that the weights are lengths
+    holds_counts: bool = False  # whether it says that they count an edge's repeats, and so are no lengths
+    ignores_case: bool = False
 
     def __len__(self) -> int:
         return len(self.names)
@@ -46,6 +48,9 @@ class Graph:
     def as_undirected(self) -> "Graph":
         arcs = replace(self.arcs, entries=self.arcs.entries.then(Entries.mirrored), dense=None)
         return replace(self, arcs=arcs, directed=False)
+
+    def for_paths(self) -> "Graph":
+        return self.as_unweighted() if self.holds_counts else self
 
     def as_unweighted(self) -> "Graph":
         entries = self.arcs.entries.then(lambda part: Entries(part.rows, part.columns))

@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from mapfold.formats.files import File
-from mapfold.formats.layout import MOST_COLUMNS, numeric_columns
+from mapfold.formats.layout import MOST_COLUMNS
+from mapfold.formats.numbers import NOT_COMMA
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.table import Rows, Table, column_label
 from mapfold.formats.text import Text, check_plain_text
@@ -18,16 +19,19 @@ from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
 _SAMPLE_ROWS = 100
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def open_json_lines(name: str, files: list[File]) -> Table:
+def open_json_lines(name: str, files: list[File], decimal: str | None) -> Table:
     """Collective. The columns are all the keys, in the order in which they first appear."""
-    texts = split_text([Body(file) for file in files])
+    texts = split_text([Body(file, kin=0) for file in files])
+    respell = (lambda number: number.replace(".", ",")) if decimal == "," else str
+    decoder = json.JSONDecoder(parse_float=respell, parse_int=str, parse_constant=str)
 
     def survey(index: int, text: Text) -> tuple[list[str], list[dict[str, Any]]]:
-        keys = list({key: None for _, record in _records(text) for key in record})
-        return keys[: MOST_COLUMNS + 1], [record for _, record in islice(_records(text), _SAMPLE_ROWS * (index < 8))]
+        keys = list({key: None for _, record in _records(text, decoder) for key in record})
+        return keys[: MOST_COLUMNS + 1], [
+            record for _, record in islice(_records(text, decoder), _SAMPLE_ROWS * (index < 8))
+        ]
 
     found = all_tasks("read", texts, survey, threaded=False)
     names = list(dict.fromkeys(key for keys, _ in found for key in keys))
@@ -44,29 +48,27 @@ def open_json_lines(name: str, files: list[File]) -> Table:
 
     def select(wanted: list[int]) -> Splits[Rows]:
         def load(text: Text) -> Rows:
-            records = list(_records(text))
+            records = list(_records(text, decoder))
             cells = ([_cell(record.get(names[column])) for _, record in records] for column in wanted)
             try:
                 columns = [pa.array(column, pa.large_string()) for column in cells]
             except UnicodeError as error:
                 raise InputError(f"{text.file.path} holds half of a surrogate pair ({error}); correct it") from None
-            return Rows(
-                columns, [column_label(names, column) for column in wanted], lambda row: text.place(records[row][0])
-            )
+            labels = [column_label(names, column) for column in wanted]
+            return Rows(columns, labels, lambda row: text.place(records[row][0]), decimal or NOT_COMMA)
 
         return texts.then(load)
 
     notes = [f"{name}: JSON Lines, {plural(len(names), 'column')}"]
-    return Table(name, names, True, numeric_columns(sample, len(names)), select, [], sample, notes, is_text=True)
+    return Table(name, names, True, select, None, [], sample, notes)
 
 
-def _records(text: Text) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(text: Text, decoder: json.JSONDecoder) -> Iterator[tuple[int, dict[str, Any]]]:
     check_plain_text(text)
-    text.check_encoding()
-    for number, line in enumerate(text.data.splitlines()):
+    for number, line in enumerate(text.checked().data.splitlines()):
         if line.strip():
             try:
-                record = _DECODER.decode(line.decode())
+                record = decoder.decode(line.decode())
             except (ValueError, RecursionError) as error:
                 raise InputError(
                     f"{text.place(number)} is not a whole JSON object ({error}); put one on each line"

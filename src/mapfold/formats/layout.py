@@ -3,22 +3,23 @@
 Where two readings are plausible it asks, by an error that names the options. docs/formats.md states the rules.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from mapfold.formats.cells import Dialect, records
+from mapfold.formats.cells import Dialect, Record, is_whole_rows, records, refuse_misquoted
 from mapfold.formats.delimiter import choose_delimiter, usual_width
 from mapfold.formats.files import File
 from mapfold.formats.numbers import decimal_mark, is_missing, is_number, shown
-from mapfold.formats.read_options import BLANKS, ReadOptions
+from mapfold.formats.read_options import BLANKS, DOUBLE, ReadOptions
 from mapfold.formats.text import Line, first_lines
 from mapfold.runtime.errors import InputError
 
 MOST_COLUMNS = 100_000
 _MARKERS = ("#", "%")
 _SAMPLE_LINES, _SAMPLE_BYTES, _LEAST_LINES = 1000, 1 << 16, 12
-_MOST_TITLES = 20
+_MOST_TITLES, _FIRST_ROW_BYTES = 20, 1 << 10
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,26 @@ class Layout:
     comments: list[str]
     titles: int
     sample: list[list[str]]
-
-    @property
-    def numeric(self) -> list[bool]:
-        return numeric_columns(self.sample, self.dialect.width)
+    numeric: list[bool]
 
 
 @dataclass(frozen=True)
 class _Row:
     line: Line
-    cells: list[str]
+    record: Record
+
+    @property
+    def cells(self) -> list[str]:
+        return self.record.cells
 
 
 def fold_name(name: str) -> str:
     return " ".join(name.split()).casefold()
+
+
+def words_of(name: str) -> list[str]:
+    """Of a column's name, such as `fromCity` or `order_no`."""
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout | None = None) -> Layout | None:
@@ -68,8 +75,11 @@ def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout
     # A header that is all of the one name asked for heads one column, even if its cells hold commas.
     is_list = not expect.blanks and {fold_name(lines[0].text)} in ({*map(fold_name, names)} for names in expect.headers)
     delimiter = options.delimiter or ("\t" if is_list and not expect.names else None)
-    delimiter = delimiter or choose_delimiter(text, file.path, blanks=expect.blanks)
-    rows = _rows(lines, delimiter)
+    quoting = options.quoting or DOUBLE
+    delimiter = delimiter or choose_delimiter(text, file.path, quoting, blanks=expect.blanks)
+    rows = _rows(lines, delimiter, quoting)
+    for row in (row for row in rows if row.record.misquoted and '\\"' in row.record.text):
+        refuse_misquoted(f"{file.path}, line {row.line.number:,}", has_backslashes=quoting == DOUBLE)
     if not rows:
         return None
     if like and like.names:
@@ -78,17 +88,53 @@ def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout
     comments = reader.reclaim(comments)
     titles, header = reader.find_header()
     body = reader.rows[titles + (header is not None) :]
-    dialect = _dialect(file.path, delimiter, header, [row.cells for row in body])
-    sample = [row.cells[: dialect.width] for row in body if len(row.cells) >= dialect.width]
-    numeric = [column for column, holds in enumerate(numeric_columns(sample, dialect.width)) if holds]
+    width = _width(file.path, header, [row.cells for row in body])
+    sample = [row.cells[:width] for row in body if len(row.cells) >= width]
+    numeric = numeric_columns(sample, width)
+    is_proven = options.quoting or file.sheet or _proves_quoting(file, rows, delimiter, numeric)
+    numbers = (row[column] for column in range(width) if numeric[column] for row in sample)
     return Layout(
-        dialect,
+        Dialect(delimiter, width, quoting, None if is_proven else tuple(numeric)),
         body[0].line.start if body else lines[-1].end,
-        None if header is None else (header + [""] * dialect.width)[: dialect.width],
-        options.decimal or decimal_mark((row[column] for row in sample for column in numeric), delimiter),
+        None if header is None else (header + [""] * width)[:width],
+        options.decimal or file.decimal or decimal_mark(numbers, delimiter),
         [comment.text.strip() for comment in comments],
         titles,
         sample,
+        numeric,
+    )
+
+
+def likeness(file: File, layout: Layout, expect: Expect) -> Callable[[File], bool]:
+    """A quick test of whether a later file starts as this one does, and so has its layout."""
+    dialect, usual_names = layout.dialect, {fold_name(name) for names in expect.headers for name in names}
+    top = file.start(layout.start) if layout.start <= _SAMPLE_BYTES else None
+
+    def is_alike(other: File) -> bool:
+        if top is None or other.sheet or not (start := other.start(len(top) + _FIRST_ROW_BYTES)).startswith(top):
+            return False
+        if layout.names and top.strip():
+            return True
+        line = start[len(top) :].partition(b"\n")[0].decode(errors="replace")
+        cells = [cell.strip() for cell in line.split(None if dialect.delimiter == BLANKS else dialect.delimiter)]
+        if len(cells) != dialect.width or not all(cells) or not cells[0][0].isalnum():
+            return False
+        kinds = zip(layout.numeric, cells, strict=True)
+        return all(is_number(cell) if numeric else fold_name(cell) not in usual_names for numeric, cell in kinds)
+
+    return is_alike
+
+
+def _proves_quoting(file: File, rows: list[_Row], delimiter: str, numeric: list[bool]) -> bool:
+    """Whether quotes enclose cells, as against standing for inches or speech. In one column, only `.csv` says so."""
+
+    def proves(record: Record) -> bool:
+        if record.has_breaks:
+            return not is_whole_rows(record, delimiter, tuple(numeric))
+        return any(delimiter in cell or ('"' in cell and cell not in record.text) for cell in record.cells)
+
+    return (len(numeric) == 1 and file.ending == ".csv") or any(
+        '"' in row.record.text and proves(row.record) for row in rows
     )
 
 
@@ -114,8 +160,9 @@ def _may_be_record(comment: Line) -> bool:
     return second.isalnum() or second == "_"
 
 
-def _rows(lines: list[Line], delimiter: str) -> list[_Row]:
-    return [_Row(lines[r.line], r.cells) for r in records("".join(line.text for line in lines), delimiter)]
+def _rows(lines: list[Line], delimiter: str, quoting: str) -> list[_Row]:
+    found = records("".join(line.text for line in lines), delimiter, quoting)
+    return [_Row(lines[record.line], record) for record in found]
 
 
 def numeric_columns(rows: list[list[str]], width: int) -> list[bool]:
@@ -125,12 +172,12 @@ def numeric_columns(rows: list[list[str]], width: int) -> list[bool]:
     return [bool(vote) and 2 * sum(vote) >= len(vote) for vote in votes]
 
 
-def _dialect(path: str, delimiter: str, header: list[str] | None, body: list[list[str]]) -> Dialect:
+def _width(path: str, header: list[str] | None, body: list[list[str]]) -> int:
+    """Without the empty cells that end each row, as after a trailing delimiter."""
     cells = usual_width(body or [header or []])
     if cells > MOST_COLUMNS:
         raise InputError(f"{path} has {cells:,} columns, and the limit is {MOST_COLUMNS:,}; check --delimiter")
-    width = max(_extent(row) for row in [header or [], *(row for row in body if len(row) == cells)])
-    return Dialect(delimiter, width, max(cells - width, 0))
+    return max(1, *(_extent(row) for row in [header or [], *(row for row in body if len(row) == cells)]))
 
 
 def _extent(cells: list[str]) -> int:
@@ -158,10 +205,12 @@ class _TopRows:
     def reclaim(self, comments: list[Line]) -> list[Line]:
         """Moves the lines that only look like comments, such as `#,Name` and `#metoo,#timesup`, back to the rows."""
         while comments:
-            row = (_rows(comments[-1:], self.delimiter) or [self.rows[0]])[0]
+            row = (_rows(comments[-1:], self.delimiter, self.options.quoting or DOUBLE) or [self.rows[0]])[0]
             if _extent(row.cells) != self.width or self.width == 1 or self._is_named(self.rows[0]):
                 break
-            unmarked = _Row(row.line, [row.cells[0][1:].strip() or row.cells[0], *row.cells[1:]])
+            unmarked = _Row(
+                row.line, replace(row.record, cells=[row.cells[0][1:].strip() or row.cells[0], *row.cells[1:]])
+            )
             if self._is_named(row) or self._is_named(unmarked) or self._heads_numbers(row):
                 if self.options.header is not False and not self._heads_numbers(self.rows[0]):
                     self.rows.insert(0, row if self._is_named(row) and not self._is_named(unmarked) else unmarked)
@@ -236,6 +285,8 @@ class _TopRows:
             return True
         if self.numeric[0] and not row.cells[0] and all(map(_is_text, row.cells[1:])):
             return True  # as pandas and R write it, above their row numbers
+        if not row.cells[0] and {other.cells[0] for other in self.rows[index + 1 :]} <= set(row.cells[1:]):
+            return len(self.rows) > index + 1  # the labels of a matrix
         if self._heads_numbers(row) and not (self.expect.edges and self._recurs(row, index + 1)):
             return True
         wordy = any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))

@@ -14,7 +14,7 @@ from mapfold.formats.cells import records
 from mapfold.formats.delimiter import NAMES
 from mapfold.formats.detect import detect_format
 from mapfold.formats.files import File, find_files, is_path, label
-from mapfold.formats.read_options import BLANKS, ReadOptions
+from mapfold.formats.read_options import BLANKS, DOUBLE, NO_QUOTING, ReadOptions
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.table import Rows, Table
 from mapfold.formats.text import Text, check_plain_text, first_lines
@@ -36,7 +36,7 @@ def open_lines(name: str, files: list[File], options: ReadOptions) -> Table:
     def select(wanted: list[int]) -> Splits[Rows]:
         return texts.then(lambda text: Rows([_lines(text)] * len(wanted), ["the line"] * len(wanted), text.place))
 
-    return Table(name, ["1"], False, [False], select, notes=[f"{name}: one text a line"], is_text=True)
+    return Table(name, ["1"], False, select, notes=[f"{name}: one text a line"])
 
 
 def read_sets(source: Any, options: ReadOptions) -> tuple[str, Splits[pa.Array]]:
@@ -44,38 +44,42 @@ def read_sets(source: Any, options: ReadOptions) -> tuple[str, Splits[pa.Array]]
     if not is_path(source):
         options.refuse_for("sets in memory")
         return "the sets", _sets_in_memory(source)
-    options.refuse_for("sets, one a line", allowed=("encoding", "delimiter", "skip_rows", "header"))
+    options.refuse_for("sets, one a line", allowed=("encoding", "delimiter", "quoting", "skip_rows", "header"))
     files = find_files(source, options.encoding)
     detect_format(files, options, ("csv", "lines"), "one set a line", "lines")
     world().on_root(lambda: _refuse_other_reading(max(files, key=lambda file: file.size), options.delimiter))
     note(f"{label(source)}: one set a line, its items {NAMES.get(options.delimiter or BLANKS, 'mark')}-separated")
-    return label(source), _texts(files, options).then(lambda text: _items(text, options.delimiter or BLANKS))
+    delimiter, quoting = options.delimiter or BLANKS, options.quoting or DOUBLE
+    return label(source), _texts(files, options).then(lambda text: _items(text, delimiter, quoting))
 
 
 def _texts(files: list[File], options: ReadOptions) -> Splits[Text]:
     def body(file: File) -> Body:
         skipped = islice(first_lines(file), (options.skip_rows or 0) + bool(options.header))
-        return Body(file, max((line.end for line in skipped), default=0))
+        return Body(file, max((line.end for line in skipped), default=0), kin=0)
 
     return split_text(world().on_root(lambda: list(map(body, files))))
 
 
 def _lines(text: Text) -> pa.Array:
     check_plain_text(text)
-    text.check_encoding()
+    text = text.checked()
     return pc.utf8_trim_whitespace(text.as_array(text.line_offsets()))
 
 
-def _items(text: Text, delimiter: str) -> pa.Array:
+def _items(text: Text, delimiter: str, quoting: str) -> pa.Array:
     lines = _lines(text)
-    if b'"' not in text.data:
+    if b'"' not in text.data or quoting == NO_QUOTING:
         lists = pc.utf8_split_whitespace(lines) if delimiter == BLANKS else pc.split_pattern(lines, delimiter)
         return pa.ListArray.from_arrays(lists.offsets, pc.utf8_trim_whitespace(lists.values))
 
     def items(number: int, line: str) -> list[str]:
-        record = next(records(line, delimiter), None) if '"' in line else None
-        if record and record.unclosed:
-            raise InputError(f"{text.place(number)}: a quote opens an item and the line ends in it; correct the line")
+        record = next(records(line, delimiter, quoting), None) if '"' in line else None
+        if record and record.misquoted:
+            raise InputError(
+                f"{text.place(number)}: a quote opens an item and the line ends in it; "
+                "correct the line, or give --quoting none"
+            )
         return (
             record.cells
             if record

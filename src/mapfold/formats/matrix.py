@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
@@ -66,6 +67,8 @@ class Matrix:
     first: int = 0  # what the source calls its first row and column
     dense: Array | None = None  # the same, where the source is an array that every rank has
     first_index: int | None = None  # where the source declares no shape, what it is taken to call its first column
+    bands: Splits[tuple[int, Array]] | None = None  # the same as whole rows, each with the number of its first
+    row_names: pa.Array | None = None
 
     def fingerprint(self) -> str:
         """Collective."""
@@ -75,6 +78,14 @@ class Matrix:
     def survey(self, measure: Callable[[Entries], T]) -> list[T]:
         """A small fact about each split. Collective."""
         return all_tasks("read", self.entries, lambda _, entries: measure(entries))
+
+
+def dense_entries(cells: Array, top: int, absent: float) -> Entries:
+    """Of whole rows from `top` on."""
+    present = cells != absent
+    rows = np.repeat(np.arange(len(cells), dtype=np.int32) + np.int32(top), present.sum(axis=1))
+    columns = np.broadcast_to(np.arange(cells.shape[1], dtype=np.int32), cells.shape)[present]
+    return Entries(rows, columns, cells[present].astype(np.float64, copy=False))
 
 
 def held_entries(name: str, splits: Splits[T], parse: Callable[[T], Entries]) -> Splits[Entries]:

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.formats.column_types import ColumnType
 from mapfold.formats.frames import is_frame
 from mapfold.formats.graph import Graph
 from mapfold.formats.layout import Expect
-from mapfold.formats.names import as_names
+from mapfold.formats.names import as_names, comparable
 from mapfold.formats.numbers import Place, check_values
 from mapfold.formats.read_options import ReadOptions
 from mapfold.formats.read_table import open_table
@@ -39,7 +40,7 @@ def _open_names(path: Any, encoding: str | None) -> Table:
 
 def _names_in(table: Table) -> list[pa.Array]:
     rows = table.select([_column_of_names(table, 1)])
-    return all_tasks("read", rows, lambda _, part: as_names(part.column(0), part.place, "the name"))
+    return all_tasks("read", rows, lambda _, part: as_names(part.text(0).drop_null(), part.place, "the name"))
 
 
 def read_nodes(source: Any, graph: Graph, encoding: str | None, option: str) -> Array:
@@ -70,6 +71,9 @@ def _skipped_nodes(table: Table, graph: Graph, place: str) -> pa.Array:
 def find_nodes(names: pa.Array, graph: Graph, place: Place) -> Array:
     kind = names.type if names.type == graph.names.type else pa.large_string()
     nodes: Array = pc.index_in(names.cast(kind), graph.names.cast(kind)).fill_null(-1).to_numpy()
+    if (nodes < 0).any():
+        wanted, known = (comparable(own, ignore_case=graph.ignores_case) for own in (names, graph.names))
+        nodes = pc.index_in(wanted, known).fill_null(-1).to_numpy()
     if len(odd := np.flatnonzero(nodes < 0)):
         raise InputError(
             f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} is not a node of {graph.name}, whose names are spelled "
@@ -102,14 +106,14 @@ def _weights_in_file(path: Any, graph: Graph, encoding: str | None) -> list[tupl
     expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=not spaced)
     table = open_table(path, ReadOptions(encoding=encoding), expect)
     column = _column_of_names(table, 2)
-    others = [other for other in range(len(table.names)) if other != column and table.names[other]]
+    others = [other for other in range(table.width) if other != column and table.names[other]]
     if len(others) > 1:
         if (weight := table.named("weight")) is None:
             raise InputError(f"{table.name} has {table.listing()}; keep only names and weights, or head those 'weight'")
         others = [weight]
 
     def parse(_: int, rows: Rows) -> tuple[Array, Array]:
-        weights = rows.floats(1) if others else np.ones(len(rows))
+        weights = ColumnType().values(rows, 1) if others else np.ones(len(rows))
         return _weighted_nodes(as_names(rows.column(0), rows.place, "the name"), weights, rows.place, graph)
 
     return all_tasks("read", table.select([column, *others]), parse)
@@ -129,7 +133,7 @@ def _listed(names: Iterable[Any]) -> pa.Array:
 
 def _column_of_names(table: Table, most_unnamed: int) -> int:
     column = next((column for name in _USUAL_NAMES if (column := table.named(name)) is not None), None)
-    if column is None and len(table.names) > most_unnamed:
+    if column is None and table.width > most_unnamed:
         raise InputError(
             f"{table.name} has {table.listing()}; list one name a line, in quotes if it holds a comma, "
             "or head the column of names with 'node'"

@@ -1,59 +1,30 @@
-"""Turns the names in a list of edges into node numbers.
+"""The names of nodes and rows: which cells are names, which spellings are one name, and their order.
 
-Nodes are ordered numerically if every name is a plain integer, and otherwise by code point.
+Names are in numeric order if every one is a plain integer, and otherwise in the order of code points.
 """
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from dataclasses import dataclass
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.formats.distinct import TEXT, Columns, distinct, extent, look_up
-from mapfold.formats.matrix import Entries, check_side
+from mapfold.formats.distinct import TEXT
 from mapfold.formats.numbers import Place
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.memory import require
-from mapfold.runtime.ranks import world
-from mapfold.runtime.splits import Splits
-from mapfold.runtime.tasks import hold
+from mapfold.runtime.hashing import text_buffers
+from mapfold.runtime.kernels import lean_kernel
+from mapfold.runtime.numbering import Texts
+from mapfold.runtime.text_order import text_order
 
-#: A bound on the bytes that a job needs on a rank, for so many nodes and arcs.
-Needs = Callable[[float, float], float]
-
-_DENSE_BYTES = 24
-
-_job_needs: ContextVar[Needs] = ContextVar("mapfold_job_needs", default=lambda nodes, arcs: 0)
-
-
-@dataclass(frozen=True)
-class NamedEdges:
-    """One split's edges. Names are int64 where all of a column's are plain integers, and otherwise text."""
-
-    sources: pa.Array
-    targets: pa.Array
-    weights: Array | None = None
-    both_ways: Array | None = None  # which edges the file calls undirected
-    lone: pa.Array | None = None  # further nodes
-
-    @property
-    def ends(self) -> list[pa.Array]:
-        return [self.sources, self.targets]
-
-    def columns(self) -> list[pa.Array]:
-        return self.ends if self.lone is None else [*self.ends, self.lone]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.columns(), self.weights, self.both_ways) if part is not None)
+_SHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
+_INTEGER = r"\A(0|-?[1-9][0-9]{0,999})"
+_ZERO, _MINUS, _HASH = b"0-#"
 
 
 def as_names(column: pa.Array, place: Place, what: str) -> pa.Array:
+    """int64 if all are plain integers, and otherwise text."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_floating(column.type):  # as pandas makes of an integer column that once had a gap
@@ -63,93 +34,117 @@ def as_names(column: pa.Array, place: Place, what: str) -> pa.Array:
     if pa.types.is_signed_integer(column.type) and not column.null_count:
         return column.cast(pa.int64())
     try:
-        text = column.cast(TEXT)
+        text = column if column.type == TEXT else column.cast(TEXT)
     except pa.ArrowException:
         raise InputError(f"{place(0)}: {what} holds {column.type} values, which cannot be names") from None
-    if (row := pc.index(pc.binary_length(text).fill_null(0), 0).as_py()) >= 0:
+    offsets, data = text_buffers(text)
+    if text.null_count or (offsets[1:] == offsets[:-1]).any():
+        row = pc.index(pc.binary_length(text).fill_null(0), 0).as_py()
         raise InputError(f"{place(row)}: {what} is empty, but must hold a name; correct or remove the row")
-    return _as_integers(text, pa.int64())
-
-
-def _as_integers(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """The integers, if each is spelled in the one plain way (`007` is not); otherwise the text."""
-    with suppress(pa.ArrowInvalid):
-        if (numbers := text.cast(kind)).cast(TEXT).equals(text):
-            return numbers
+    if _parse_integers(offsets, data, numbers := np.empty(len(text), np.int64)):
+        return pa.array(numbers)
+    if (data[offsets[0] : offsets[-1]] == _HASH).any():
+        _refuse_sheet_errors(text, place, what)
     return text
 
 
-@contextmanager
-def followed_by(needs: Needs) -> Iterator[None]:
-    """Around the reading of a graph, so that a refusal advises a budget that is enough for the job as well."""
-    token = _job_needs.set(needs)
-    try:
-        yield
-    finally:
-        _job_needs.reset(token)
+def joined_names(parts: list[pa.Array]) -> pa.Array:
+    """Of several splits, some of which may hold only integers."""
+    kind = parts[0].type if len({part.type for part in parts}) == 1 else TEXT
+    return pa.chunked_array([part.cast(kind) for part in parts], kind).combine_chunks()
 
 
-def job_needs(nodes: float, arcs: float) -> float:
-    return _job_needs.get()(nodes, arcs)
+def in_node_order(spellings: pa.Array, *, ignore_case: bool) -> tuple[pa.Array, Array]:
+    """The names that these distinct spellings stand for, in order, and the place of each spelling among them."""
+    names, places = _merged(spellings, ignore_case) if spellings.type == TEXT else (spellings, None)
+    names, order = _ordered(names)
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order), dtype=np.int32)
+    return names.take(order), ranks if places is None else ranks[places]
 
 
-def require_nodes(name: str, size: float, nodes: float, edges: float = 0) -> None:
-    require(f"numbering the nodes of {name}", each=size, later=size + job_needs(nodes, 2 * edges))
+def comparable(names: pa.Array, *, ignore_case: bool) -> pa.Array:
+    """Equal for two spellings of a name: `2` and `2.0`, or an é in one character and in two."""
+    keys = _without_zero_fraction(pc.utf8_trim_whitespace(names.cast(TEXT)))
+    keys = keys if _is_ascii(keys) else pc.utf8_normalize(keys, "NFC")
+    return _lowered(keys) if ignore_case else keys
 
 
-def number_nodes(name: str, edges: Splits[NamedEdges], more: list[pa.Array]) -> tuple[pa.Array, Splits[Entries]]:
-    """The names in node order, and the edges by number. Collective. `more` holds further names."""
-    columns = Splits.chain([edges.then(NamedEdges.columns), Splits([0], lambda _: more)])
-    surveys = [_survey(column) for split in columns.mine() for column in split if len(column)]
-    surveys = [survey for own in world().allgather(surveys) for survey in own]
-    counts, sizes, lows, highs = zip(*surveys or [(0, 0, 0, 0)], strict=True)
-    size, span = extent(columns, sum(counts), sum(sizes)), max(highs) - min(lows) + 1
-    if _DENSE_BYTES * span <= min(_DENSE_BYTES * sum(counts), size.table_bytes):
-        require_nodes(name, _DENSE_BYTES * span, min(size.count, span), sum(counts) / 2)
-        names, places = _dense_numbers(columns, int(min(lows)), int(span))
-
-        def numbers(index: int, part: NamedEdges) -> list[Array]:
-            return [places.take(ends.to_numpy() - int(min(lows))) if len(ends) else places[:0] for ends in part.ends]
-    else:
-        require_nodes(name, size.table_bytes, size.count, sum(counts) / 2)
-        names = _in_node_order(distinct(columns, TEXT if math.isinf(span) else pa.int64(), size))
-        found = look_up(edges.then(lambda part: part.ends), names)
-
-        def numbers(index: int, part: NamedEdges) -> list[Array]:
-            return found.pop(index).get()
-
-    def renumber(index: int, part: NamedEdges) -> Entries:
-        sources, targets = numbers(index, part)
-        return Entries(sources, targets, part.weights)
-
-    check_side(len(names), name)
-    return names, hold("read", edges, renumber, lambda entries: entries.nbytes)
+def case_twins(names: pa.Array) -> tuple[str, str] | None:
+    """The first two that differ only in letter case."""
+    if names.type != TEXT or (lowered := _lowered(names)).equals(names):
+        return None
+    numbers = Texts(TEXT, len(names)).number(lowered)
+    if not len(later := np.flatnonzero(numbers != np.arange(len(names)))):
+        return None
+    return names[numbers[later[0]]].as_py(), names[later[0]].as_py()
 
 
-def _survey(column: pa.Array) -> tuple[int, int, float, float]:
-    """Its length, its bytes, and its least and greatest integer. Text has no bounds."""
-    if column.type != pa.int64():
-        return len(column), column.nbytes, -math.inf, math.inf
-    return len(column), column.nbytes, int(column.to_numpy().min()), int(column.to_numpy().max())
+def _refuse_sheet_errors(text: pa.Array, place: Place, what: str) -> None:
+    if (row := pc.index(pc.is_in(text, pa.array(_SHEET_ERRORS, TEXT)), True).as_py()) >= 0:
+        raise InputError(f"{place(row)}: {what} is {text[row]}, a spreadsheet's error and no name; correct the cell")
 
 
-def _dense_numbers(columns: Columns, least: int, span: int) -> tuple[pa.Array, Array]:
-    """Integers that lie close together need no hashing. The names, and the number of each from the least."""
-    present = np.zeros(span, bool)
-    for column in (column for split in columns.mine() for column in split if len(column)):
-        present[column.to_numpy() - least] = True
-    present = world().allreduce(present, np.logical_or)
-    return pa.array(np.flatnonzero(present) + least), np.cumsum(present, dtype=np.int32) - np.int32(1)
+def _merged(spellings: pa.Array, ignore_case: bool) -> tuple[pa.Array, Array | None]:
+    """A name stays as it is written unless it has a twin, or all the names are whole numbers."""
+    keys = comparable(spellings, ignore_case=ignore_case)
+    if keys.equals(spellings):
+        return spellings, None
+    groups = (numbering := Texts(TEXT, len(keys))).number(keys)
+    if _are_integers(numbering.keys()):
+        return numbering.keys(), groups
+    written = pc.utf8_trim_whitespace(spellings)
+    order = text_order(*text_buffers(written))
+    is_bare = pc.equal(written, _without_zero_fraction(written)).to_numpy(zero_copy_only=False)
+    # The last in order is in small letters, and composed.
+    order = order[np.argsort(is_bare[order], kind="stable")][::-1]
+    return written.take(order[np.unique(groups[order], return_index=True)[1]]), groups
 
 
-def _in_node_order(names: pa.Array) -> pa.Array:
-    if names.type == TEXT:
-        names = _as_integers(names, pa.uint64())
-    if names.type == TEXT and pc.all(pc.match_substring_regex(names, r"\A(0|-?[1-9][0-9]{0,999})\z")).as_py():
-        return pa.array(sorted(names.to_pylist(), key=int), TEXT)
-    return names.take(pc.sort_indices(names))
+def _ordered(names: pa.Array) -> tuple[pa.Array, Array]:
+    if names.type == TEXT and _are_integers(names):
+        for kind in (pa.int64(), pa.uint64()):
+            with suppress(pa.ArrowInvalid):
+                return _ordered(names.cast(kind))
+        return names, np.argsort(np.array(list(map(int, names.to_pylist())), object))
+    return names, text_order(*text_buffers(names)) if names.type == TEXT else np.argsort(names.to_numpy())
 
 
-def read_named(splits: Splits[NamedEdges]) -> Splits[NamedEdges]:
-    """Parse each split once, and keep it on its rank. Collective."""
-    return hold("read", splits, lambda _, part: part, lambda part: part.nbytes)
+def _are_integers(names: pa.Array) -> bool:
+    return all(pc.match_substring_regex(part, rf"{_INTEGER}\z").false_count == 0 for part in (names[:16], names))
+
+
+def _without_zero_fraction(names: pa.Array) -> pa.Array:
+    if not pc.or_(pc.ends_with(names, ".0"), pc.ends_with(names, ".00")).true_count:
+        return names
+    return pc.replace_substring_regex(names, rf"{_INTEGER}\.00?\z", r"\1")
+
+
+def _is_ascii(names: pa.Array) -> bool:
+    offsets, data = text_buffers(names)
+    return bool(data[offsets[0] : offsets[-1]].max(initial=0) < 128)
+
+
+def _lowered(names: pa.Array) -> pa.Array:
+    return pc.ascii_lower(names) if _is_ascii(names) else pc.utf8_lower(names)
+
+
+@lean_kernel
+def _parse_integers(offsets: Array, data: Array, numbers: Array) -> bool:
+    """Whether each is an int64 in the one plain spelling, which `007` is not."""
+    for row in range(len(numbers)):
+        start, stop = offsets[row], offsets[row + 1]
+        is_negative = data[start] == _MINUS
+        start += is_negative
+        if not 0 < stop - start <= 19 or (data[start] == _ZERO and (stop - start > 1 or is_negative)):
+            return False
+        number = np.uint64(0)
+        for at in range(start, stop):
+            digit = np.uint64(data[np.uint64(at)]) - np.uint64(_ZERO)
+            if digit > np.uint64(9):
+                return False
+            number = number * np.uint64(10) + digit
+        if np.int64(number) < 0:
+            return False
+        numbers[row] = -np.int64(number) if is_negative else np.int64(number)
+    return True

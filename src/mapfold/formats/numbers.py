@@ -1,43 +1,33 @@
 """Text to numbers. Nothing is guessed: a cell that is not plainly a number is an error that names its line."""
 
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.formats.spellings import PERCENT, Shapes, Spelling, is_currency, spelling_of
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
 #: Names the file and line of a row.
 Place = Callable[[int], str]
 
-MISSING = ("", "na", "nan", "null", "?")
+#: Among numbers or dates, in any letter case.
+MISSING = ("", *"na n/a n.a. #n/a #na <na> nan nat null none \\n ? . - -- \N{EN DASH} \N{EM DASH}".split())  # noqa: SIM905
 #: The decimal mark of a file in which `1.234` may be either about one or about a thousand.
 DOUBTFUL = "?"
-
-_MINUS = "\N{MINUS SIGN}"
-_SIGN, _EXPONENT = f"[-+{_MINUS}]?", r"(?:[eE][-+]?[0-9]+)?"
-_SPACES = " '\xa0\N{NARROW NO-BREAK SPACE}"
-_NAMED = r"(?i:inf|infinity|nan)"
-_PLAIN = rf"{_SIGN}(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}|{_NAMED})"
-
-
-def _spelling(mark: str, grouping: str) -> str:
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}{_SPACES}][0-9]{{3}})+)"
-    return rf"{_SIGN}(?:(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}|{_NAMED})"
-
-
-_SPELLINGS = {None: _PLAIN, DOUBTFUL: rf"{_SIGN}[0-9]+", ".": _spelling(".", ","), ",": _spelling(",", ".")}
-ANY_NUMBER = f"{_SPELLINGS['.']}|{_SPELLINGS[',']}"
-_WITH_POINT, _WITH_COMMA = re.compile(_SPELLINGS["."]), re.compile(_SPELLINGS[","])
+#: That of a table whose own numbers are spelled with points, so that text beside them cannot prove a comma.
+NOT_COMMA = "not a comma"
 
 
 def is_number(cell: str) -> bool:
-    """With either decimal mark."""
-    return bool(_WITH_POINT.fullmatch(cell) or _WITH_COMMA.fullmatch(cell))
+    """With either decimal mark, and perhaps a known unit."""
+    spelling = spelling_of(cell)
+    return spelling is not None and not spelling.is_word
 
 
 def is_missing(cell: str) -> bool:
@@ -46,30 +36,36 @@ def is_missing(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     """The mark that a sample of cells proves. None allows plain numbers only: a point, and no grouping."""
-    proven, open_to_both = set(), False
-    for cell in cells:
-        point, comma = bool(_WITH_POINT.fullmatch(cell)), bool(_WITH_COMMA.fullmatch(cell))
-        if point != comma:
-            proven.add("." if point else ",")
-        open_to_both |= point and comma and "." in cell
-    if not proven and open_to_both and delimiter == ";":  # semicolons come from lands of decimal commas
-        return DOUBTFUL
+    spellings = [own for cell in cells if ("." in cell or "," in cell) and (own := spelling_of(cell))]
+    proven = {own.marks for own in spellings if len(own.marks) == 1}
+    if not proven and delimiter == ";" and any("." in own.digits for own in spellings):
+        return DOUBTFUL  # semicolons come from lands of decimal commas
     return proven.pop() if len(proven) == 1 else None
 
 
-def to_floats(column: pa.Array, place: Place, what: str, decimal: str | None = None, remedy: str = "") -> Array:
-    """float64, with NaN where a value is missing."""
+def to_floats(
+    column: pa.Array, place: Place, what: str, decimal: str | None = None, remedy: str = "", unit: str | None = None
+) -> Array:
+    """float64, with NaN where a value is missing. A cell may lack the `unit`, but may not have another."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if is_text(column.type):
-        column = _parse(column.cast(pa.large_string()), place, what, decimal, remedy)
-    elif not is_numeric(column.type):
+    if holds_text(column.type):
+        values = _parse(column.cast(pa.large_string()), place, what, decimal, remedy, unit)
+    elif is_numeric(column.type):
+        values = np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    else:
         raise InputError(f"{place(0)}: {what} holds {column.type} values, not numbers; convert it{remedy}")
-    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    if unit == PERCENT:
+        _refuse_bare_percentages(column, values, place, what)
+    return values
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def holds_text(kind: pa.DataType) -> bool:
+    return is_text(kind) or bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -82,22 +78,61 @@ def without_missing(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING, cells.type)), None, cells)
 
 
-def _parse(cells: pa.Array, place: Place, what: str, decimal: str | None, remedy: str) -> pa.Array:
-    if decimal in (None, "."):
-        with suppress(pa.ArrowInvalid):
-            return cells.cast(pa.float64())
-    cells = without_missing(cells)
-    if (row := _first_mismatch(cells, _SPELLINGS[decimal])) >= 0:
-        cell = cells[row].as_py()
-        if is_number(cell):
-            raise InputError(
-                f"{place(row)}: {what} is {cell!r}, and the file leaves open whether its decimal mark is a point or a "
-                "comma; say which with --decimal, and use that mark throughout"
-            )
-        raise InputError(f"{place(row)}: {what} is {shown(cell)}, which is not a number; correct the cell{remedy}")
+def plain_floats(cells: pa.Array) -> Array | None:
+    """None unless every text is a number as a program writes it."""
+    with suppress(pa.ArrowInvalid):
+        for part in (cells[:16], cells[16:256]) if len(cells) > 256 else ():
+            part.cast(pa.float64())  # a cast that fails is slow
+        return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    return None
+
+
+def _parse(cells: pa.Array, place: Place, what: str, decimal: str | None, remedy: str, unit: str | None) -> Array:
+    may_be_plain = decimal not in (",", DOUBTFUL)
+    if may_be_plain and (values := plain_floats(cells)) is not None:
+        return values
+    cells = without_missing(pc.utf8_trim_whitespace(cells))
+    if may_be_plain and (values := plain_floats(cells)) is not None:
+        return values
+    shapes = Shapes.of(cells)
+    faults = [_fault(own, decimal, unit, remedy) for own in shapes.spellings]
+    is_odd = np.array(list(map(bool, faults)))[shapes.places] & cells.is_valid().to_numpy(zero_copy_only=False)
+    if is_odd.any():
+        row = int(is_odd.argmax())
+        raise InputError(f"{place(row)}: {what} is {shown(cells[row].as_py())}, {faults[shapes.places[row]]}")
+    return shapes.values("," if decimal == "," else ".")
+
+
+def _fault(spelling: Spelling | None, decimal: str | None, unit: str | None, remedy: str) -> str | None:
+    if spelling is None or (spelling.is_word and spelling.unit != unit):
+        return f"which is not a number; correct the cell{remedy}"
+    if spelling.unit not in ("", unit) and (unit or not is_currency(spelling.unit)):
+        return f"but its numbers have {f'the unit {unit!r}' if unit else 'no unit'}; convert the cell{remedy}"
     if decimal in (".", ","):
-        cells = pc.replace_substring_regex(cells, f"[{'.' if decimal == ',' else ','}{_SPACES}]", "")
-    return pc.replace_substring(pc.replace_substring(cells, ",", "."), _MINUS, "-").cast(pa.float64())
+        is_clear = str(decimal) in spelling.marks
+    elif decimal == DOUBTFUL:
+        is_clear = spelling.is_unmarked
+    else:
+        is_clear = spelling.is_unmarked or spelling.is_plain or (spelling.has_point_currency and "." in spelling.marks)
+    if is_clear:
+        return None
+    return (
+        "and the table leaves open whether its decimal mark is a point or a comma; "
+        "say which with --decimal, and use that mark throughout"
+    )
+
+
+def _refuse_bare_percentages(column: pa.Array, values: Array, place: Place, what: str) -> None:
+    """A workbook holds 12.5% as 0.125, but someone who drops the sign by hand leaves 12.5."""
+    is_odd = np.abs(values) > 1
+    if holds_text(column.type):
+        is_odd &= ~pc.match_substring(column, PERCENT).fill_null(False).to_numpy(zero_copy_only=False)
+    if is_odd.any():
+        row = int(is_odd.argmax())
+        raise InputError(
+            f"{place(row)}: {what} is {values[row]:g}, which may be {values[row]:g}% or {values[row]:.0%}; "
+            "write the percent sign"
+        )
 
 
 def to_indices(cells: pa.Array, place: Place, what: str, least: int, most: int) -> Array:
@@ -124,12 +159,18 @@ def check_values(values: Array, place: Place, what: str, *, infinity: bool) -> N
         raise InputError(f"{place(row)}: {what} is {found}; give it a finite number or remove it")
 
 
+def spelled_cell(value: Any, decimal: str | None) -> str:
+    """A typed value as a cell of text, in a table with this decimal mark."""
+    if isinstance(value, datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, float | np.floating):
+        digits = "" if np.isnan(value) else str(value).removesuffix(".0")
+        return digits.replace(".", ",") if decimal == "," else digits
+    return "" if value is None else str(value)
+
+
 def shown(cell: str) -> str:
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")
-
-
-def _first_mismatch(cells: pa.Array, pattern: str) -> int:
-    return _first_false(pc.match_substring_regex(cells, rf"\A(?:{pattern})\z"))
 
 
 def _first_false(flags: pa.Array) -> int:

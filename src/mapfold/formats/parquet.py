@@ -4,16 +4,19 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mapfold.formats.files import File
-from mapfold.formats.numbers import is_numeric
+from mapfold.formats.frames import index_names, plain_column, plain_type
 from mapfold.formats.row_groups import Cursors, Piece, cut_row_groups, row_bytes
-from mapfold.formats.table import Rows, Table, align, boolean_columns, column_label
+from mapfold.formats.table import Rows, Table, align, column_label
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import plural
 from mapfold.runtime.splits import Splits
@@ -22,24 +25,38 @@ from mapfold.runtime.tasks import all_tasks
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_parquet(name: str, files: list[File]) -> Table:
+@dataclass(frozen=True)
+class _Footer:
+    """A file's columns, as the pandas frame that was saved in it had them: those of an index come last."""
+
+    metadata: pq.FileMetaData
+    row_bytes: int
+    names: list[str]
+    sources: list[str | range]  # a stored column, or an index that only the metadata describes
+    types: list[pa.DataType]
+    index_width: int
+
+
+def open_parquet(name: str, files: list[File], decimal: str | None) -> Table:
     """Collective."""
-    schemas, footers, row_sizes = zip(*all_tasks("read", Splits.of(files), _footer), strict=True)
-    names, by_folder = schemas[0].names, _folder_columns(name, files, schemas[0].names)
-    columns = [align(names, s.names, file.path, files[0].path) for s, file in zip(schemas, files, strict=True)]
-    pieces = cut_row_groups(footers, row_sizes)
-    schema = pa.schema([*schemas[0], *((key, values.type) for key, values in by_folder.items())])
-    every_name = schema.names
+    parts = all_tasks("read", Splits.of(files), lambda _, file: _footer(file, is_alone=len(files) == 1))
+    footers, stored = [part.metadata for part in parts], parts[0].names
+    places = [align(stored, part.names, file.path, files[0].path) for part, file in zip(parts, files, strict=True)]
+    pieces, by_folder = (
+        cut_row_groups(footers, [part.row_bytes for part in parts]),
+        _folder_columns(name, files, stored),
+    )
+    own = len(stored) - parts[0].index_width
+    order: list[int | str] = [*range(own), *by_folder, *range(own, len(stored))]
+    names = [key if isinstance(key, str) else stored[key] for key in order]
+    types = [by_folder[key].type if isinstance(key, str) else parts[0].types[key] for key in order]
 
     def select(wanted: list[int]) -> Splits[Rows]:
-        labels = [column_label(every_name, column) for column in wanted]
-
-        def fields_of(part: int) -> dict[int, str]:
-            own = schemas[part].names  # a new list at each use
-            return {c: own[columns[part][c]] for c in wanted if c < len(names)}
+        labels, keys = [column_label(names, column) for column in wanted], [order[column] for column in wanted]
 
         def batches(piece: Piece) -> Iterator[pa.Table]:
-            fields = list(dict.fromkeys(fields_of(piece.part).values()))
+            sources = (parts[piece.part].sources[places[piece.part][key]] for key in keys if isinstance(key, int))
+            fields = list(dict.fromkeys(source for source in sources if isinstance(source, str)))
             with _opened(files[piece.part], footers[piece.part], streamed=piece.count > 1) as source:
                 if piece.count == 1:
                     yield source.read_row_group(piece.group, fields, use_threads=False)
@@ -49,28 +66,24 @@ def open_parquet(name: str, files: list[File]) -> Table:
 
         cursors = Cursors(pieces, batches)
 
+        def column(piece: Piece, table: pa.Table, key: int | str) -> pa.Array:
+            if isinstance(key, str):
+                return pa.repeat(by_folder[key][piece.part], len(table))
+            part, place = parts[piece.part], places[piece.part][key]
+            if isinstance(source := part.sources[place], range):
+                return pa.array(source.start + source.step * np.arange(piece.first, piece.first + len(table)))
+            cells = plain_column(table[source])
+            return cells.dictionary_encode() if pa.types.is_dictionary(part.types[place]) else cells
+
         def load(piece: Piece) -> Rows:
-            part, first, fields, table = piece.part, piece.first, fields_of(piece.part), cursors.read(piece)
-            cells = [
-                table[fields[c]].combine_chunks()
-                if c in fields
-                else pa.repeat(by_folder[every_name[c]][part], len(table))
-                for c in wanted
-            ]
-            return Rows(cells, labels, lambda row: f"{files[part].path}, row {first + row + 1:,}")
+            table, path = cursors.read(piece), files[piece.part].path
+            cells = [column(piece, table, key) for key in keys]
+            return Rows(cells, labels, lambda row: f"{path}, row {piece.first + row + 1:,}", decimal)
 
         return pieces.then(load)
 
-    notes = [f"{name}: Parquet, {plural(len(schema), 'column')}"]
-    return Table(
-        name,
-        every_name,
-        True,
-        [is_numeric(kind) for kind in schema.types],
-        select,
-        notes=notes,
-        booleans=boolean_columns(schema),
-    )
+    notes = [f"{name}: Parquet, {plural(len(list(filter(None, names))), 'column')}"]
+    return Table(name, names, True, select, types, notes=notes, index=range(own + len(by_folder), len(names)))
 
 
 def _folder_columns(name: str, files: list[File], stored: list[str]) -> dict[str, pa.Array]:
@@ -88,11 +101,34 @@ def _folder_columns(name: str, files: list[File], stored: list[str]) -> dict[str
     return {key: column(key) for key in dict.fromkeys(key for own in found for key in own) if key not in stored}
 
 
-def _footer(_: int, file: File) -> tuple[pa.Schema, pq.FileMetaData, int]:
+def _footer(file: File, *, is_alone: bool) -> _Footer:
     with _opened(file, streamed=True) as source:
-        # pandas stores an unnamed index as a column, which its user never sees as one.
-        fields = [field for field in source.schema_arrow if not field.name.startswith("__index_level_")]
-        return pa.schema(fields), source.metadata, row_bytes(source)
+        schema, metadata, size = source.schema_arrow, source.metadata, row_bytes(source)
+    pandas = schema.pandas_metadata or {}
+    described = {column.get("field_name"): column for column in pandas.get("columns", ())}
+    levels: list[tuple[Any, str | range]] = []
+    for level in pandas.get("index_columns", ()):
+        if isinstance(level, str) and level in schema.names:
+            levels.append((described.get(level, {}).get("name"), level))
+        elif (
+            isinstance(level, dict)
+            and len(rows := range(level["start"], level["stop"], level["step"])) == metadata.num_rows
+        ):
+            levels.append((level["name"], rows))
+    fields = [field for field in schema if not field.name.startswith("__index_level_")]
+    fields = [field for field in fields if field.name not in pandas.get("index_columns", ())]
+    names = [field.name for field in fields]
+    index = index_names([name for name, _ in levels], names, metadata.num_rows if is_alone else -1)
+    sources = [*names, *(source for _, source in levels[: len(index)])]
+
+    def type_of(source: str | range, kind: pa.DataType) -> pa.DataType:
+        is_categorical = described.get(source, {}).get("pandas_type") == "categorical"
+        return pa.dictionary(pa.int32(), kind) if is_categorical and not pa.types.is_dictionary(kind) else kind
+
+    kinds = [field.type for field in fields]
+    kinds += [pa.int64() if isinstance(own, range) else schema.field(own).type for own in sources[len(names) :]]
+    types = [plain_type(type_of(source, kind)) for source, kind in zip(sources, kinds, strict=True)]
+    return _Footer(metadata, size, [*names, *index], sources, types, len(index))
 
 
 @contextmanager

@@ -7,11 +7,16 @@ import numpy as np
 
 from mapfold.formats.arrays import dense_matrix, is_sparse, load_array, sparse_matrix
 from mapfold.formats.detect import detect_format
-from mapfold.formats.files import find_files, is_path, label
+from mapfold.formats.files import File, find_files, is_path, label
+from mapfold.formats.frames import is_column, is_frame
+from mapfold.formats.layout import Expect
 from mapfold.formats.libsvm import looks_like_libsvm, read_libsvm
 from mapfold.formats.matrix import Matrix
 from mapfold.formats.matrix_market import read_matrix_market
-from mapfold.formats.read_options import ReadOptions
+from mapfold.formats.read_options import ColumnName, ReadOptions
+from mapfold.formats.read_table import TABLE_FORMATS, names_among, open_files, open_table
+from mapfold.formats.table import Table
+from mapfold.formats.vectors import is_word2vec, read_vector_table, read_word2vec
 from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note
@@ -20,38 +25,80 @@ from mapfold.runtime.ranks import world
 _FORMATS = ("mtx", "npy", "npz", "libsvm")
 
 
-def open_matrix(source: Any, options: ReadOptions, name: str, absent: float = 0, other_uses: str = "") -> Matrix:
-    """Collective. `name` is for an object in memory. `absent` is 0 or, for paths, infinity."""
+def open_matrix(
+    source: Any,
+    options: ReadOptions,
+    name: str,
+    absent: float = 0,
+    other_uses: str = "",
+    vector: ColumnName | None = None,
+    id: ColumnName | None = None,
+) -> Matrix:
+    """Collective. `name` is for an object in memory. `absent` is 0 or, for paths, infinity.
+
+    `other_uses` ends a refusal. With it, the rows are vectors, which may come from a table or from word2vec's text.
+    """
     with ledger.phase("read"):
-        matrix = _open(source, options, name, absent, other_uses)
+        is_table = is_frame(source) or is_column(source) or isinstance(source, Table)
+        if is_path(source):
+            matrix = _from_files(source, options, absent, other_uses, vector, id)
+        elif other_uses and is_table:
+            matrix = read_vector_table(open_table(source, options), vector, id, other_uses)
+        else:
+            _refuse_columns(vector, id, "a matrix in memory")
+            options.refuse_for("a matrix in memory")
+            matrix = _from_array(name, source, absent, 0)
     note(f"{matrix.name}: a matrix of {matrix.shape[0]:,} x {matrix.shape[1]:,}")
     return matrix
 
 
-def _open(source: Any, options: ReadOptions, name: str, absent: float, other_uses: str) -> Matrix:
-    infinity, first = absent == np.inf, 0
-    if is_path(source):
-        name, files = label(source), find_files(source, options.encoding)
-        format_name = detect_format(files, options, (*_FORMATS, "csv", "parquet"), "a matrix", "csv")
-        if format_name == "csv" and world().on_root(lambda: looks_like_libsvm(files[0])):
-            format_name = "libsvm"
-        if format_name not in _FORMATS:
-            problem = "is empty" if not any(file.size for file in files) else "is not a matrix"
-            raise InputError(f"{name} {problem}: expected Matrix Market, .npy, .npz or libsvm{other_uses}")
-        options.refuse_for(f"a matrix{other_uses}", allowed=("format", "encoding"))
-        if format_name == "libsvm":
-            return read_libsvm(name, files)
-        if format_name == "mtx":
-            source, first = read_matrix_market(files, infinity=infinity).content, 1
-        else:
-            source = load_array(files, format_name)
-    else:
-        options.refuse_for("a matrix in memory")
-        labels = [str(column).lower() for column in getattr(source, "columns", ())]
-        if odd := next((column for column in labels if column in ("id", "source", "from")), None):
-            raise InputError(f"{name} has a column {odd!r}, which is hardly a feature; drop it{other_uses}")
+def _from_files(
+    source: Any, options: ReadOptions, absent: float, other_uses: str, vector: ColumnName | None, id: ColumnName | None
+) -> Matrix:
+    name, files = label(source), find_files(source, options.encoding, is_table=True)
+    format_name = detect_format(files, options, (*_FORMATS, "word2vec", *TABLE_FORMATS), "a matrix", "csv")
+    if format_name == "csv" and not options.format:
+        format_name = world().on_root(lambda: _text_format(files[0]))
+    if format_name not in _FORMATS and not other_uses:
+        problem = "is empty" if not any(file.size for file in files) else "is not a matrix"
+        raise InputError(f"{name} {problem}: expected Matrix Market, .npy, .npz or libsvm")
+    if format_name in TABLE_FORMATS:
+        table = open_files(name, files, options, Expect([names_among([vector, id])]), ())
+        if vector is None and id is None and not options.format:
+            _refuse_edges_and_sets(table, other_uses)
+        for line in table.notes:
+            note(line)
+        return read_vector_table(table, vector, id, other_uses)
+    _refuse_columns(vector, id, f"{name}, which is in the format {format_name}")
+    options.refuse_for(f"a matrix{other_uses}", allowed=("format", "encoding"))
+    if format_name in ("libsvm", "word2vec"):
+        return read_libsvm(name, files) if format_name == "libsvm" else read_word2vec(files)
+    if format_name == "mtx":
+        return _from_array(name, read_matrix_market(files, infinity=absent == np.inf).content, absent, 1)
+    return _from_array(name, load_array(files, format_name), absent, 0)
+
+
+def _text_format(file: File) -> str:
+    return "libsvm" if looks_like_libsvm(file) else "word2vec" if is_word2vec(file) else "csv"
+
+
+def _refuse_columns(vector: ColumnName | None, id: ColumnName | None, what: str) -> None:
+    if vector is not None or id is not None:
+        raise InputError(f"{'--id' if vector is None else '--vector'} does not apply to {what}; leave it out")
+
+
+def _refuse_edges_and_sets(table: Table, other_uses: str) -> None:
+    """Without a header, columns of integers more often name nodes or items."""
+    if table.sample and not table.has_header and all(cell.isdecimal() for row in table.sample for cell in row[:2]):
+        raise InputError(
+            f"{table.name} starts its rows with whole numbers, which may be a vector's values or may be names; "
+            f"for vectors give --format csv{other_uses}"
+        )
+
+
+def _from_array(name: str, source: Any, absent: float, first: int) -> Matrix:
     if isinstance(source, Matrix):
         return source
     if is_sparse(source):
-        return sparse_matrix(name, source, infinity=infinity)
-    return replace(dense_matrix(name, source, absent, infinity=infinity), first=first)
+        return sparse_matrix(name, source, infinity=absent == np.inf)
+    return replace(dense_matrix(name, source, absent, infinity=absent == np.inf), first=first)

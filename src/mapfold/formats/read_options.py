@@ -1,13 +1,18 @@
 """The reader's options: what a file may leave open."""
 
 import codecs
+import math
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from mapfold.runtime.errors import InputError, check_choice, check_whole
 
 #: Stands for runs of spaces and tabs.
 BLANKS = " "
+#: How a quoted cell holds a quote: doubled or after a backslash. With none, a quote is a character like any other.
+DOUBLE, BACKSLASH, NO_QUOTING = QUOTINGS = ("double", "backslash", "none")
 #: A name (letter case and surrounding blanks aside), or a position from 1.
 ColumnName = str | int
 
@@ -33,14 +38,21 @@ class ReadOptions:
     skip_rows: int | None = None
     header: bool | None = None
     sheet: str | None = None
+    quoting: str | None = None
+    # For dates:
     dates: str | None = None
+    first_year: int | None = None
+    timezone: str | None = None
     # For graphs:
     directed: bool | None = None
     source_column: ColumnName | None = None
     target_column: ColumnName | None = None
     weight_column: ColumnName | None = None
     unweighted: bool = False
+    default_weight: float | None = None
     no_edge: float | None = None
+    node_names: str | None = None
+    ignore_case: bool = False
     nodes: Any = None
 
     def refuse_for(self, what: str, *, allowed: tuple[str, ...] = ()) -> None:
@@ -51,7 +63,8 @@ class ReadOptions:
                 raise InputError(f"--{flag.replace('_', '-')} does not apply to {what}; leave it out")
 
 
-TABLE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "skip_rows", "header")
+TABLE_OPTIONS = ("format", "encoding", "delimiter", "decimal", "quoting", "skip_rows", "header")
+DATE_OPTIONS = ("dates", "first_year", "timezone")
 _NAMES = frozenset(field.name for field in fields(ReadOptions)) | {"undirected", "no_header"}
 
 
@@ -75,6 +88,12 @@ def read_options(given: dict[str, Any]) -> ReadOptions:
         chosen["decimal"] = {"comma": ",", "point": ".", "dot": "."}.get(chosen["decimal"], chosen["decimal"])
         check_choice("--decimal", chosen["decimal"], (".", ",", "point", "comma"))
     check_choice("--dates", chosen.get("dates", "dmy"), ("dmy", "mdy"))
+    check_choice("--quoting", chosen.get("quoting", DOUBLE), QUOTINGS)
+    check_whole("--first-year", chosen.get("first_year", 1930), 1000, 9000)
+    if "timezone" in chosen:
+        _check_timezone(chosen["timezone"])
+    if not isinstance(weight := chosen.get("default_weight", 1), Real) or not float(weight) > -math.inf:
+        raise InputError(f"--default-weight must be a number, not {weight!r}")
     if "skip_rows" in chosen:
         check_whole("--skip-rows", chosen["skip_rows"], 0)
     if "no_edge" in chosen:
@@ -90,6 +109,13 @@ def _delimiter(given: str) -> str:
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
         raise InputError(f"--delimiter takes one ASCII character, or comma, semicolon, tab, bar or blanks: {given!r}")
     return delimiter
+
+
+def _check_timezone(given: str) -> None:
+    try:
+        ZoneInfo(given)
+    except (KeyError, ValueError, TypeError, OSError):
+        raise InputError(f"--timezone {given!r} is not known; give a name such as Europe/Paris or UTC") from None
 
 
 def _encoding(given: str) -> str | None:

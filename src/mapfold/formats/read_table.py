@@ -24,7 +24,7 @@ TABLE_FORMATS = ("csv", "parquet", "jsonl", "xlsx", "lines")
 def read_table(source: Any, **options: Any) -> Table:
     """Settle how a table is to be read, for use in any number of jobs. Collective.
 
-    Options: format, encoding, delimiter, decimal, skip_rows, header, sheet, and the common ones.
+    Options: format, encoding, delimiter, decimal, quoting, skip_rows, header, sheet, and the common ones.
     """
     reading, common = separate(options)
     with Job(**common).running("read_table", locals()):
@@ -42,32 +42,41 @@ def open_table(source: Any, options: ReadOptions, expect: Expect | None = None, 
 
 def _open(source: Any, options: ReadOptions, expect: Expect, also: tuple[str, ...]) -> Table:
     if not is_path(source):
-        options.refuse_for("a table that is already in memory or open", allowed=also)
-        return source if isinstance(source, Table) else open_frame(source)
-    files = find_files(source, options.encoding)
+        if isinstance(source, Table):
+            options.refuse_for("a table that is already open", allowed=also)
+            return source
+        options.refuse_for("a table in memory", allowed=("decimal", *also))
+        return open_frame(source, options.decimal)
+    files = find_files(source, options.encoding, is_table=True)
+    return open_files(label(source), files, options, expect, also)
+
+
+def open_files(name: str, files: list[File], options: ReadOptions, expect: Expect, also: tuple[str, ...]) -> Table:
+    """Collective."""
     format_name = detect_format(files, options, TABLE_FORMATS, "a table", "csv")
     if format_name == "lines":
         options.refuse_for("one text a line", allowed=("format", "encoding", "skip_rows", "header", *also))
-        return open_lines(label(source), files, options)
+        return open_lines(name, files, options)
     if format_name == "jsonl":
-        options.refuse_for("JSON Lines", allowed=("format", "encoding", *also))
-        return open_json_lines(label(source), files)
+        options.refuse_for("JSON Lines", allowed=("format", "encoding", "decimal", *also))
+        return open_json_lines(name, files, options.decimal)
     if format_name == "xlsx":
         options.refuse_for("a workbook", allowed=("format", "sheet", "decimal", "skip_rows", "header", *also))
-        files = world().on_root(lambda: [_with_sheet(file, options.sheet) for file in files])
-        return open_delimited(label(source), files, replace(options, delimiter=","), expect)
+        files = world().on_root(lambda: [_with_sheet(file, options) for file in files])
+        return open_delimited(name, files, replace(options, delimiter=","), expect)
     if format_name == "parquet":
         from mapfold.formats.parquet import open_parquet
 
-        options.refuse_for("a Parquet table", allowed=("format", *also))
-        return open_parquet(label(source), files)
+        options.refuse_for("a Parquet table", allowed=("format", "decimal", *also))
+        return open_parquet(name, files, options.decimal)
     options.refuse_for("a table", allowed=(*TABLE_OPTIONS, *also))
-    return open_delimited(label(source), files, options, expect)
+    return open_delimited(name, files, options, expect)
 
 
-def _with_sheet(file: File, wanted: str | None) -> File:
+def _with_sheet(file: File, options: ReadOptions) -> File:
     with file.open_seekable() as stream:
-        return replace(file, sheet=choose_sheet(stream, file.path, wanted))
+        sheet, decimal = choose_sheet(stream, file.path, options.sheet)
+    return replace(file, sheet=sheet, decimal=options.decimal or decimal)
 
 
 def names_among(columns: Iterable[ColumnName | None]) -> list[str]:

@@ -53,7 +53,12 @@ def summary_lines(stats: Mapping[str, Any]) -> list[str]:
         stats["tasks_restored"] and f"{plural(stats['tasks_restored'], 'task')} restored",
     ]
     counters = (f"{name}: {total:,}" for name, total in stats["counters"].items())
-    return [*stats["notes"], *counters, ", ".join(filter(None, facts))]
+    notes = (line for line in stats["notes"] if line not in stats["warnings"])
+    return [*notes, *counters, *warning_lines(stats), ", ".join(filter(None, facts))]
+
+
+def warning_lines(stats: Mapping[str, Any]) -> list[str]:
+    return [f"warning: {line}" for line in stats["warnings"]]
 
 
 def _summary(stats: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -3,17 +3,19 @@
 import csv
 import io
 import math
+import re
 import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import IO, Any, BinaryIO
 
 import pyarrow as pa
 
+from mapfold.formats.numbers import NOT_COMMA, decimal_mark, spelled_cell
 from mapfold.runtime.errors import InputError, missing_extra
 from mapfold.runtime.leftovers import scratch_folder
 from mapfold.runtime.memory import require
@@ -21,36 +23,50 @@ from mapfold.runtime.memory import require
 MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 1 << 20, 1 << 14, 32_767
 _SAMPLE_ROWS = 1000
 _EXACT_INTEGERS = 10**15  # a spreadsheet keeps 15 digits
+_FORMULA, _PENDING = re.compile(rb"<(\w+:)?f[ >/]"), re.compile(rb'fullCalcOnLoad="(1|true)"')
 _CREATED = datetime(2000, 1, 1)  # or the same result would not be the same bytes
 
 
-def choose_sheet(stream: IO[bytes], path: str, wanted: str | None) -> str:
+def choose_sheet(stream: IO[bytes], path: str, wanted: str | None) -> tuple[str, str]:
+    """Its title, and the decimal mark of the numbers that it holds as text."""
     with _workbook(stream, path) as book:
         names = [sheet.title for sheet in book.worksheets]
         if wanted is None:
             found = [sheet.title for sheet in book.worksheets if any(_extent(row) for row in _rows(sheet))] or names[:1]
         else:
             found = [name for name in names if name.casefold() == str(wanted).strip().casefold()]
-    if len(found) != 1:
-        raise InputError(f"{path} has the sheets {', '.join(map(repr, names))}; name one with --sheet")
+        if len(found) != 1:
+            raise InputError(f"{path} has the sheets {', '.join(map(repr, names))}; name one with --sheet")
+        cells = (cell for row in islice(_rows(book[found[0]]), _SAMPLE_ROWS) for cell in row)
+        mark = decimal_mark((cell.strip() for cell in cells if isinstance(cell, str)), ",")
     _refuse_bare_formulas(stream, path, found[0])
-    return str(found[0])
+    return str(found[0]), mark or NOT_COMMA
 
 
 def _refuse_bare_formulas(stream: IO[bytes], path: str, sheet: str) -> None:
-    """A program may write formulas without their values, which would then pass for empty cells."""
+    """A program that writes formulas leaves their values out, or puts 0 and asks for them to be calculated."""
     with _workbook(stream, path, values=False) as written, _workbook(stream, path) as computed:
-        rows = islice(zip(_rows(written[sheet]), _rows(computed[sheet]), strict=False), _SAMPLE_ROWS)
-        values = [value for row in rows for cell, value in zip(*row, strict=False) if cell != value]
-    if values and all(value is None for value in values):
+        archive = zipfile.ZipFile(stream)
+        if not any(_holds(archive, part, _FORMULA) for part in archive.namelist() if "worksheets/" in part):
+            return
+        is_pending = any(_holds(archive, part, _PENDING) for part in archive.namelist() if "workbook" in part)
+        rows = zip(_rows(written[sheet]), _rows(computed[sheet]), strict=False)
+        values = {value for row in rows for cell, value in zip(*row, strict=False) if cell != value}
+    if values and values <= ({None, 0} if is_pending else {None}):
         raise InputError(f"{path} has formulas but not their values; open it in a spreadsheet and save it again")
+
+
+def _holds(archive: zipfile.ZipFile, part: str, pattern: re.Pattern[bytes]) -> bool:
+    with archive.open(part) as stream:
+        blocks = iter(lambda: stream.read(1 << 20), b"")
+        return any(pattern.search(before[-32:] + block) for before, block in pairwise(chain([b""], blocks)))
 
 
 class SheetText:
     """A stream of the CSV, which has a line for each of the sheet's rows."""
 
-    def __init__(self, stream: IO[bytes], path: str, sheet: str) -> None:
-        self._lines = self._converted(stream, path, sheet)
+    def __init__(self, stream: IO[bytes], path: str, sheet: str, decimal: str | None) -> None:
+        self._lines = self._converted(stream, path, sheet, decimal)
 
     def read(self, size: int) -> bytes:
         block = bytearray()
@@ -59,13 +75,13 @@ class SheetText:
         return bytes(block)
 
     @staticmethod
-    def _converted(stream: IO[bytes], path: str, sheet: str) -> Iterator[bytes]:
+    def _converted(stream: IO[bytes], path: str, sheet: str, decimal: str | None) -> Iterator[bytes]:
         with _workbook(stream, path) as book:
-            # A row ends at its last value, so a first pass finds the width.
-            width = max((_extent(row) for row in _rows(book[sheet])), default=0)
-            writer = csv.writer(line := io.StringIO())
-            for row in _rows(book[sheet]):
-                writer.writerow([*map(_spelled, row[:width]), *[""] * (width - len(row))])
+            # A row ends at its last value, so a first pass finds the width, and the last row that holds anything.
+            extents = [_extent(row) for row in _rows(book[sheet])]
+            width, writer = max(extents, default=0), csv.writer(line := io.StringIO())
+            for row in islice(_rows(book[sheet]), _extent(tuple(extent or None for extent in extents))):
+                writer.writerow([*(spelled_cell(cell, decimal) for cell in row[:width]), *[""] * (width - len(row))])
                 yield line.getvalue().encode(errors="replace")
                 line.seek(line.truncate(0))
 
@@ -106,12 +122,6 @@ def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
 def _extent(row: tuple[Any, ...]) -> int:
     """The number of cells up to the last that holds something."""
     return next((count for count in range(len(row), 0, -1) if row[count - 1] not in (None, "")), 0)
-
-
-def _spelled(value: Any) -> str:
-    if isinstance(value, datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    return "" if value is None else repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def too_many_rows(remedy: str = "") -> InputError:

@@ -1,18 +1,22 @@
 """A table, wherever it comes from: named columns, and rows in splits."""
 
 import difflib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mapfold.formats.layout import fold_name
-from mapfold.formats.numbers import Place, to_floats
+from mapfold.formats.numbers import Place
 from mapfold.formats.read_options import ColumnName
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import Splits
+from mapfold.runtime.tasks import all_tasks
+
+_HEAD_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,16 @@ class Rows:
     def column(self, index: int) -> pa.Array:
         return pa.array(self.columns[:, index]) if isinstance(self.columns, np.ndarray) else self.columns[index]
 
-    def floats(self, index: int, remedy: str = "") -> Array:
-        """float64, with NaN where a value is missing."""
-        return to_floats(self.column(index), self.place, self.labels[index], self.decimal, remedy)
-
-    def matrix(self, width: int, remedy: str = "") -> Array:
-        """The first `width` columns as numbers, rows by columns. A NumPy table's are not copied."""
-        if isinstance(self.columns, np.ndarray):
-            return self.columns[:, :width]
-        return np.stack([self.floats(index, remedy) for index in range(width)]).T
+    def text(self, index: int) -> pa.Array:
+        """Without blanks around it, as text files are read. Null where a cell is empty or NaN."""
+        cells = self.column(index)
+        if pa.types.is_floating(cells.type):
+            cells = pc.if_else(pc.is_nan(cells), None, pc.add(cells, 0))
+        try:
+            text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+        except pa.ArrowException:
+            raise InputError(f"{self.place(0)}: {self.labels[index]} holds {cells.type} values; leave it out") from None
+        return pc.if_else(pc.equal(text, ""), None, text)
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,13 +53,33 @@ class Table:
     name: str
     names: list[str]  # positions from "1", where there is no header
     has_header: bool
-    numeric: list[bool]  # going by the types, or by the first rows of text
     select: Callable[[list[int]], Splits[Rows]]
+    types: Sequence[pa.DataType] | None = None  # None if its cells have no types of their own
     comments: list[str] = field(default_factory=list)
     sample: list[list[str]] = field(default_factory=list)  # the first rows, if they are text
     notes: list[str] = field(default_factory=list)
-    is_text: bool = False  # whether its cells have no types of their own
-    booleans: Collection[int] = ()  # the columns of that type, which are numeric too
+    index: Sequence[int] = ()  # the last columns, where they hold a pandas frame's index
+
+    @property
+    def is_text(self) -> bool:
+        return self.types is None
+
+    @property
+    def width(self) -> int:
+        """Without an index."""
+        return len(self.names) - len(self.index)
+
+    def type_of(self, column: int) -> pa.DataType:
+        return pa.large_string() if self.types is None else self.types[column]
+
+    def head(self, columns: list[int]) -> Rows:
+        """The first rows, on every rank. Collective."""
+        labels = list(map(self.label, columns))
+        if self.sample:
+            cells = [pa.array([row[column] for row in self.sample], pa.large_string()) for column in columns]
+        else:
+            cells = _first_rows(self.select(columns), list(map(self.type_of, columns)))
+        return Rows(cells, labels, lambda row: f"{self.name}, row {row + 1:,}")
 
     def __repr__(self) -> str:
         return f"<Table {self.name}: {self.listing()}>"
@@ -89,7 +114,23 @@ class Table:
     def listing(self) -> str:
         if not self.has_header:
             return f"{len(self.names):,} column(s) and no header"
-        return "the columns " + ", ".join(map(repr, self.names[:12])) + (", ..." if len(self.names) > 12 else "")
+        names = [name for column, name in enumerate(self.names) if name or column < self.width]
+        return "the columns " + ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+
+
+def _first_rows(splits: Splits[Rows], types: list[pa.DataType]) -> list[pa.Array]:
+    """From as many splits as it takes, so that they do not depend on the cuts, unless a later file has other types."""
+    parts, stop = list[list[pa.Array]](), 0
+    while stop < len(splits) and sum(len(part[0]) for part in parts) < _HEAD_ROWS:
+        parts += all_tasks("read", splits.part(slice(stop, stop := 2 * stop + 1)), _first_cells)
+    alike = [part for part in parts if [own.type for own in part] == [own.type for own in parts[0]]]
+    if not alike:
+        return [pa.array([], kind) for kind in types]
+    return [pa.concat_arrays(list(column))[:_HEAD_ROWS] for column in zip(*alike, strict=True)]
+
+
+def _first_cells(_: int, rows: Rows) -> list[pa.Array]:
+    return [pa.concat_arrays([rows.column(column)[:_HEAD_ROWS]]) for column in range(len(rows.labels))]
 
 
 def column_label(names: Sequence[str] | None, index: int) -> str:
@@ -109,7 +150,3 @@ def align(names: list[str], others: list[str], path: str, first_path: str) -> li
     if sorted(folded) != sorted(wanted) or len(set(wanted)) < len(wanted):
         raise InputError(f"{path} has the columns {others[:12]}, but {first_path} has {names[:12]}; make them alike")
     return [folded.index(name) for name in wanted]
-
-
-def boolean_columns(schema: pa.Schema) -> list[int]:
-    return [column for column, kind in enumerate(schema.types) if pa.types.is_boolean(kind)]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -41,10 +41,15 @@ class Text:
     offset: int
     data: bytes
     part: int = 0  # which of the job's files this is
-    is_last: bool = False  # of its file
+    file_ends: tuple[int, ...] = ()  # where in the data a file ends
+    joined: tuple["Text", ...] = ()  # the small files that it consists of, if there are several
 
     def place(self, line: int) -> str:
         """Names this piece's line, counted from 0. It rereads the file, so it is for errors only."""
+        for own in self.joined:
+            if line < (count := count_lines(own.data)) or own is self.joined[-1]:
+                return own.place(line)
+            line -= count
         before, seen, tail = 0, 0, b""
         for block in self.file.blocks(1 << 22) if self.offset else ():
             block = block[: self.offset - seen]
@@ -70,6 +75,13 @@ class Text:
             except pa.ArrowInvalid:
                 self.decoded()
 
+    def checked(self) -> "Text":
+        """Known to be UTF-8, and without the byte-order marks that joining files leaves."""
+        if self.data.isascii():
+            return self
+        self.check_encoding()
+        return replace(self, data=self.data.replace(BOM, b""), file_ends=())
+
     def as_array(self, offsets: Array) -> pa.Array:
         return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(self.data))
 
@@ -82,13 +94,13 @@ class Text:
         ends[-1:] = True
         return np.concatenate([[0], np.flatnonzero(ends) + 1])
 
-    def words(self, comment: str = "", keep_empty: bool = False) -> "Words":
-        """The blank-separated words of each line, less the lines that start with `comment`."""
-        self.check_encoding()
-        lines = pc.ascii_trim_whitespace(self.as_array(self.line_offsets()))
+    def words(self, *comments: str, keep_empty: bool = False) -> "Words":
+        """The blank-separated words of each line, less the lines that start with one of `comments`."""
+        text = self.checked()
+        lines = pc.ascii_trim_whitespace(text.as_array(text.line_offsets()))
         filled = pc.binary_length(lines).to_numpy() > 0
         wanted = filled | keep_empty
-        if comment:
+        for comment in comments:
             wanted &= ~pc.starts_with(lines, comment).to_numpy(zero_copy_only=False)
         split = pc.ascii_split_whitespace(lines.filter(filled & wanted))
         counts = np.zeros(len(lines), np.int64)
@@ -117,12 +129,15 @@ class Words:
         firsts: Array = np.cumsum(self.counts) - self.counts
         return np.arange(len(self.flat)) - firsts[self.rows()]
 
-    def columns(self, width: int, expected: str) -> list[pa.Array]:
+    def check_width(self, width: int, expected: str) -> None:
         if len(odd := np.flatnonzero(self.counts != width)):
             raise InputError(
                 f"{self.place(odd[0])}: expected {expected}, but found {self.counts[odd[0]]:,} field(s); "
                 "the file is truncated or this line needs correcting"
             )
+
+    def columns(self, width: int, expected: str) -> list[pa.Array]:
+        self.check_width(width, expected)
         return [self.flat.take(np.arange(column, len(self.flat), width)) for column in range(width)]
 
 
@@ -209,7 +224,7 @@ def first_lines(file: File) -> Iterator[Line]:
         piece = Text(file, offset + start, data[start:])
         check_plain_text(piece)
         offset, number = offset + len(data), number + 1
-        yield Line(number, piece.offset, offset, piece.decoded())
+        yield Line(number, piece.offset, offset, piece.decoded().replace("\ufeff", ""))
 
 
 def _raw_lines(file: File) -> Iterator[bytes]:

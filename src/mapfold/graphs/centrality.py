@@ -76,7 +76,7 @@ def centrality(
             check_whole("--sample", sample, 2)
         counts_paths = DEPENDENCY in MEASURES[names[0]].needs
         needs = partial(_needs, names, bool(edges), sample is not None)
-        network = _with_lengths(open_graph(graph, read_options(reading), needs), weights_are, counts_paths)
+        network = _with_lengths(open_graph(graph, read_options(reading), needs).for_paths(), weights_are, counts_paths)
         request = Request.of(len(network), _drawn(len(network), sample), None)
         plan = prepare_on_root(network, lambda arcs: _plan(arcs, request, names), needs)
         note_method(plan.method.name)

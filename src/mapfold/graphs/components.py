@@ -20,9 +20,9 @@ from mapfold.formats.result import Result
 from mapfold.graphs.node_table import node_table, node_table_size
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
-from mapfold.runtime.arrays import Array
+from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.job import Job, note, note_method, plural
-from mapfold.runtime.kernels import kernel
+from mapfold.runtime.kernels import kernel, lean_kernel
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import State, resumable
@@ -71,12 +71,12 @@ def _roots(graph: Graph) -> Array:
     @releases_gil
     def hook(partition: int, edges: SharedTable, offers: SharedTable) -> int:
         own = edges.get(partition, Entries.join([]))
-        ends = roots[own.rows], roots[own.columns]
-        apart = np.flatnonzero(ends[0] != ends[1])
-        later, earlier = (extreme(ends[0][apart], ends[1][apart]) for extreme in (np.maximum, np.minimum))
+        later, earlier = np.empty((2, len(own)), np.int32)
+        apart = _between_trees(read_only(own.rows), read_only(own.columns), roots, later, earlier)
+        later, earlier = later[:apart].copy(), earlier[:apart].copy()
         offers.update_many(later, earlier)
         edges.put(partition, Entries(later, earlier))
-        return len(apart)
+        return apart
 
     def load(saved: Mapping[str, Any]) -> None:
         roots[:] = saved["roots"]
@@ -92,6 +92,17 @@ def _roots(graph: Graph) -> Array:
         offers.clear()
         _flatten(roots)
     return roots
+
+
+@lean_kernel
+def _between_trees(sources: Array, targets: Array, roots: Array, later: Array, earlier: Array) -> int:
+    """The roots of each edge that joins two trees. Returns their count."""
+    count = 0
+    for edge in range(len(sources)):
+        one, other = roots[np.uint32(sources[edge])], roots[np.uint32(targets[edge])]
+        later[count], earlier[count] = max(one, other), min(one, other)
+        count += one != other
+    return count
 
 
 @kernel

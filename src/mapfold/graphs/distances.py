@@ -55,7 +55,7 @@ def distances(
     with (job := Job(**common)).running("distances", locals()):
         check_choice("--method", method, ("auto", *_SEARCHES, *dense_distances.METHODS))
         result_type, limit = _result_type(dtype), _checked_cutoff(cutoff)
-        network = open_graph(graph, read_options(reading), search_needs)
+        network = open_graph(graph, read_options(reading), search_needs).for_paths()
         ends = (_listing(n, network, reading, option) for n, option in ((sources, "--sources"), (targets, "--targets")))
         listed = Listed(*ends)
         request = Request.of(len(network), listed.sources.nodes, listed.targets.nodes, limit, result_type)

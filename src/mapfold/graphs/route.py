@@ -24,7 +24,7 @@ def route(graph: Any, source: Any, target: Any, **options: Any) -> Result:
     """
     reading, common = separate(options)
     with (job := Job(**common)).running("route", locals()):
-        network = open_graph(graph, read_options(reading), arranging_needs)
+        network = open_graph(graph, read_options(reading), arranging_needs).for_paths()
         start, goal = (int(read_nodes([n], network, None, end)[0]) for n, end in ((source, "FROM"), (target, "TO")))
         refuse_overflow(network, weights := survey_weights(network), np.dtype(np.float64))
         note_method("bfs" if weights.alike else "dijkstra")

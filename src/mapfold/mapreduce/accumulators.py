@@ -81,8 +81,10 @@ def accumulator(kind: Kind) -> Accumulator:
     )
 
     def keep_extreme(states: Array, numbers: Array, values: Array) -> None:
+        """NumPy is fifteen times slower unless both have the very same dtype object, which a pickled array lacks."""
+        values = values.astype(states.dtype, copy=False)
         with np.errstate(invalid="ignore"):
-            (np.minimum if fold == "min" else np.maximum).at(states, numbers, values)
+            (np.minimum if fold == "min" else np.maximum).at(states, numbers, values.view(states.dtype))
 
     return Accumulator(shape, (), dtype.type(limits[fold == "min"]), keep_extreme, keep_extreme, _one_spelling)
 

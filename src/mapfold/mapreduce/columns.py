@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mapfold.runtime.arrays import Array, plain
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.hashing import SPARE_BYTES, measure_texts, take_texts, text_buffers
+from mapfold.runtime.hashing import SPARE_BYTES, measure_texts, take_texts, text_buffers, text_column
 
 Column: TypeAlias = Any  # Array | pa.Array; PyArrow has no types of its own
 
@@ -150,7 +150,3 @@ def object_bytes(item: Any, depth: int = 0) -> int:
             len(sample), 1
         )
     return _OBJECT_BYTES + object_bytes(getattr(item, "__dict__", None), depth + 1)
-
-
-def text_column(kind: pa.DataType, offsets: Array, data: Array) -> pa.Array:
-    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)], 0)

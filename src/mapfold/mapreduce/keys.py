@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfold.mapreduce.columns import BYTES, TEXT, Column, from_objects, is_objects, to_objects
-from mapfold.mapreduce.text_order import text_order
-from mapfold.runtime.arrays import Array, read_only, run_starts, stable_order
+from mapfold.runtime.arrays import Array, run_starts, stable_order
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.hashing import hash_integers, hash_texts, text_buffers
+from mapfold.runtime.hashing import hashes_of, text_buffers
+from mapfold.runtime.text_order import text_order
 
 _SIMPLE = frozenset((int, str, bytes, bool, type(None)))
 _INT64 = 2**63
@@ -109,19 +109,11 @@ def group_starts(keys: Column) -> Array:
 def hash_keys(keys: Column) -> Array:
     """uint64 hashes of canonical keys."""
     if isinstance(keys, pa.Array):
-        hashes = np.empty(len(keys), np.uint64)
-        hash_texts(*text_buffers(keys), hashes)
-        return hashes
+        return hashes_of(keys)
     if keys.dtype == np.float64:
         whole = (keys == np.floor(keys)) & (keys >= -_INT64) & (keys < _INT64)
         keys = np.where(whole, np.where(whole, keys, 0).astype(np.int64), keys.view(np.int64))
-    return _stirred(keys) if keys.dtype == np.int64 else _hash_objects(keys.tolist())
-
-
-def _stirred(bits: Array) -> Array:
-    hashes = np.empty(len(bits), np.uint64)
-    hash_integers(read_only(bits).view(np.int64), hashes)
-    return hashes
+    return hashes_of(keys) if keys.dtype == np.int64 else _hash_objects(keys.tolist())
 
 
 def _hash_objects(items: list[Any]) -> Array:
@@ -137,7 +129,7 @@ def _hash_objects(items: list[Any]) -> Array:
         if isinstance(family, int):
             combined = np.full(len(members), family, np.uint64)
             for parts in zip(*members, strict=True):
-                combined = _stirred(combined ^ _hash_objects(list(parts)))
+                combined = hashes_of((combined ^ _hash_objects(list(parts))).view(np.int64))
             hashes[positions] = combined
         elif family is not None:
             hashes[positions] = hash_keys(from_objects(list(map(family, members))))

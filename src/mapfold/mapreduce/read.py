@@ -83,6 +83,8 @@ def _lines(text: Text) -> Stream:
     text.check_encoding()
     offsets = text.line_offsets()
     lines = pc.ascii_rtrim(text.as_array(offsets), "\r\n")
+    if not text.data.isascii():
+        lines = pc.utf8_ltrim(lines, "\ufeff")  # as where files were joined
     lots = (
         zip(zip(repeat(text.file.path), (offsets[span] + text.offset).tolist()), to_objects(lines[span]), strict=True)
         for span in spans(len(lines), _LINES_AT_ONCE)

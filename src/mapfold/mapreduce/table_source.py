@@ -29,6 +29,7 @@ def table_splits(source: Any, key: Columns, value: Columns, text: Columns, readi
     )
     if value is None:
         values = [column for column in range(len(table.names)) if column not in keys]
+        values = [column for column in values if column < table.width or table.names[column]]
     names = [table.names[column] for column in values]
     if len(set(names)) < len(names):
         raise InputError(f"{table.name} has two columns of one name; rename one, or choose among them with value=")

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numba.types import ExternalFunction, float64, int32, intp, void
 
-from mapfold.mapreduce.columns import TEXT, Column, text_column
+from mapfold.mapreduce.columns import TEXT, Column
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.hashing import text_column
 from mapfold.runtime.kernels import helper, kernel
 
 _ROWS, _TEXT_BYTES = 1 << 16, 1 << 20

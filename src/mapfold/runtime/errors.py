@@ -21,6 +21,10 @@ class InputError(ValueError):
     """Bad input or usage. The message names the place and the remedy; a command exits with status 2."""
 
 
+class InputWarning(UserWarning):
+    """Something about the input that the user must know, and that a command's summary would say."""
+
+
 class MissingExtra(InputError, ImportError):
     """An optional package is not installed."""
 

@@ -1,21 +1,26 @@
 """Kernels that hash keys, sort them into ranges of hashes, and number the distinct ones in the order of first sight.
 
-Tables use open addressing and are meant to fit the cache. Texts are handled 16 bytes at a time, since a loop over the
+Tables use open addressing. Texts are handled 16 bytes at a time, since a loop over the
 bytes of a short word ends at a branch that the processor cannot predict.
 """
 
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from mapfold.runtime.arrays import Array
-from mapfold.runtime.intrinsics import load_bytes, store_bytes
+from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.intrinsics import load_bytes, prefetch, store_bytes
 from mapfold.runtime.kernels import helper, lean_kernel
 
 #: How far past a text's end a kernel may write.
 SPARE_BYTES = 16
+HEAD_BYTES = 8
+_PLACE_BITS, _PLACE = np.uint64(44), np.uint64((1 << 44) - 1)
 
 _MIX, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
+#: A larger table misses the cache, so what a row will need is fetched in stages, each this many rows after the last.
+_CACHED_SLOTS, _AHEAD = 1 << 17, 12
 _ONE, _HALF = np.uint64(1), np.uint64(32)
 
 
@@ -26,6 +31,20 @@ def text_buffers(column: Any) -> tuple[Array, Array]:
     for array in arrays:
         array.flags.writeable = False
     return arrays
+
+
+def text_column(kind: pa.DataType, offsets: Array, data: Array) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)], 0)
+
+
+def hashes_of(column: Any) -> Array:
+    """uint64, of int64 in NumPy or of large text or bytes in Arrow."""
+    hashes = np.empty(len(column), np.uint64)
+    if isinstance(column, np.ndarray):
+        hash_integers(read_only(column), hashes)
+    else:
+        hash_texts(*text_buffers(column), hashes)
+    return hashes
 
 
 @helper
@@ -130,7 +149,11 @@ def move_by_range(keys: Array, values: Array, bounds: Array, moved_keys: Array, 
 def number_integers(keys: Array, slots: Array, seen: Array, count: int, numbers: Array) -> tuple[int, int]:
     """A slot holds a key's number plus one. Stops when `seen` is full; returns the rows done and the new count."""
     mask = np.uint64(len(slots) - 1)
+    fetched = len(keys) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
     for row in range(len(keys)):
+        if row < fetched:
+            prefetch(slots, _home(keys[row + 2 * _AHEAD], mask))
+            prefetch(seen, np.int64(slots[_home(keys[row + _AHEAD], mask)]) - 1)
         key = keys[row]
         slot = _home(key, mask)
         while slots[slot] and seen[slots[slot] - _ONE] != key:
@@ -145,6 +168,11 @@ def number_integers(keys: Array, slots: Array, seen: Array, count: int, numbers:
     return len(keys), count
 
 
+@helper
+def _slot_for(hashed: Any, record: int) -> Any:
+    return np.uint64(hashed) >> _PLACE_BITS << _PLACE_BITS | np.uint64(record)
+
+
 @lean_kernel
 def number_texts(
     hashes: Array,
@@ -155,31 +183,60 @@ def number_texts(
     count: int,
     numbers: Array,
 ) -> tuple[int, int]:
-    """As `number_integers`, with hashes in `seen`. `texts` and `kept`, which has room, are offsets and bytes."""
-    (offsets, data), (ends, spelled), mask = texts, kept, np.uint64(len(slots) - 1)
+    """As `number_integers`, with hashes in `seen`. `texts` is offsets and bytes.
+
+    `kept` is where each record starts, and the records, for which there is room: a text's number and length, and then
+    its bytes. A slot holds the top of a hash and a record's place, so that a search touches two cache lines.
+    """
+    (offsets, data), (starts, records), mask = texts, kept, np.uint64(len(slots) - 1)
+    fetched = len(hashes) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
     for row in range(len(hashes)):
+        if row < fetched:
+            prefetch(slots, _home(hashes[row + 2 * _AHEAD], mask))
+            prefetch(records, slots[_home(hashes[row + _AHEAD], mask)] & _PLACE)
         start, length = offsets[row], offsets[row + 1] - offsets[row]
-        slot = _home(hashes[row], mask)
+        slot, head = _home(hashes[row], mask), np.uint64(0)
         while slots[slot]:
-            number = slots[slot] - _ONE
-            if seen[number] == hashes[row] and ends[number + _ONE] - ends[number] == length:
-                done = 0
-                while done < length and _sixteen(data, start + done, length - done) == _sixteen(
-                    spelled, ends[number] + done, length - done
-                ):
-                    done += 16
-                if done >= length:
-                    break
+            if (slots[slot] ^ np.uint64(hashes[row])) <= _PLACE:
+                record: Any = np.int64(slots[slot] & _PLACE)
+                head, done = load_bytes(records, record, 8), 0
+                if np.int64(head >> _HALF) == length:
+                    while done < length and _sixteen(data, start + done, length - done) == _sixteen(
+                        records, record + HEAD_BYTES + done, length - done
+                    ):
+                        done += 16
+                    if done >= length:
+                        break
             slot = (slot + _ONE) & mask
         if not slots[slot]:
             if count == len(seen):
                 return row, count
-            _copy(data, start, length, spelled, ends[count])
-            seen[count], ends[count + 1] = hashes[row], ends[count] + length
+            head = np.uint64(length) << _HALF | np.uint64(count)
+            store_bytes(records, starts[count], head)
+            _copy(data, start, length, records, starts[count] + HEAD_BYTES)
+            slots[slot], seen[count] = _slot_for(hashes[row], starts[count]), hashes[row]
+            starts[count + 1] = starts[count] + HEAD_BYTES + length
             count += 1
-            slots[slot] = count
-        numbers[row] = slots[slot] - _ONE
+        numbers[row] = np.uint32(head)
     return len(hashes), count
+
+
+@lean_kernel
+def index_records(seen: Array, starts: Array, slots: Array) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for number in range(len(seen)):
+        slot = _home(seen[number], mask)
+        while slots[slot]:
+            slot = (slot + _ONE) & mask
+        slots[slot] = _slot_for(seen[number], starts[number])
+
+
+@lean_kernel
+def texts_of_records(starts: Array, records: Array, ends: Array, texts: Array) -> None:
+    for number in range(len(ends) - 1):
+        length = starts[number + 1] - starts[number] - HEAD_BYTES
+        _copy(records, starts[number] + HEAD_BYTES, length, texts, ends[number])
+        ends[number + 1] = ends[number] + length
 
 
 @lean_kernel

@@ -1,16 +1,20 @@
 """The frame around every public call: its options, its statistics, and one error for all ranks."""
 
 import os
+import shlex
 import sys
+import traceback
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 from numbers import Number
 from typing import Any
 
 from mapfold.runtime import ledger
-from mapfold.runtime.errors import InputError
+from mapfold.runtime.errors import InputError, InputWarning
 from mapfold.runtime.ranks import refuse_other_threads, world
 from mapfold.runtime.settings import COMMON_OPTIONS, changed, in_force, settings
 from mapfold.runtime.threads import in_task, thread_count
@@ -29,6 +33,9 @@ class Job:
             self._settings = changed(settings(), common)
         self.method: str | None = None
         self.notes: list[str] = []
+        self.warnings: list[str] = []  # those of the notes that a user must know
+        self.is_summarised = False  # whether a command will print them
+        self.command: list[str] = []  # its words, if it is one that takes the reader's options
         self.needs: dict[str, float] = {}  # bytes on a rank, by what they hold
         self.kept: dict[str, float] = {}
         self.reserved = 0.0  # the largest of its own needs, as against those of jobs within it
@@ -61,12 +68,17 @@ class Job:
                 for key, amount in ledger.reading().items():
                     if amount != before.get(key, 0):
                         self._spent[key] += amount - before.get(key, 0)
-                self.stats = self._summarise(world().allgather((dict(self._spent), thread_count(), self.notes)))
+                told = self.stats.get("warnings", [])
+                self.stats = self._summarise(
+                    world().allgather((dict(self._spent), thread_count(), self.notes, self.warnings))
+                )
+                if world().rank == 0 and _enclosing.get() == (self,) and not self.is_summarised:
+                    _issue([line for line in self.stats["warnings"] if line not in told])
         finally:
             _enclosing.reset(token)
 
-    def _summarise(self, reports: list[tuple[ledger.Reading, int, list[str]]]) -> dict[str, Any]:
-        readings, threads, notes = zip(*reports, strict=True)
+    def _summarise(self, reports: list[tuple[ledger.Reading, int, list[str], list[str]]]) -> dict[str, Any]:
+        readings, threads, notes, warned = zip(*reports, strict=True)
         names = dict.fromkeys(name for reading in readings for name, _ in reading)
 
         def total(reading: ledger.Reading, measure: str) -> float:
@@ -85,6 +97,7 @@ class Job:
             "phases": {name: by_rank(name) for name in names},
             "counters": counted(readings),
             "notes": list(dict.fromkeys(line for lines in notes for line in lines)),
+            "warnings": sorted({line for lines in warned for line in lines}),
         }
 
 
@@ -167,9 +180,30 @@ def note(line: str) -> None:
             job.notes.append(line)
 
 
+def warn(line: str) -> None:
+    """As `note`. Python prints no summary, so there it is an InputWarning when the outermost job ends."""
+    note(line)
+    for job in _enclosing.get():
+        if line not in job.warnings:
+            job.warnings.append(line)
+
+
+def _issue(lines: list[str]) -> None:
+    for line in lines:
+        modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+        own = takewhile(lambda module: module.startswith(("mapfold.", "contextlib")), modules)
+        warnings.warn(line, InputWarning, stacklevel=len(list(own)) + 1)
+
+
 def note_method(method: str) -> None:
     for job in _enclosing.get():
         job.method = method
+
+
+def advice(*flags: str) -> str:
+    """How to run the job with these further options: under a command, as a line to copy."""
+    command = next((job.command for job in _enclosing.get() if job.command), None)
+    return f"run: {shlex.join([*command, *flags])}" if command else f"give {shlex.join(flags)}"
 
 
 def jobs_in_progress() -> tuple[Job, ...]:

@@ -21,7 +21,7 @@ from mapfold.runtime.resume import fingerprint, resumable
 from mapfold.runtime.store import Stored
 from mapfold.similarity.expansion import Expansion
 from mapfold.similarity.groups import first_of_groups, forest
-from mapfold.similarity.inputs import Columns, Input, kind_of, open_inputs
+from mapfold.similarity.inputs import Columns, Input, kind_of, open_inputs, texts_or_paths
 from mapfold.similarity.measures import MEASURES, TOLERANCE, Question
 from mapfold.similarity.outer import outer_search
 from mapfold.similarity.pruned import PrunedSearch
@@ -43,6 +43,7 @@ def similar(
     measure: str | None = None,
     text: Columns = None,
     tokens: str | None = None,
+    vector: ColumnName | None = None,
     sets: bool = False,
     graph: bool = False,
     id: ColumnName | None = None,
@@ -56,8 +57,9 @@ def similar(
 ) -> Result:
     """Pairs as left, right and similarity: all that reach `threshold`, or each row's `top` few, or both. Collective.
 
-    `source` is a matrix whose rows are vectors, a table with a `text` column, `sets`, or a `graph`. With `against`, a
-    second one, pairs join a row of each. `measure` is "cosine", "dot", "jaccard", "dice" or "overlap". With `groups`,
+    `source` is vectors (a matrix, a table of numbers, or a table's `vector` column), texts (a list, or a table's `text`
+    column), `sets`, or a `graph`. With `against`, a second one, pairs join a row of each.
+    `measure` is "cosine", "dot", "jaccard", "dice" or "overlap". With `groups`,
     the result is each row with the first row of its connected group. Pairs also have `.to_scipy()`.
 
     Other keywords are the reader's options and the common ones. docs/similarity.md describes them all.
@@ -65,15 +67,16 @@ def similar(
     reading, common = separate(options)
     with (job := Job(**common)).running("similar", locals()):
         check_choice("--method", method, ("auto", "outer"))
-        inputs = [Input(source, read_options(reading), text, id)]
+        if not (sets or graph or reading):
+            source, against = texts_or_paths(source, text), texts_or_paths(against, against_text or text)
+        inputs = [Input(source, read_options(reading), text, id, vector)]
         if against is not None:
             own = read_options({**reading, "encoding": against_encoding or reading.get("encoding")})
-            inputs.append(Input(against, own, against_text or text, against_id or id))
+            inputs.append(Input(against, own, against_text or text, against_id or id, vector))
         elif any(value is not None for value in (against_text, against_id, against_encoding)):
             raise InputError("--against-text, --against-id and --against-encoding need --against; give it")
         for_text = {
             "--tokens": tokens,
-            "--id": id or against_id,
             "--show-text": show_text,
             "--against-text": against_text,
         }
@@ -81,7 +84,7 @@ def similar(
         question = _question(measure or ("jaccard" if sets else "cosine"), threshold, top)
         with costly_lines(BYTES_PER_LETTER):
             sources = open_inputs(inputs, kind, tokens, show_text)
-        for one in sources if groups and (id or against_id) else ():
+        for one in sources if groups and (id or against_id or kind == "vector") else ():
             _refuse_repeated_ids(one)
         check_side(sum(len(one.names) for one in sources), "the two inputs")
         rows = vectors(sources, question, tf_idf=kind == "text")

@@ -14,7 +14,7 @@ from mapfold.formats.graph import Graph
 from mapfold.formats.layout import Expect
 from mapfold.formats.lines import read_sets
 from mapfold.formats.matrix import Entries, Matrix, check_side
-from mapfold.formats.names import as_names
+from mapfold.formats.names import as_names, joined_names
 from mapfold.formats.read_options import ColumnName, ReadOptions
 from mapfold.formats.read_table import names_among, open_table
 from mapfold.formats.table import Rows as Cells
@@ -118,7 +118,7 @@ def from_matrix(matrix: Matrix) -> Source:
     if world().any(not fits(each=ROW_BYTES * rows)):
         later = search_needs(max(matrix.shape), sum(matrix.survey(len)))
         require(f"the numbers of {rows:,} rows", each=ROW_BYTES * rows, later=later)
-    names = pa.array(np.arange(matrix.first, matrix.first + matrix.shape[0]))
+    names = pa.array(np.arange(matrix.first, matrix.first + rows)) if matrix.row_names is None else matrix.row_names
     return Source(matrix.name, names, lambda: _whole_rows(matrix, None, adds=True), matrix)
 
 
@@ -139,8 +139,7 @@ def _whole(blocks: Splits[Block], column: Callable[[Block], pa.Array]) -> pa.Arr
 
     def join() -> pa.Array:
         parts = [part for _, part in sorted((pair for own in gathered for pair in own.items()), key=lambda p: p[0])]
-        kind = parts[0].type if len({part.type for part in parts}) == 1 else TEXT
-        return pa.chunked_array([part.cast(kind) for part in parts], kind).combine_chunks()
+        return joined_names(parts)
 
     return shared_from_root(join)
 

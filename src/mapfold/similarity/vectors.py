@@ -51,8 +51,7 @@ def vectors(sources: Sequence[Source], question: Question, *, tf_idf: bool) -> V
     counts = [len(source.names) for source in sources]
     starts, matrices = [0, counts[0]], [source.matrix for source in sources if source.matrix]
     if matrices and matrices[0].shape[1] and not question.of_sets and all(map(_is_dense, matrices)):
-        is_narrow = all(m.dense is not None and m.dense.dtype == np.float32 for m in matrices)
-        dtype = np.float32 if is_narrow else np.float64
+        dtype = np.float32 if all(map(_is_narrow, matrices)) else np.float64
         sides = [_dense_rows(source, start, dtype) for source, start in zip(sources, starts, strict=False)]
         return Vectors([s.then(partial(_scaled, question)) for s in sides], counts, matrices[0].shape[1], None)
     blocks = [source.blocks() for source in sources]
@@ -79,21 +78,30 @@ def vectors(sources: Sequence[Source], question: Question, *, tf_idf: bool) -> V
     return Vectors(list(map(numbered, blocks, starts)), counts, len(features), frequencies)
 
 
+def _bands(matrix: Matrix) -> Splits[tuple[int, Array]] | None:
+    if (array := matrix.dense) is None:
+        return matrix.bands
+    return Splits.of(row_spans(len(array), array.nbytes)).then(lambda band: (band.start, array[band]))
+
+
+def _is_narrow(matrix: Matrix) -> bool:
+    bands = _bands(matrix)
+    return bands is not None and all(all_tasks("read", bands, lambda _, band: band[1].dtype == np.float32))
+
+
 def _is_dense(matrix: Matrix) -> bool:
-    if matrix.dense is None:
+    if (bands := _bands(matrix)) is None:
         filled = sum(matrix.survey(len))
     else:
-        bands = Splits.of(row_spans(len(matrix.dense), matrix.dense.nbytes)).then(matrix.dense.__getitem__)
-        filled = sum(all_tasks("read", bands, lambda _, cells: int(np.count_nonzero(cells))))
+        filled = sum(all_tasks("read", bands, lambda _, band: int(np.count_nonzero(band[1]))))
     return filled > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1]
 
 
 def _dense_rows(source: Source, start: int, dtype: type) -> Splits[Rows]:
     assert source.matrix is not None
-    array, width = source.matrix.dense, source.matrix.shape[1]
-    if array is not None:
-        bands = Splits.of(row_spans(len(array), array.nbytes))
-        return bands.then(lambda band: Rows.dense(start + band.start, array[band].astype(dtype, copy=False)))
+    bands, width = _bands(source.matrix), source.matrix.shape[1]
+    if bands is not None:
+        return bands.then(lambda band: Rows.dense(start + band[0], band[1].astype(dtype, copy=False)))
     tops = firsts(blocks := source.blocks(), start)
 
     def fill(index: int) -> Rows:

@@ -15,14 +15,15 @@ from mapfold.formats.files import label
 from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.result import Result
 from mapfold.formats.splitting import Body, split_text
-from mapfold.formats.text import Text, check_plain_text
+from mapfold.formats.text import BOM, Text, check_plain_text
 from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.columns import BYTES, TEXT, text_column
+from mapfold.mapreduce.columns import BYTES, TEXT
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.read import text_files, text_identity
 from mapfold.mapreduce.saved_splits import journalled
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import check_whole
+from mapfold.runtime.hashing import text_column
 from mapfold.runtime.job import Job, note, note_method, plural
 from mapfold.runtime.resume import journal, resumable
 from mapfold.runtime.threads import releases_gil
@@ -48,9 +49,9 @@ def wordcount(
         note(f"{label(files)}: {plural(len(found), 'file')}")
         note_method("word count")
         forecast(OutputSize())
-        with resumable("wordcount", lambda: text_identity(found)):
+        with resumable("wordcount", lambda: {**text_identity(found), **({"revision": 2} if len(found) > 1 else {})}):
             done = journal("counts")
-        words = Pairs(journalled(split_text([Body(file, ends=_BLANK) for file in found]).then(_count), done))
+        words = Pairs(journalled(split_text([Body(file, ends=_BLANK, kin=0) for file in found]).then(_count), done))
         counts = (words.map_batches(_lowered) if lower else words).fold("sum")
         done.close()
         ordered = counts.map_batches(_by_count).sort().map_batches(_by_word) if top is None else counts.top(top)
@@ -59,7 +60,7 @@ def wordcount(
 
 def _count(text: Text) -> Stream:
     check_plain_text(text)
-    offsets, data, counts = count_words(text.data)
+    offsets, data, counts = count_words(text.data if text.data.isascii() else text.data.replace(BOM, b""))
     words = text_column(TEXT, offsets, data)
     try:
         words.validate(full=True)  # the distinct words are far less to check than the text

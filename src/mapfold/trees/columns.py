@@ -3,21 +3,19 @@
 import difflib
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from mapfold.formats import dates
-from mapfold.formats.numbers import check_values, is_text, shown, without_missing
+from mapfold.formats.column_types import CATEGORY, NUMBER, ColumnType
+from mapfold.formats.numbers import check_values
 from mapfold.formats.table import Rows
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
-NUMBER, CATEGORY, DATE = TYPES = ("number", "category", "date")
 #: A category's number is its place in the column's list. Any that the list lacks has this one.
 OTHER = MOST_CATEGORIES = 254
 LARGEST = 1e140  # of a target or a weight; its square, times the rows, must not overflow
@@ -30,6 +28,21 @@ class ModelColumn:
     type: str = NUMBER
     categories: list[str] | None = None
     date_order: str | None = None  # if the training table spelled its dates as 03/04/2021
+    # The rest of its ColumnType. A checkpoint knows a column by its repr, and these by the values that they give.
+    unit: str | None = field(default=None, repr=False)
+    decimal: str | None = field(default=None, repr=False)  # of the table at hand, so it is not saved
+    first_year: int | None = field(default=None, repr=False)
+    zoned: bool | None = field(default=None, repr=False)
+    timezone: str | None = field(default=None, repr=False)
+
+    @cached_property
+    def reading(self) -> ColumnType:
+        dating = self.date_order, self.first_year, self.zoned, self.timezone
+        return ColumnType(self.type, self.unit, self.decimal, *dating)
+
+    def read_as(self, reading: ColumnType) -> "ModelColumn":
+        details = {name: value for name, value in vars(reading).items() if name != "kind"}
+        return replace(self, type=reading.kind, **details)
 
     @property
     def label(self) -> str:
@@ -41,19 +54,9 @@ class ModelColumn:
 
     def numbers(self, rows: Rows, index: int, remedy: str = "") -> Array:
         """NaN where a value is missing."""
-        if self.type == NUMBER:
-            return rows.floats(index, remedy)
         if self.type == CATEGORY:
-            return self.places.of(as_text(rows, index), OTHER)
-        cells = rows.column(index)
-        cells = cells if dates.is_temporal(cells.type) else without_missing(as_text(rows, index))
-        seconds = dates.to_seconds(cells, self.date_order or dates.ORDERS[0])
-        if len(odd := np.flatnonzero(np.isnan(seconds) & cells.is_valid().to_numpy(zero_copy_only=False))):
-            cell = shown(cells[odd[0]].as_py())
-            raise InputError(
-                f"{rows.place(odd[0])}: {rows.labels[index]} is {cell}, which is not a date; correct it{remedy}"
-            )
-        return seconds
+            return self.places.of(rows.text(index), OTHER)
+        return self.reading.values(rows, index, remedy)
 
 
 class Places:
@@ -78,40 +81,28 @@ def loosely(text: str) -> str:
     return {"true": "1", "false": "0"}.get(folded, folded)
 
 
-def as_text(rows: Rows, index: int) -> pa.Array:
-    """Without blanks around it, as text files are read. Null where a cell is empty or NaN."""
-    cells = rows.column(index)
-    if pa.types.is_floating(cells.type):
-        cells = pc.if_else(pc.is_nan(cells), None, pc.add(cells, 0))
-    try:
-        text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
-    except pa.ArrowException:
-        raise InputError(f"{rows.place(0)}: {rows.labels[index]} holds {cells.type} values; leave it out") from None
-    return pc.if_else(pc.equal(text, ""), None, text)
-
-
 def feature_values(rows: Rows, features: Sequence[ModelColumn], remedy: str = "") -> Array:
     """The first columns of `rows`, as rows by features."""
-    if all(feature.type == NUMBER for feature in features):
-        return rows.matrix(len(features), remedy)
+    if isinstance(rows.columns, np.ndarray) and all(f.type == NUMBER and not f.unit for f in features):
+        return rows.columns[:, : len(features)]
     return np.stack([feature.numbers(rows, index, remedy) for index, feature in enumerate(features)]).T
 
 
-def target_values(rows: Rows, index: int, classes: Sequence[Any] | None) -> Array:
-    """Numbers, or places among the classes."""
-    what = f"the target ({rows.labels[index]})"
+def target_values(rows: Rows, reading: ColumnType, classes: Sequence[Any] | None) -> Array:
+    """The first column as numbers, or as places among the classes."""
+    what = f"the target ({rows.labels[0]})"
     if classes is None:
-        return checked_numbers(rows.floats(index, ", or give --task classification"), rows, what)
+        return checked_numbers(reading.values(rows, 0, ", or give --task classification"), rows, what)
     if isinstance(classes[0], str | bool):
-        places = Places(list(map(str, classes))).of(as_text(rows, index), -1)
+        places = Places(list(map(str, classes))).of(rows.text(0), -1)
     else:
-        numbers = rows.floats(index, f"; the model's classes are {_listing(classes)}")
+        numbers = reading.values(rows, 0, f"; the model's classes are {_listing(classes)}")
         places = np.minimum(np.searchsorted(classes, numbers), len(classes) - 1)
         places = np.where(np.isnan(numbers), np.nan, np.where(np.array(classes)[places] == numbers, places, -1))
     if len(odd := np.flatnonzero(~(places >= 0))):
         if np.isnan(places[odd[0]]):
             raise InputError(f"{rows.place(odd[0])}: {what} is missing; fill it in or remove the row")
-        label = str(rows.column(index)[odd[0]].as_py())
+        label = str(rows.column(0)[odd[0]].as_py())
         close = difflib.get_close_matches(label, list(map(str, classes)), 1)
         known = f"it knows {close[0]!r}" if close else f"it knows {_listing(classes)}"
         raise InputError(f"{rows.place(odd[0])}: the model never saw the label {label!r}; {known}. Spell them alike")
@@ -123,10 +114,6 @@ def checked_numbers(values: Array, rows: Rows, what: str) -> Array:
     if len(huge := np.flatnonzero(np.abs(values) > LARGEST)):
         raise InputError(f"{rows.place(int(huge[0]))}: {what} is past the limit of {LARGEST:g}; scale it down")
     return values + 0.0
-
-
-def holds_text(kind: pa.DataType) -> bool:
-    return is_text(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
 def _listing(classes: Sequence[Any]) -> str:

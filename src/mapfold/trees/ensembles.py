@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.formats.column_types import CATEGORY, DATE
 from mapfold.runtime import sums
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.job import note, plural
@@ -18,7 +19,6 @@ from mapfold.runtime.resume import State
 from mapfold.runtime.tasks import rounds
 from mapfold.runtime.threads import parallel
 from mapfold.trees.bins import MISSING_BIN, between
-from mapfold.trees.columns import CATEGORY, DATE
 from mapfold.trees.examples import Examples
 from mapfold.trees.grower import Grower
 from mapfold.trees.model_file import BOOSTED, FOREST

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mapfold.formats.frames import is_frame
+from mapfold.formats.frames import is_frame, is_pandas
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import missing_extra
 from mapfold.trees.fit import fit_tree
@@ -48,6 +48,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
         if is_frame(X):
+            X = X.reset_index(drop=True) if is_pandas(X) else X
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan")
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mapfold.formats.column_types import ColumnType, number_type
 from mapfold.runtime import sums
 from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.errors import InputError
@@ -14,7 +15,7 @@ from mapfold.runtime.settings import settings
 from mapfold.runtime.tasks import all_tasks
 from mapfold.trees.bins import bin_values
 from mapfold.trees.columns import checked_numbers, feature_values, target_values
-from mapfold.trees.labelled import Labelled, Piece
+from mapfold.trees.labelled import WEIGHT, Labelled, Piece
 from mapfold.trees.schema import TEXT_REMEDY, Schema
 
 MOST_OWN_ROWS = 2**32 - 1
@@ -50,14 +51,15 @@ def read_examples(labelled: Labelled, schema: Schema) -> Examples:
         raise InputError(f"a rank would hold {count:,} rows, and the limit is {MOST_OWN_ROWS:,}; use more ranks")
     flat, by_column = np.zeros(count * width + _SPARE_BYTES, np.uint8), np.empty((width, count), np.uint8)
     by_row, targets = flat[: count * width].reshape(count, width), np.empty(count)
-    weights = np.empty(count) if len(labelled.besides) > 1 else None
+    weights = np.empty(count) if WEIGHT in labelled.censuses else None
+    weighing = ColumnType() if weights is None else number_type(labelled.censuses[WEIGHT], labelled.label(WEIGHT))
 
     def convert(index: int, piece: Piece) -> int:
         own, values = places[index], feature_values(piece.rows, schema.features, TEXT_REMEDY)
         bin_values(read_only(values, np.float64), schema.edges, by_row, by_column, own.start)
-        targets[own] = target_values(piece.beside, 0, schema.classes)
+        targets[own] = target_values(piece.beside, schema.target, schema.classes)
         if weights is not None:
-            weights[own] = _weights(piece)
+            weights[own] = _weights(piece, weighing)
         parts = (by_row, targets) if weights is None else (by_row, targets, weights)
         return checksum(*(part[own] for part in parts)) if settings().checkpoint else 0
 
@@ -70,9 +72,9 @@ def read_examples(labelled: Labelled, schema: Schema) -> Examples:
     return Examples(flat, by_column, targets, weights, spans, labelled.count, total, mark)
 
 
-def _weights(piece: Piece) -> Array:
+def _weights(piece: Piece, reading: ColumnType) -> Array:
     what = f"the weight ({piece.beside.labels[1]})"
-    weights = checked_numbers(piece.beside.floats(1), piece.beside, what)
+    weights = checked_numbers(reading.values(piece.beside, 1), piece.beside, what)
     if len(odd := np.flatnonzero((weights < 0) | ((weights > 0) & (weights < 1e-100)))):
         raise InputError(f"{piece.rows.place(odd[0])}: {what} is {weights[odd[0]]:g}; it must be 0, or at least 1e-100")
     return weights

@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
+from mapfold.formats.column_types import CATEGORY, DATE
 from mapfold.formats.files import is_path
 from mapfold.formats.forecast import OutputSize, forecast
 from mapfold.formats.layout import Expect
-from mapfold.formats.read_options import ColumnName, ReadOptions, read_options, separate
+from mapfold.formats.read_options import DATE_OPTIONS, ColumnName, ReadOptions, read_options, separate
 from mapfold.formats.read_table import names_among, open_table
 from mapfold.runtime.errors import InputError, check_choice
-from mapfold.runtime.job import Job, note, note_method, plural
+from mapfold.runtime.job import Job, note, note_method, plural, warn
 from mapfold.runtime.memory import require
 from mapfold.runtime.resume import resumable
 from mapfold.runtime.threads import thread_count
 from mapfold.trees.bins import MOST_BINS
-from mapfold.trees.columns import CATEGORY, DATE, ModelColumn, loosely
+from mapfold.trees.columns import ModelColumn, loosely
 from mapfold.trees.ensembles import Learner
 from mapfold.trees.examples import read_examples
 from mapfold.trees.labelled import beside, is_column, read_labelled
@@ -73,23 +74,26 @@ def fit_tree(
             target = name if table[name].equals(target) else target  # or the answer would be among the features
         ignored, categories, how = _listed(ignore), _listed(categorical), read_options(reading)
         named = names_among([*filter(is_column, (target, weight)), *ignored, *categories])
-        source = open_table(table, how, Expect([named]), also=("dates",))
+        source = open_table(table, how, Expect([named]), also=DATE_OPTIONS)
         besides = [
             beside(source, one, flag) for one, flag in ((target, "--target"), (weight, "--weight")) if one is not None
         ]
         left_out = {source.find(column, "--ignore") for column in ignored} | {b for b in besides if isinstance(b, int)}
-        if not (columns := [column for column in range(len(source.names)) if column not in left_out]):
+        for column in (column for column in source.index if source.names[column] and column not in left_out):
+            warn(f"{source.label(column)} is the frame's index, so it was left out; reset_index() makes it a feature")
+        if not (columns := [column for column in range(source.width) if column not in left_out]):
             raise InputError(f"{source.name} has no column left to learn from; check --ignore and --delimiter")
         labelled = read_labelled(source, besides, columns)
         schema = find_schema(
-            labelled, columns, {source.find(c, "--categorical") for c in categories}, task, recipe.bins, how.dates
+            labelled, columns, {source.find(c, "--categorical") for c in categories}, task, recipe.bins, how
         )
         _note_schema(schema, labelled.count)
         note_method(f"{kind}, by levels")
         histogram = histogram_bytes(recipe.layout(schema, labelled.count, weight is not None), len(schema.features))
         goal = named_column(source, besides[0]) if isinstance(besides[0], int) else ModelColumn(None, None)
+        goal = replace(goal, unit=schema.target.unit)
         chosen = {name: value for name, value in asdict(recipe).items() if value is not None and name != "kind"}
-        contents = Contents(kind, schema.classes, [], schema.features, goal, len(source.names), chosen, [])
+        contents = Contents(kind, schema.classes, [], schema.features, goal, source.width, chosen, [])
         held_out = None if validation is None else _held_out(contents, validation, how)
         size = labelled.count * (2 * len(schema.features) + recipe.bytes_per_row(schema))
         model_bytes = recipe.model_bytes(schema, labelled.count)
@@ -122,7 +126,7 @@ def _note_schema(schema: Schema, rows: int) -> None:
     for label, texts in listed.items():
         spellings: dict[str, Any] = {}
         if twin := next((text for text in texts or () if spellings.setdefault(loosely(str(text)), text) != text), None):
-            note(f"{label} holds both {spellings[loosely(str(twin))]!r} and {twin!r}, which count as different")
+            warn(f"{label} holds both {spellings[loosely(str(twin))]!r} and {twin!r}, which count as different")
     for kind, plural_name in ((CATEGORY, "categories"), (DATE, "dates")):
         if labels := [feature.label for feature in schema.features if feature.type == kind]:
             note(f"read as {plural_name}: {', '.join(labels[:12])}" + ", ..." * (len(labels) > 12))
@@ -131,6 +135,6 @@ def _note_schema(schema: Schema, rows: int) -> None:
 def _held_out(contents: Contents, validation: Any, options: ReadOptions) -> Validation:
     is_pair = isinstance(validation, tuple) and len(validation) == 2 and not is_path(validation)
     table, target = validation if is_pair else (validation, None)
-    return Validation(
-        contents, match(contents, table, options if is_path(table) else ReadOptions(dates=options.dates)), target
-    )
+    if not is_path(table):
+        options = ReadOptions(**{name: getattr(options, name) for name in DATE_OPTIONS})
+    return Validation(contents, match(contents, table, options), target)

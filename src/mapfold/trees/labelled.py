@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from mapfold.formats.census import Census, census
+from mapfold.formats.numbers import is_numeric
 from mapfold.formats.table import Rows, Table
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
@@ -16,10 +18,10 @@ from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, unwrap
 from mapfold.runtime.tasks import all_tasks
 from mapfold.runtime.threads import thread_count
-from mapfold.trees.census import Census, census
 
 #: A column's place in the table, or its values.
 Beside: TypeAlias = int | pa.Array
+TARGET, WEIGHT = -1, -2
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,16 @@ class Labelled:
     table: Table
     besides: Sequence[Beside]
     firsts: list[int]  # each split's first row, and then the number of rows
-    censuses: dict[int, Census]  # by column; -1 is the target
+    censuses: dict[int, Census]  # by column, and then by TARGET and WEIGHT
 
     @property
     def count(self) -> int:
         return self.firsts[-1]
+
+    def label(self, key: int) -> str:
+        """For messages about TARGET or WEIGHT."""
+        given = self.besides[-1 - key]
+        return f"{self.table.name}: {self.table.label(given) if isinstance(given, int) else 'an array beside it'}"
 
     def reading_bytes(self, columns: int) -> int:
         """What the threads' splits take while they are converted, past what an ordinary one does."""
@@ -87,12 +94,10 @@ def beside(table: Table, given: Any, option: str) -> Beside:
 
 
 def read_labelled(table: Table, besides: Sequence[Beside], counted: list[int]) -> Labelled:
-    """Counts the rows, and takes a census of these columns and of the target. Collective."""
-    target = besides[0] if besides else None
-    known = [
-        column for column in counted if table.numeric[column] and not table.is_text and column not in table.booleans
-    ]
-    asked = [column for column in counted if column not in known] + ([target] if isinstance(target, int) else [])
+    """Counts the rows, and takes a census of these columns and of those beside. Collective."""
+    kinds = {column: table.type_of(column) for column in counted}
+    known = {column for column, kind in kinds.items() if is_numeric(kind) and not pa.types.is_boolean(kind)}
+    asked = [column for column in counted if column not in known] + [b for b in besides if isinstance(b, int)]
 
     def count(_: int, rows: Rows) -> tuple[int, list[Census]]:
         return len(rows), [census(rows, index) for index in range(len(asked))]
@@ -107,7 +112,7 @@ def read_labelled(table: Table, besides: Sequence[Beside], counted: list[int]) -
                 f"{table.name} has {firsts[-1]:,} rows but {len(array):,} targets or weights; give one a row"
             )
     censuses = dict.fromkeys(known, Census())
-    censuses |= {column: Census.total([own[index] for _, own in parts]) for index, column in enumerate(asked)}
-    if target is not None:
-        censuses[-1] = censuses[target] if isinstance(target, int) else census(Rows([target], ["the target"], str), 0)
+    censuses |= {column: Census.total(own[index] for _, own in parts) for index, column in enumerate(asked)}
+    for key, given in zip((TARGET, WEIGHT), besides, strict=False):
+        censuses[key] = censuses[given] if isinstance(given, int) else census(Rows([given], ["an array"], str), 0)
     return Labelled(table, besides, firsts, censuses)

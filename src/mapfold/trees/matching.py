@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.formats.census import census
+from mapfold.formats.column_types import CATEGORY, DATE, NUMBER, date_type, proved_mark
 from mapfold.formats.layout import Expect
-from mapfold.formats.read_options import ColumnName, ReadOptions
+from mapfold.formats.numbers import is_numeric
+from mapfold.formats.read_options import DATE_OPTIONS, ColumnName, ReadOptions
 from mapfold.formats.read_table import names_among, open_table
 from mapfold.formats.table import Rows, Table
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
-from mapfold.trees.columns import CATEGORY, DATE, OTHER, ModelColumn, feature_values
+from mapfold.runtime.job import warn
+from mapfold.trees.columns import OTHER, ModelColumn, feature_values
 from mapfold.trees.labelled import Beside, beside, read_labelled
 from mapfold.trees.model_file import Contents
 
@@ -23,27 +27,35 @@ _UNSEEN = ledger.COUNTER + "cells with a category that the model does not list"
 class Matched:
     table: Table
     columns: list[int]
-    features: list[ModelColumn]  # with this table's order of days and months
+    features: list[ModelColumn]  # as this table spells them
 
     def values(self, rows: Rows) -> Array:
         values = feature_values(rows, self.features)
         if categories := [index for index, feature in enumerate(self.features) if feature.type == CATEGORY]:
-            ledger.count(_UNSEEN, int(np.count_nonzero(values[:, categories] == OTHER)))
+            unseen = np.count_nonzero(values[:, categories] == OTHER, axis=0)
+            ledger.count(_UNSEEN, int(unseen.sum()))
+            for index in np.array(categories)[unseen > 0]:
+                warn(
+                    f"{rows.labels[index]} holds categories that the model does not list, which follow the larger child"
+                )
         return values
 
 
 def match(contents: Contents, source: Any, options: ReadOptions, also: ColumnName | None = None) -> Matched:
     """Collective. `also` is a further column that the table must have."""
     names = [feature.name for feature in contents.features if feature.name]
-    table = open_table(source, options, Expect([names, names_among([also])]), also=("dates",))
+    table = open_table(source, options, Expect([names, names_among([also])]), also=DATE_OPTIONS)
     columns, features = _columns(contents, table), list(contents.features)
     if dated := [index for index, feature in enumerate(features) if feature.type == DATE]:
         censuses = read_labelled(table, [], [columns[index] for index in dated]).censuses
         for index, column in ((index, columns[index]) for index in dated):
-            label, usual = f"{table.name}: {table.label(column)}", features[index].date_order
-            features[index] = replace(
-                features[index], date_order=censuses[column].date_order(label, options.dates, usual)
-            )
+            label, usual = f"{table.name}: {table.label(column)}", features[index].reading
+            features[index] = features[index].read_as(date_type(censuses[column], label, options, usual))
+    numbers = (index for index, feature in enumerate(features) if feature.type == NUMBER)
+    if spelled := [index for index in numbers if not is_numeric(table.type_of(columns[index]))]:
+        head = table.head([columns[index] for index in spelled])
+        for place, index in enumerate(spelled):
+            features[index] = replace(features[index], decimal=proved_mark(census(head, place)))
     return Matched(table, columns, features)
 
 
@@ -53,7 +65,7 @@ def target_of(contents: Contents, table: Table, given: Any) -> Beside:
         return beside(table, given, "--target")
     if target.name is not None and _by_name(contents, table):
         return _named(table, target)
-    if target.position is None or len(table.names) != contents.width:
+    if target.position is None or table.width != contents.width:
         raise InputError(f"{table.name} has no column that the model knows as its target; name one with --target")
     return target.position - 1
 
@@ -66,14 +78,14 @@ def _columns(contents: Contents, table: Table) -> list[int]:
     if _by_name(contents, table):
         return [_named(table, feature) for feature in contents.features]
     positions = [int(feature.position or 0) - 1 for feature in contents.features]
-    if len(table.names) == contents.width:
+    if table.width == contents.width:
         return positions
-    if len(table.names) == len(positions):
+    if table.width == len(positions):
         return list(range(len(positions)))
-    if contents.target.position and len(table.names) == contents.width - 1:
+    if contents.target.position and table.width == contents.width - 1:
         return [position - (position >= contents.target.position) for position in positions]
     raise InputError(
-        f"{table.name} has {len(table.names):,} column(s), which cannot be matched by name; give it the "
+        f"{table.name} has {table.width:,} column(s), which cannot be matched by name; give it the "
         f"{contents.width:,} of the training table, or just the model's {len(positions):,} features, in their order"
     )
 

@@ -3,21 +3,24 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
-from mapfold.formats.dates import ORDERS
+from mapfold.formats.column_types import CATEGORY, DATE
+from mapfold.formats.column_types import KINDS as TYPES
+from mapfold.formats.dates import POSIX_YEARS
 from mapfold.formats.files import File
+from mapfold.formats.read_options import read_options
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import spans
-from mapfold.trees.columns import CATEGORY, MOST_CATEGORIES, TYPES, ModelColumn
+from mapfold.trees.columns import MOST_CATEGORIES, ModelColumn
 from mapfold.trees.predictor import softmax
 from mapfold.trees.tree import LEAF, Tree
 
-FORMAT, VERSION = "mapfold-model", 1
+FORMAT, VERSION = "mapfold-model", 2
 KINDS = TREE, FOREST, BOOSTED = ("tree", "forest", "boosted")
 TASKS = REGRESSION, CLASSIFICATION = ("regression", "classification")
 _ARRAYS = [field.name for field in fields(Tree) if field.name != "categories"]
@@ -62,7 +65,8 @@ def encode_model(contents: Contents) -> Iterator[bytes]:
     """In pieces, since the text is far larger than the arrays."""
 
     def column(own: ModelColumn) -> dict[str, Any]:
-        return {name: value for name, value in asdict(own).items() if value is not None or name in ("name", "position")}
+        stored = asdict(replace(own, decimal=None))
+        return {name: value for name, value in stored.items() if value is not None or name in ("name", "position")}
 
     def tree(own: Tree) -> Iterator[str]:
         for name in _ARRAYS:
@@ -112,6 +116,8 @@ def _contents(path: str, document: dict[str, Any]) -> Contents:
     if document["version"] > VERSION:
         raise InputError(f"{path} is of format version {document['version']}, newer than {VERSION}; upgrade Mapfold")
     features, target = [ModelColumn(**feature) for feature in document["features"]], ModelColumn(**document["target"])
+    if document["version"] == 1:  # which never asked about the century
+        features = [replace(own, first_year=POSIX_YEARS) if own.type == DATE else own for own in features]
     unknown = [
         f"the {name} {document[name]!r}"
         for name, known in (("task", TASKS), ("kind", KINDS))
@@ -143,7 +149,11 @@ def _is_sound(column: ModelColumn, width: int) -> bool:
     listed = column.categories or []
     is_placed = column.position is None or (type(column.position) is int and 1 <= column.position <= width)
     are_listed = isinstance(listed, list) and len(listed) <= MOST_CATEGORIES and all(isinstance(c, str) for c in listed)
-    return is_placed and are_listed and isinstance(column.name, str | None) and column.date_order in (None, *ORDERS)
+    try:
+        read_options({"dates": column.date_order, "first_year": column.first_year, "timezone": column.timezone})
+    except InputError:
+        return False
+    return is_placed and are_listed and isinstance(column.name, str | None) and isinstance(column.unit, str | None)
 
 
 def _are_sound(classes: Any) -> bool:

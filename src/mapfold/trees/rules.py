@@ -2,11 +2,11 @@
 
 import math
 
+from mapfold.formats.column_types import CATEGORY, DATE
 from mapfold.formats.dates import spelled
 from mapfold.runtime.errors import check_whole
 from mapfold.runtime.job import plural
 from mapfold.runtime.terminal import printable
-from mapfold.trees.columns import CATEGORY, DATE
 from mapfold.trees.model_file import BOOSTED, Contents
 from mapfold.trees.tree import LEAF, Tree
 

@@ -4,7 +4,6 @@ It rests on a census of all cells, on all values of the columns that have few, a
 number. So it does not depend on the ranks, or on how the rows are cut into files.
 """
 
-import re
 import threading
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -14,22 +13,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.formats.table import Table
+from mapfold.formats.column_types import (
+    CATEGORY,
+    DATE,
+    NUMBER,
+    ColumnType,
+    column_type,
+    count_numbers,
+    kind_of,
+    number_type,
+)
+from mapfold.formats.layout import words_of
+from mapfold.formats.read_options import ReadOptions
+from mapfold.formats.table import Rows, Table
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import note
+from mapfold.runtime.job import warn
 from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import settings
 from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import parallel
 from mapfold.trees.bins import MOST_BINS, column_edges, few_values, sample_rows
-from mapfold.trees.columns import CATEGORY, DATE, MOST_CATEGORIES, NUMBER, ModelColumn, as_text, checked_numbers
-from mapfold.trees.labelled import Labelled, Piece
+from mapfold.trees.columns import MOST_CATEGORIES, ModelColumn, checked_numbers
+from mapfold.trees.labelled import TARGET, Labelled, Piece
 from mapfold.trees.model_file import CLASSIFICATION, REGRESSION
 
 MOST_CLASSES = 1000
 TEXT_REMEDY = ", or name the column in --categorical or --ignore"
 
+_TASK_REMEDY = ", or give --task classification"
 _DOUBTFUL_CLASSES = 20
 #: A column is an identifier if it has this many values, and this share of them are distinct. One of numbers must
 #: also be whole and be named like one, since a count of days looks the same.
@@ -43,15 +55,22 @@ class Schema:
     features: list[ModelColumn]
     edges: Array  # features by 256
     classes: list[Any] | None
+    target: ColumnType
 
 
 def find_schema(
-    labelled: Labelled, columns: list[int], categorical: Collection[int], task: str | None, bins: int, dates: str | None
+    labelled: Labelled,
+    columns: list[int],
+    categorical: Collection[int],
+    task: str | None,
+    bins: int,
+    options: ReadOptions,
 ) -> Schema:
     """Collective."""
     table, ranks = labelled.table, world()
-    features = [_typed(labelled, column, column in categorical, dates) for column in columns]
-    samples, every = _survey(labelled, columns, features, task)
+    features = [_typed(labelled, column, column in categorical, options) for column in columns]
+    target = _target_type(labelled, task)
+    samples, every = _survey(labelled, columns, features, target, task)
 
     def settle(index: int) -> tuple[ModelColumn, Array] | None:
         feature, sample = features[index], samples.pop(index)
@@ -65,30 +84,40 @@ def find_schema(
 
     settled = ranks.merge(dict(zip(own := list(samples), parallel(settle, own), strict=True)))
     for index in (index for index in range(len(columns)) if settled[index] is None):
-        note(f"{table.label(columns[index])} looks like an identifier, so it was left out")
+        warn(f"{table.label(columns[index])} looks like an identifier, so it was left out")
     if not (kept := [pair for _, pair in sorted(settled.items()) if pair]):
         raise InputError(f"{table.name} has only identifiers to learn from; name one in --categorical to keep it")
-    return Schema(
-        [feature for feature, _ in kept], np.array([edges for _, edges in kept]), _classes(every[-1], task, labelled)
-    )
+    edges = np.array([edges for _, edges in kept])
+    return Schema([feature for feature, _ in kept], edges, _classes(every[-1], task, target), target)
 
 
 def named_column(table: Table, column: int) -> ModelColumn:
     if table.has_header and table.names[column]:
         table.named(table.names[column])  # refuses a repeated name, which prediction could not match
-    return ModelColumn(table.names[column] if table.has_header else None, column + 1)
+    return ModelColumn(table.names[column] if table.has_header else None, column + 1 if column < table.width else None)
 
 
-def _typed(labelled: Labelled, column: int, is_category: bool, dates: str | None) -> ModelColumn:
-    table, census = labelled.table, labelled.censuses[column]
-    order = (
-        None if is_category or census.type != DATE else census.date_order(f"{table.name}: {table.label(column)}", dates)
-    )
-    return replace(named_column(table, column), type=CATEGORY if is_category else census.type, date_order=order)
+def _typed(labelled: Labelled, column: int, is_category: bool, options: ReadOptions) -> ModelColumn:
+    table, found = labelled.table, labelled.censuses[column]
+    label = f"{table.name}: {table.label(column)}"
+    reading = ColumnType(CATEGORY) if is_category else column_type(found, label, options, TEXT_REMEDY)
+    return named_column(table, column).read_as(reading)
+
+
+def _target_type(labelled: Labelled, task: str | None) -> ColumnType:
+    found = labelled.censuses[TARGET]
+    numbers, are_numbers = count_numbers(found), kind_of(found) == NUMBER
+    if task == CLASSIFICATION:
+        are_numbers &= found.numbers == found.present and not found.units
+    elif task is None:
+        are_numbers |= found.present > numbers >= found.present / 2  # so text among them is more likely a slip
+    if are_numbers or task == REGRESSION:
+        return number_type(found, labelled.label(TARGET), _TASK_REMEDY)
+    return ColumnType(CATEGORY)
 
 
 def _survey(
-    labelled: Labelled, columns: list[int], features: list[ModelColumn], task: str | None
+    labelled: Labelled, columns: list[int], features: list[ModelColumn], target: ColumnType, task: str | None
 ) -> tuple[dict[int, Any], list[Any]]:
     """The samples of this rank's share of the features. And all the values of each and of the target, or None."""
     chosen, ranks = sample_rows(labelled.count, len(columns), settings().seed), world()
@@ -107,10 +136,10 @@ def _survey(
         _refuse_infinities(piece, array, 0)
         if array is not None:
             own[:] = array[picked].T
-        texts, seen = {}, {len(features): _labels(piece, labelled, task) if every[-1] is not None else None}
+        texts, seen = {}, {len(features): _labels(piece.beside, target, task) if every[-1] is not None else None}
         for index, feature in enumerate(features):
             if feature.type == CATEGORY:
-                texts[index] = (text := as_text(rows, index)).take(picked)
+                texts[index] = (text := rows.text(index)).take(picked)
                 seen[index] = None if every[index] is None else pc.unique(text).drop_null().to_pylist()
                 continue
             values = feature.numbers(rows, index, TEXT_REMEDY) if array is None else array[:, index]
@@ -156,18 +185,15 @@ def _refuse_infinities(piece: Piece, values: Array | None, first: int) -> None:
         raise InputError(f"{piece.rows.place(row)}: {label} is infinite; give it a finite number or none")
 
 
-def _labels(piece: Piece, labelled: Labelled, task: str | None) -> list[Any] | None:
+def _labels(rows: Rows, target: ColumnType, task: str | None) -> list[Any] | None:
     """The distinct targets."""
-    census, rows = labelled.censuses[-1], piece.beside
     if task == REGRESSION:
         return None
     if pa.types.is_boolean(rows.column(0).type):
         return list(pc.unique(rows.column(0)).drop_null().to_pylist())
-    if task is None and census.type != NUMBER and census.present > census.numbers >= census.present / 2:
-        rows.floats(0, ", or give --task classification")  # mostly numbers, so text among them is more likely a slip
-    if census.type != NUMBER or (task == CLASSIFICATION and census.numbers < census.present):
-        return list(pc.unique(as_text(rows, 0)).drop_null()[: MOST_CLASSES + 1].to_pylist())
-    values = checked_numbers(rows.floats(0, ", or give --task classification"), rows, f"the target ({rows.labels[0]})")
+    if target.kind == CATEGORY:
+        return list(pc.unique(rows.text(0)).drop_null()[: MOST_CLASSES + 1].to_pylist())
+    values = checked_numbers(target.values(rows, 0, _TASK_REMEDY), rows, f"the target ({rows.labels[0]})")
     if task == CLASSIFICATION and np.abs(values).max(initial=0) >= 2**53:
         raise InputError(f"the target ({rows.labels[0]}) has numbers too long to tell apart; give the classes as text")
     return list(np.unique(values)[: MOST_CLASSES + 1].tolist()) if task else _few_numbers(values)
@@ -177,9 +203,9 @@ def _few_numbers(values: Array) -> list[Any] | None:
     return None if (few := few_values(values)) is None else list(few.tolist())
 
 
-def _classes(labels: list[Any] | None, task: str | None, labelled: Labelled) -> list[Any] | None:
+def _classes(labels: list[Any] | None, task: str | None, target: ColumnType) -> list[Any] | None:
     if labels is None:
-        if task == CLASSIFICATION or (task is None and labelled.censuses[-1].type != NUMBER):
+        if task == CLASSIFICATION or target.kind == CATEGORY:
             raise InputError(f"the target has more than {MOST_CLASSES:,} classes, which is the limit; check --target")
         return None
     if not labels:
@@ -199,7 +225,7 @@ def _is_identifier(feature: ModelColumn, sample: Any) -> bool:
     if feature.type == CATEGORY:
         present, distinct = len(sample) - sample.null_count, pc.count_distinct(sample).as_py()
         return feature.name == "" or bool(present >= _LEAST_IDENTIFIERS and distinct > _DISTINCT_SHARE * present)
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", feature.name or "").lower())
+    words = words_of(feature.name or "")
     if feature.name == "" or feature.type != NUMBER or not words:
         return feature.name == ""
     if not (_IDENTIFIER_WORDS.intersection(words) or words[-1] in _IDENTIFIER_ENDS):

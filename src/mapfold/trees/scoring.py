@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.formats.column_types import NUMBER, proved_mark
 from mapfold.runtime import sums
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.kernels import lean_kernel
@@ -17,7 +18,7 @@ from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks, hold, tasks
 from mapfold.trees.columns import target_values
-from mapfold.trees.labelled import Piece, read_labelled
+from mapfold.trees.labelled import TARGET, Piece, read_labelled
 from mapfold.trees.matching import Matched, target_of
 from mapfold.trees.model_file import Contents
 from mapfold.trees.predictor import Predictor
@@ -34,9 +35,10 @@ Outcomes = Splits[Iterable[tuple[Array, Array]]]
 def labelled_values(contents: Contents, matched: Matched, target: Any) -> tuple[int, Values]:
     """The number of rows, and each split's targets and features. Collective."""
     labelled = read_labelled(matched.table, [target_of(contents, matched.table, target)], [])
+    reading = replace(contents.target.reading, kind=NUMBER, decimal=proved_mark(labelled.censuses[TARGET]))
 
     def convert(piece: Piece) -> tuple[Array, Array]:
-        return target_values(piece.beside, 0, contents.classes), matched.values(piece.rows)
+        return target_values(piece.beside, reading, contents.classes), matched.values(piece.rows)
 
     return labelled.count, labelled.pieces(matched.columns).then(convert)
 

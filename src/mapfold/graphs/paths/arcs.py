@@ -7,7 +7,7 @@ import numpy as np
 
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix import Entries
-from mapfold.formats.names import Needs
+from mapfold.formats.room import Needs
 from mapfold.graphs.negative_cycles import cycle_error
 from mapfold.graphs.paths.heights import find_heights
 from mapfold.runtime import ledger

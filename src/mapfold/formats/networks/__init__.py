@@ -1,0 +1,1 @@
+"""Graphs that list their nodes, and their edges with attributes: files that one rank parses whole, and objects."""

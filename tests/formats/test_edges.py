@@ -1,0 +1,279 @@
+"""Which columns are an edge's, which spellings are one node, and the formats that describe a graph."""
+
+import gzip
+import re
+import shlex
+from pathlib import Path
+
+import igraph
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from support import data, mapfold, rows
+from support import graph_read as read
+
+import mapfold as mf
+
+
+def advised(error):
+    """The options of the first command that a message advises."""
+    words = shlex.split(
+        re.search(r"(?m)^If .*, give (.*)$|no edge, give (.*)$", str(error))[0].rpartition(", give ")[2]
+    )
+    return {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], [*words[1::2], True], strict=False)}
+
+
+def asked_and_answered(source, **options):
+    with pytest.raises(mf.InputError) as question:
+        read(source, directed=True, **options)
+    return read(source, directed=True, **{**options, **advised(question.value)})
+
+
+@pytest.mark.parametrize(
+    ("text", "arcs"),
+    [
+        ("Interaction ID,one,other\n1,a,b\n2,b,c\n", [("a", "b"), ("b", "c")]),
+        ("trip,start,end\n1,1,2\n2,2,3\n3,3,1\n", [(1, 2), (2, 3), (3, 1)]),
+        ("t1 a b\nt2 b c\n", [("a", "b"), ("b", "c")]),
+        ("a pp b\nb pp c\nc pd a\n", [("a", "b"), ("b", "c"), ("c", "a")]),
+        ("e 1 2\ne 2 3\n", [(1, 2), (2, 3)]),
+        ("2019 1 2\n2019 2 1\n", [(1, 2), (2, 1)]),
+        ("src dst time\n1 2 5\n2 3 6\n", [(1, 2), (2, 3)]),
+        ("1 2 1082040961\n1 3 1082155839\n", [(1, 2), (1, 3)]),
+        ("1 2020 2\n2 2020 1\n", [(1, 2), (2, 1)]),
+    ],
+)
+def test_a_table_with_another_reading_asks_and_the_advice_is_right(run, file, text, arcs):
+    path = file("e.txt", text)
+    assert [arc[:2] for arc in run(asked_and_answered, path)[1]] == arcs
+
+
+def test_dates_called_from_and_to_are_no_ends():
+    days = ["2020-01-01", "2021-01-01"]
+    table = {"boss": ["a", "b"], "aide": ["b", "c"], "valid_from": days, "valid_to": days}
+    assert read(table, directed=True)[0] == ["a", "b", "c"]
+
+
+def test_one_end_alone_does_not_settle_the_other(file):
+    path = file("e.csv", "id,u,v\n7,1,2\n8,2,3\n")
+    assert asked_and_answered(path, source_column="u", unweighted=True)[1] == [(1, 2, 1), (2, 3, 1)]
+
+
+def test_the_advised_command_runs(file):
+    file("my trips.csv", "Interaction ID,one end,other\n1,a,b\n2,b,c\n")
+    question = mapfold("components", "my trips.csv", "--ranks", 2, status=2).stderr
+    assert "Its first row is '1', 'a', 'b'" in question
+    assert mapfold(*shlex.split(question.partition("run: ")[2])[1:]).stdout == "node,component\na,a\nb,a\nc,a\n"
+
+
+def test_a_folders_column_is_no_weight(run):
+    pd.DataFrame({"source": [1, 2], "target": [2, 1], "year": [2020, 2021]}).to_parquet("e", partition_cols=["year"])
+    assert run(asked_and_answered, "e")[1] == [(1, 2, 1), (2, 1, 1)]
+
+
+@pytest.mark.parametrize("nodes", ["abc", (0, 1, 2), (7, 3), range(12)], ids=str)
+@pytest.mark.parametrize("form", ["frame", "csv", "parquet"])
+def test_a_matrix_as_a_table(run, nodes, form):
+    graph = nx.path_graph(nodes, nx.DiGraph)
+    graph.add_edge(nodes[0], nodes[0], weight=2)
+    frame = nx.to_pandas_adjacency(graph).iloc[:, ::-1]
+    frame.to_csv("m.csv"), frame.to_parquet("m.parquet")
+    assert run(asked_and_answered, frame if form == "frame" else f"m.{form}") == read(graph, default_weight=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "nodes"),
+    [
+        ("1,2.0\n2,3.0\n", {}, [1, 2, 3]),
+        ("a 2.0\n2 1.0\n", {"header": False}, ["1.0", "2", "a"]),
+        ("\xe9 x\ne\u0301 y\n", {}, ["x", "y", "\xe9"]),
+        ("e\u0301 y\n", {}, ["e\u0301", "y"]),
+        ("Ghent x\nGHENT y\n", {}, ["GHENT", "Ghent", "x", "y"]),
+        ("Ghent x\nGHENT y\n", {"ignore_case": True}, ["Ghent", "x", "y"]),
+    ],
+)
+def test_two_spellings_of_a_name(run, file, text, options, nodes):
+    path = file("e.txt", text)
+    found = run(lambda: read(path, directed=True, **options), split_bytes=4)
+    assert (found[0], len(found[1])) == (nodes, text.count("\n"))
+
+
+def test_a_node_is_found_by_either_spelling(file):
+    with pytest.warns(mf.InputWarning, match="'GHENT' and 'Ghent'.*--ignore-case"):
+        mf.components(path := file("e.txt", "Ghent \xe9\nGHENT y\n"))
+    assert rows(mf.route(path, "ghent", "e\u0301", directed=True, ignore_case=True)) == [("Ghent", 0), ("\xe9", 1)]
+
+
+def test_more_names_than_a_dictionary_holds(run):
+    ends = np.random.default_rng(0).integers(0, 60_000, (2, 90_000))
+    edges = {"from": [f"node {n}" for n in ends[0]], "to": [f"node {n}" for n in ends[1]]}
+    found = run(lambda: read(edges, directed=True), memory="60M", threads=2, split_bytes=100_000)
+    assert found[1] == sorted((*pair, 1) for pair in zip(*edges.values(), strict=True))
+
+
+CITIES = nx.Graph([("New York", "Boston"), ("Boston", "San Jose"), ("San Jose", "New York")])
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "message"),
+    [
+        (nx.write_edgelist, "g.txt", "is not two names"),
+        (lambda graph, path: nx.write_edgelist(graph, path, data=False), "g.txt", "field|not plain"),
+        (nx.write_adjlist, "g.adjlist", "direction|names hold blanks"),
+        (nx.write_multiline_adjlist, "g.adjlist", "multiline"),
+    ],
+)
+def test_networkx_files_whose_names_hold_blanks(run, write, name, message):
+    write(CITIES, name)
+    with pytest.raises(mf.InputError, match=message):
+        run(lambda: read(name, undirected=True))
+
+
+def test_networkx_adjacency_lists(run, file):
+    nx.write_adjlist(nx.path_graph(3), "g.adjlist")
+    with pytest.raises(mf.InputError, match="--directed or --undirected"):
+        run(read, "g.adjlist")
+    assert run(lambda: read("g.adjlist", undirected=True)) == read(nx.path_graph(3))
+    assert run(read, file("h.adjlist", "1 2 3 # note\n# more\n2 1 #note\n"))[0] == [1, 2, 3]
+    assert run(read, file("h.adjlist", "a #metoo\n#metoo a\n"))[0] == ["#metoo", "a"]
+
+
+@pytest.mark.parametrize("third", [{}, {"length": None}])
+@pytest.mark.parametrize("options", [{}, {"weight_column": "length"}])
+def test_a_missing_length_asks(run, third, options):
+    graph = nx.DiGraph([(1, 2, {"length": 4}), (2, 3, {"length": 5}), (3, 1, third)])
+    with pytest.raises(mf.InputError, match=r"the edge from 3 to 1: .*--default-weight"):
+        run(lambda: read(graph, **options))
+    assert read(graph, default_weight=9, **options)[1] == [(1, 2, 4), (2, 3, 5), (3, 1, 9)]
+
+
+def test_konects_words(run, file):
+    with pytest.raises(mf.InputError, match="dynamic"):
+        run(mf.components, file("out.d", "% asym dynamic\n1 2 1 5\n1 2 -1 6\n"))
+    expected = nx.pagerank(nx.MultiDiGraph([(1, 2), (1, 2), (1, 3)]), tol=1e-12)
+    for text in ("1 2\n1 2\n1 3\n", "1 2 2\n1 3 1\n"):
+        path = file("out.p", "% asym positive\n" + text)
+        assert dict(run(lambda own: rows(mf.pagerank(own)), path)) == pytest.approx(expected)
+        assert rows(mf.route(path, 1, 2))[-1] == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: [("a", "b", 2), ("b", "c", 3), ("c", "a", 4)],
+        lambda: iter([["a", "b", {"weight": 2}], ["b", "c", {"weight": 3}], ["c", "a", {"weight": 4}]]),
+        lambda: pd.Series({("a", "b"): 2, ("b", "c"): 3, ("c", "a"): 4}),
+        lambda: igraph.Graph.TupleList([("a", "b", 2), ("b", "c", 3), ("c", "a", 4)], directed=True, weights=True),
+    ],
+)
+def test_other_objects(run, source):
+    assert run(lambda: read(source(), directed=True))[1] == [("a", "b", 2), ("b", "c", 3), ("c", "a", 4)]
+
+
+MIXED = (["a", "b", "c", "d"], [("a", "b", 2), ("b", "c", 1), ("c", "b", 1)], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "g.graphml",
+            '<graphml><key id="k" for="edge" attr.name="length"><default>1</default></key>'
+            '<graph edgedefault="undirected"><edge source="a" target="b" directed="true"><data key="k">2</data></edge>'
+            '<node id="d"><graph><edge source="b" target="c"/></graph></node></graph></graphml>',
+        ),
+        (
+            "g.xml",
+            '<?xml version="1.0"?><gexf><graph><nodes><node id="1" label="a"/><node id="2" label="b"/>'
+            '<node id="3" label="c"/><node id="4" label="d"/></nodes><edges>'
+            '<edge source="1" target="2" type="directed" weight="2"/>'
+            '<edge source="2" target="3"/></edges></graph></gexf>',
+        ),
+        (
+            "g.net",
+            '% note\n*Network x\n*Vertices 4\n1 a\n2 "b" 0.1 0.2\n3 c\n4 d\n*Arcs\n1 2 2 c Red\n*Edgeslist\n2 3\n',
+        ),
+        ("g.net", "*vertices 4\n1 a\n2 b\n3 c\n4 d\n*matrix\n0 2 0 0\n0 0 1 0\n0 1 0.0 0\n0 0 0 0\n"),
+    ],
+    ids=range(4),
+)
+def test_directions_defaults_and_lone_nodes(run, file, name, text):
+    assert run(read, file(name, text)) == read(file(f"{name}.gz", gzip.compress(text.encode()))) == MIXED
+
+
+def test_sif_with_tabs_several_targets_and_a_lone_node(run, file):
+    path = file("g.sif", "a b\tpp\tc\td\ne\n")
+    assert run(lambda: read(path, directed=True))[:2] == (["a b", "c", "d", "e"], [("a b", "c", 1), ("a b", "d", 1)])
+
+
+def test_labels_that_repeat_give_way_to_ids(file):
+    path = file("g.gml", 'graph [ node [ id 1 label "x" n "p" ] node [ id 2 label "x" n "q" ] ]')
+    with pytest.warns(mf.InputWarning, match="named by their ids"):
+        assert read(path)[0] == [1, 2]
+    assert read(path, node_names="n")[0] == ["p", "q"]
+    with pytest.raises(mf.InputError, match="--node-names"):
+        read(path, node_names="label")
+
+
+LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
+GRAPHML = '<graphml><graph edgedefault="directed"><edge source="{}" target="b"/></graph></graphml>'
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("g.graphml", f'<!DOCTYPE graphml [<!ENTITY e0 "ha">{LAUGHS}]>' + GRAPHML.format("&e12;"), "DOCTYPE"),
+        ("g.gexf", '<!DOCTYPE gexf [<!ENTITY e SYSTEM "secret.txt">]><gexf>&e;</gexf>', "DOCTYPE"),
+        ("g.graphml", ('<!DOCTYPE graphml SYSTEM "other.dtd">' + GRAPHML.format("&e;")).encode("utf-16"), "DOCTYPE"),
+        ("g.graphml", GRAPHML.format("a")[:-20], "truncated"),
+        ("g.graphml", GRAPHML.format(""), "has no source"),
+        ("g.graphml", "<graphml><graph/><graph/></graphml>", "several graphs"),
+        ("g.graphml", "<graphml><graph><hyperedge/></graph></graphml>", "hyperedges"),
+        ("g.gml", "graph [ node [ id 1 ] edge [ source 1", "truncated"),
+        ("g.gml", "graph [ edge [ source 1 ] ]", "has no target"),
+        ("g.gml", "graph [ " + "a [ " * 100_000, "truncated"),
+        ("g.net", "*Vertices 2\n1 a\n", "truncated"),
+        ("g.net", "*Vertices 2\n*Arcs\n1 3\n", "line 3: expected a vertex from 1 to 2"),
+        ("g.net", "*Vertices 2000000000\n*Arcs\n", "memory"),
+        ("g.sif", "a pp\n", "line 1"),
+        ("g.col", "c x\np edge 3 2\ne 1 2\n", "declares 2 edges but holds 1"),
+        ("g.max", "p max 2 1\nn 1 s\na 1 2 5\n", "of the kind 'max'"),
+        ("g.txt", "digraph G {\n a -> b\n}\n", "Graphviz DOT"),
+        ("g.gdf", "nodedef>name VARCHAR\n", "format of GDF"),
+    ],
+    ids=range(18),
+)
+def test_files_that_are_refused(run, file, name, text, message):
+    with pytest.raises(mf.InputError, match=message):
+        run(read, file(name, text))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "nodes", "arcs", "directed", "peer"),
+    [
+        ("got-network.graphml", {}, 107, 2 * 352, False, nx.read_graphml),
+        ("LesMiserables.gexf", {}, 77, 254, True, lambda path: nx.read_gexf(path, relabel=True)),
+        ("lesmiserables.gml", {}, 77, 2 * 254, False, nx.read_gml),
+        ("dolphins.net", {}, 62, 2 * 159, False, nx.read_pajek),
+        ("galFiltered.sif", {"directed": True}, 331, 362, True, None),
+        ("bio-CE-GT.txt", {}, 925, 2 * 3239, False, None),
+        ("CollegeMsg.txt", {"unweighted": True}, 1899, 59835, True, None),
+    ],
+)
+def test_public_files(run, name, options, nodes, arcs, directed, peer):
+    path = data(f"graphs/{name}")
+    found = run(lambda: read(path, **options))
+    assert (len(found[0]), len(found[1]), found[2]) == (nodes, arcs, directed)
+    if peer:
+        edges = peer(path).to_directed().edges(data=True)
+        expected = sorted((a, b, own.get("weight", own.get("value", 1))) for a, b, own in edges)
+        assert sorted((str(a), str(b), weight) for a, b, weight in found[1]) == expected
+
+
+def test_public_files_that_ask():
+    assert not mf.read_graph(path := data("graphs/CollegeMsg.txt"), unweighted=True).weighted
+    assert {weight for *_, weight in asked_and_answered(path)[1]} == {1}
+    assert len({component for _, component in rows(mf.components(data("graphs/galFiltered.sif")))}) == 26
+    Path("sif.txt").write_bytes(data("graphs/galFiltered.sif").read_bytes())
+    assert len(asked_and_answered("sif.txt")[0]) == 331
