@@ -50,6 +50,7 @@ NUMBERS = [
     (["1 year", "2 years"], [1, 2]),
     (["23.4 kmpl", "9 kmpl"], [23.4, 9]),
     (["(12)", "7-", "\N{MINUS SIGN}3", "1 200"], [-12, -7, -3, 1200]),
+    (["300,-", "1.200,-", "12,50"], [300, 1200, 12.5]),
     (["₹1,20,000", "₹5"], [120_000, 5]),
     (["1", "N/A", "#N/A", "n/a", "\\N", "-", "None", "2"], [1, *[None] * 6, 2]),
 ]
@@ -58,7 +59,8 @@ NUMBERS = [
 @pytest.mark.parametrize("how", SOURCES)
 @pytest.mark.parametrize(("cells", "expected"), NUMBERS)
 def test_numbers_as_people_write_them(run, how, cells, expected):
-    assert run(values, saved(cells, how), split_bytes=20) == expected
+    options = {"decimal": "comma"} if how == "jsonl" and "12,50" in cells else {}  # JSON's own numbers have points
+    assert run(lambda own: values(own, **options), saved(cells, how), split_bytes=20) == expected
 
 
 @pytest.mark.parametrize(("cells", "expected"), NUMBERS)
@@ -84,6 +86,8 @@ def test_a_column_may_prove_a_decimal_comma(how):
         (["45 kg", "90 lbs"], "mixes 'kg' and 'lb'"),
         (["12%", "0.5"], "mixes '%' and numbers without a unit"),
         (["$5M", "$300K"], r"mixes '\$K' and '\$M'"),
+        (["5 Mb", "5 MB"], "mixes 'MB' and 'Mb'"),
+        (["1", "#DIV/0!", "3"], "'#DIV/0!', which is not a number"),
         (["1,200 kg", "7 kg"], "--decimal"),
     ],
 )
@@ -136,9 +140,44 @@ def test_a_model_holds_a_new_table_to_its_unit():
     model = mf.load_model("m.json")
     assert model.predict({"x": [0.1, 0.2], "w": [1, 2]}).tolist() == [1.5, 2.5]
     assert model.score(table)["mae"] == 0
-    for other, message in (({"x": [20]}, "may be 20% or 2000%"), ({"w": ["1 lb"]}, "have the unit 'kg'")):
+    for other, message in (({"x": [20]}, "may or may not be in '%'"), ({"w": ["1 lb"]}, "have the unit 'kg'")):
         with pytest.raises(mf.InputError, match=message):
             model.predict({"x": [0.1], "w": [1], **other})
+
+
+def test_a_model_that_learned_decimal_commas_does_not_guess():
+    table = {"x": [*(f"1.{n % 9:03}" for n in range(1000)), "2.000,5"], "y": [0.5] * 1000 + [9.5]}
+    mf.fit_tree(table, "y", min_leaf=1, task="regression").save("m.json")
+    model = mf.load_model("m.json")
+    assert model.predict(table).tolist() == table["y"]
+    assert model.predict({"x": ["2000.5"]}) == model.predict({"x": ["2.000"]}, decimal="comma") == 9.5
+    with pytest.raises(mf.InputError, match="--decimal"):
+        model.predict({"x": ["2.000"]})
+
+
+def test_a_unit_speaks_only_for_its_own_column(file):
+    assert values(file("t.csv", "x;rate;share\n1.200;0,5;12.5%\n")) == [1200]
+    assert mf.read_table(file("t.csv", "city,25%,7 days\nRome,1,2\nOslo,3,4\n")).names == ["city", "25%", "7 days"]
+
+
+def test_bytes_pass_through():
+    table = {"source": [1], "target": [2], "x": [b"\xff"]}
+    assert (values(table), graph_read(table, directed=True)[0]) == ([b"\xff"], [1, 2])
+
+
+def test_a_ranks_part_of_a_frame_may_be_square(run):
+    def main():
+        return values(mf.local(pd.DataFrame({"n": 0, "x": range(2 + mf.world().rank)})))[:2]
+
+    assert run(main) == [0, 1]
+
+
+def test_dates_in_two_orders_or_with_the_year_first():
+    with pytest.raises(mf.InputError, match="which is not a date"):
+        dated(["25/03/2021", "03/25/2021"])
+    with pytest.raises(mf.InputError, match="--dates ymd"):
+        dated(["20/12/31", "21/01/01"])
+    assert dated(["20/12/31", "21/01/02"], dates="ymd").rules().startswith("if x <= 2021-01-01")
 
 
 def test_weights_of_rows_may_be_amounts():
@@ -318,7 +357,7 @@ def test_polars_texts(run, kind, form):
 TEXTS = ["Acme Ltd", None, "Zenith", "acme ltd"]
 
 
-@pytest.mark.parametrize("form", [list, tuple, pd.Series, pl.Series, pa.array, np.array])
+@pytest.mark.parametrize("form", [list, tuple, pd.Series, pl.Series, pa.array, np.array, pd.array])
 def test_a_column_of_texts_needs_no_table(run, form):
     assert run(lambda: rows(mf.similar(form(TEXTS), against=form(["zenith"]), threshold=0.9))) == [(2, 0, 1)]
 
@@ -326,6 +365,9 @@ def test_a_column_of_texts_needs_no_table(run, form):
 def test_a_list_of_missing_files_is_not_taken_for_texts():
     with pytest.raises(mf.InputError, match="no such file"):
         mf.similar(["a.npy", "b.npy"], top=1)
+    Path("jan").mkdir()
+    with pytest.raises(mf.InputError, match="'jan' is a path"):
+        mf.similar(["jan", "febr"], top=1)
 
 
 def test_what_a_user_must_know_is_a_warning_in_python_and_in_the_summary(file):

@@ -49,10 +49,77 @@ def test_a_table_with_another_reading_asks_and_the_advice_is_right(run, file, te
     assert [arc[:2] for arc in run(asked_and_answered, path)[1]] == arcs
 
 
-def test_dates_called_from_and_to_are_no_ends():
-    days = ["2020-01-01", "2021-01-01"]
-    table = {"boss": ["a", "b"], "aide": ["b", "c"], "valid_from": days, "valid_to": days}
-    assert read(table, directed=True)[0] == ["a", "b", "c"]
+@pytest.mark.parametrize(
+    ("header", "more"),
+    [
+        ("boss,aide,valid_from,valid_to", "2020-01-01,2021-01-01"),
+        ("boss,aide,year_from,year_to", "2020,2021"),
+        ("client,server,src_port,dst_port", "80,443"),
+        ("start_node,end_node,from_km,to_km", "0.5,1.5"),
+        ("tf,target,source", "ENCODE"),
+        ("origin_airport,destination_airport,airline", "XY"),
+    ],
+)
+def test_other_columns_called_from_and_to_are_no_ends(file, header, more):
+    path = file("e.csv", f"{header}\na,b,{more}\nb,c,{more}\nb,a,{more}\n")
+    assert read(path, unweighted=True, header=True)[1] == [("a", "b", 1), ("b", "a", 1), ("b", "c", 1)]
+
+
+@pytest.mark.parametrize("header", ["dest,origin,km", "end_node,start_node,km", "receiver,sender,km"])
+def test_the_target_may_come_first(file, header):
+    assert read(file("e.csv", f"{header}\nb,a,5\nc,b,6\n"), directed=True)[1] == [("a", "b", 5), ("b", "c", 6)]
+
+
+def test_triples_of_integers_and_the_keys_of_parallel_edges_ask():
+    triples = np.random.default_rng(0).integers(0, (200, 5, 200), (300, 3))
+    np.savetxt("e.txt", triples, "%d")
+    assert asked_and_answered("e.txt")[1] == sorted((a, b, 1) for a, _, b in triples.tolist())
+    assert asked_and_answered(nx.MultiDiGraph([(1, 2), (2, 3)]).edges)[1] == [(1, 2, 1), (2, 3, 1)]
+
+
+@pytest.mark.parametrize("text", ["0,1,2\na,b,5\nb,c,6\n", '"from" "to" "km"\n"1" "a" "b" 5\n"2" "b" "c" 6\n'])
+def test_headers_as_pandas_and_r_write_them(file, text):
+    assert read(file("e.txt", text), directed=True)[1] == [("a", "b", 5), ("b", "c", 6)]
+
+
+def test_durations_are_seconds_in_a_frame_and_in_its_csv(file):
+    frame = pd.DataFrame({"from": [1, 2], "to": [2, 1], "duration": pd.to_timedelta(["1h", "26h"])})
+    frame.to_csv("e.csv", index=False)
+    assert read(frame)[1] == read("e.csv")[1] == [(1, 2, 3600), (2, 1, 93_600)]
+    with pytest.raises(mf.InputError, match="'time' may hold weights"):
+        read(file("e.csv", "from,to,time\n1,2,1:30\n2,1,2:00\n"))
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "message"),
+    [("", "7", "--default-weight"), ("5 km", "700", "may or may not be in 'km'"), ("5", "€9", "have no unit")],
+)
+def test_a_late_weight_that_does_not_fit_the_first_rows(run, file, early, late, message):
+    path = file("e.csv", "from,to,length\n" + f"1,2,{early}\n" * 1200 + f"2,1,{late}\n")
+    with pytest.raises(mf.InputError, match=message):
+        run(read, path)
+
+
+def test_a_later_file_has_its_own_decimal_mark(file):
+    file("in/a.csv", "from;to;weight\n1;2;3\n"), file("in/b.csv", "from;to;weight\n2;1;1,5\n")
+    assert read("in")[1] == [(1, 2, 3), (2, 1, 1.5)]
+    file("in/b.csv", "from;to;weight\n2;1;1.500\n")
+    with pytest.raises(mf.InputError, match="--decimal"):
+        read("in")
+
+
+def test_what_is_no_node_and_no_table(file):
+    with pytest.raises(mf.InputError, match="'NULL' where its other nodes are integers"):
+        mf.components(file("e.csv", "from,to\n1,NULL\n2,1\n"))
+    for source in ({"a": {"b": 1}, "b": {"c": 2}}, {"a": ["b", "c"], "b": ["c", "a"]}):
+        with pytest.raises(mf.InputError, match="each node's neighbours"):
+            mf.components(source)
+
+
+def test_declared_nodes_and_undirected_edges_stay_as_they_are():
+    nx.write_graphml(graph := nx.Graph([("a", "2"), ("a ", "2.0")]), "g.graphml")
+    assert read("g.graphml", directed=True) == read(graph, directed=True) == read(graph)
+    assert read(graph)[0] == ["2", "2.0", "a", "a "]
 
 
 def test_one_end_alone_does_not_settle_the_other(file):
@@ -86,6 +153,7 @@ def test_a_matrix_as_a_table(run, nodes, form):
     ("text", "options", "nodes"),
     [
         ("1,2.0\n2,3.0\n", {}, [1, 2, 3]),
+        ("1e+05,1\n100000,2\n", {}, [1, 2, 100_000]),
         ("a 2.0\n2 1.0\n", {"header": False}, ["1.0", "2", "a"]),
         ("\xe9 x\ne\u0301 y\n", {}, ["x", "y", "\xe9"]),
         ("e\u0301 y\n", {}, ["e\u0301", "y"]),
@@ -163,6 +231,10 @@ def test_konects_words(run, file):
     [
         lambda: [("a", "b", 2), ("b", "c", 3), ("c", "a", 4)],
         lambda: iter([["a", "b", {"weight": 2}], ["b", "c", {"weight": 3}], ["c", "a", {"weight": 4}]]),
+        lambda: [
+            dict(zip(("source", "target", "weight"), edge, strict=True))
+            for edge in zip("abc", "bca", (2, 3, 4), strict=True)
+        ],
         lambda: pd.Series({("a", "b"): 2, ("b", "c"): 3, ("c", "a"): 4}),
         lambda: igraph.Graph.TupleList([("a", "b", 2), ("b", "c", 3), ("c", "a", 4)], directed=True, weights=True),
     ],
@@ -200,6 +272,11 @@ MIXED = (["a", "b", "c", "d"], [("a", "b", 2), ("b", "c", 1), ("c", "b", 1)], Tr
 )
 def test_directions_defaults_and_lone_nodes(run, file, name, text):
     assert run(read, file(name, text)) == read(file(f"{name}.gz", gzip.compress(text.encode()))) == MIXED
+
+
+def test_yed_labels_name_the_nodes(file):
+    node = '<node id="n0"><data key="d"><y:ShapeNode><y:NodeLabel>Ann</y:NodeLabel></y:ShapeNode></data></node>'
+    assert read(file("g.graphml", f'<graphml><graph edgedefault="directed">{node}</graph></graphml>'))[0] == ["Ann"]
 
 
 def test_sif_with_tabs_several_targets_and_a_lone_node(run, file):

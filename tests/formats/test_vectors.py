@@ -40,6 +40,11 @@ def test_a_table_of_numbers(run, measure):
         assert found == named(best(VECTORS, measure=measure), range(30))
 
 
+def test_two_tables_are_matched_by_their_columns_names():
+    frame = pd.DataFrame(VECTORS, columns=list("abcd"))
+    assert best(frame, against=frame[list("dbca")]) == best(VECTORS, against=VECTORS)
+
+
 @pytest.mark.parametrize("top", ["30 4\n", ""])
 def test_word2vec_and_glove(run, file, top):
     names = ['"', "#", ",", *NAMES[3:]]

@@ -136,7 +136,7 @@ def test_scikit_learn_clusters_the_result():
     [
         ({"name": ["a"]}, {"text": "nmae"}, "no column 'nmae' for --text.*did you mean 'name'"),
         (np.eye(2), {"against": np.eye(3)}, "has 2 columns but the other matrix has 3"),
-        (np.eye(2), {"id": "x"}, "--id applies only to a column of text"),
+        (np.eye(2), {"id": "x"}, "--id does not apply to a matrix"),
         (np.eye(2), {"sets": True, "graph": True}, "contradict"),
         (np.eye(2) * 1e200, {"measure": "dot"}, "scale the values"),
     ],
@@ -199,7 +199,7 @@ def test_libsvm_agrees_with_scikit_learn(run, file):
         ("a.tsv", "whole milk\trye\nwhole wheat\toats\n", {}, "--delimiter tab or --delimiter blanks"),
         ("a.csv", "1,0,0\n0,1,1\n", {"delimiter": ","}, "matrix of 0 and 1"),
         ("a.csv", '"a\nb",c\n', {"delimiter": ","}, "line 1: a quote opens"),
-        ("a.jsonl", '{"a": 1}\n', {}, "from the format jsonl"),
+        ("a.jsonl", '{"a": 1}\n', {}, "in the format of jsonl"),
     ],
 )
 def test_files_that_are_not_plainly_sets(file, name, text, options, message):

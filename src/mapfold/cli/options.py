@@ -61,7 +61,7 @@ TABLE = FILE + group(
 )
 DATES = group(
     "Reading",
-    ("dates", str, "--dates", "dmy|mdy", "Whether 03/04/2021 has the day or the month first."),
+    ("dates", str, "--dates", "dmy|mdy|ymd", "The order of day, month and year in 03/04/21."),
     ("first_year", int, "--first-year", "YEAR", "The earliest that a two-digit year can mean."),
     ("timezone", str, "--timezone", "ZONE", "Of the times that have none, such as Europe/Paris."),
 )

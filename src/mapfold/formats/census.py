@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfold.formats import dates
-from mapfold.formats.numbers import holds_text, is_numeric, plain_floats, without_missing
+from mapfold.formats.numbers import SHEET_ERRORS, holds_text, is_numeric, plain_floats, without_missing
 from mapfold.formats.spellings import Shapes
-from mapfold.formats.table import Rows
+from mapfold.formats.table import Rows, Table
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.tasks import all_tasks
 
 _DAY_SECONDS = 86_400
 
@@ -23,7 +24,7 @@ class Census:
     present: int = 0  # not missing
     marked: int = 0  # missing by a mark such as N/A
     named: int = 0  # booleans, the categories of a typed table, and such numerals as 007
-    # Numbers, and of those:
+    # Numbers, with a spreadsheet's failures to compute one, and of those:
     numbers: int = 0
     plain: int = 0  # as a program writes them
     integers: int = 0  # plain and whole, in text
@@ -34,7 +35,8 @@ class Census:
     # Numbers before a word, which is a unit only if it is always the same:
     worded: int = 0
     words: frozenset[str] = frozenset()
-    # Dates, if they are read in each order, and of those:
+    # Dates in either order and in each, and of those:
+    dates: int = 0
     day_first: int = 0
     month_first: int = 0
     either_way: int = 0  # that differ with the order
@@ -78,6 +80,12 @@ def census(rows: Rows, index: int) -> Census:
     return marked + _other_text(cells.drop_null())
 
 
+def whole_census(table: Table, columns: list[int]) -> list[Census]:
+    """Collective."""
+    parts = all_tasks("read", table.select(columns), lambda _, rows: [census(rows, n) for n in range(len(columns))])
+    return [Census.total(part[n] for part in parts) for n in range(len(columns))]
+
+
 def _plain_numbers(cells: pa.Array, values: Array) -> Census:
     present = int(np.count_nonzero(values == values))
     whole = cells.filter(values == np.floor(values))
@@ -107,7 +115,7 @@ def _other_text(cells: pa.Array) -> Census:
     dressed = [(own, count) for own, count in numbers if not (own.is_bare and own.is_plain)]
     others = Census(
         len(cells) - len(plain),
-        numbers=sum(count for _, count in dressed),
+        numbers=sum(count for _, count in dressed) + pc.is_in(cells, pa.array(SHEET_ERRORS, cells.type)).true_count,
         unitless=sum(count for own, count in dressed if not own.unit),
         units=_few(own.unit for own, _ in dressed if own.unit),
         marks=_few(own.marks for own, _ in found if len(own.marks) == 1 and not (own.is_bare and own.is_plain)),
@@ -124,10 +132,11 @@ def _dates(cells: pa.Array, repeats: Array) -> Census:
     def count(flags: Array) -> int:
         return int(repeats[flags].sum())
 
-    first, second = (dates.read_moments(cells, order, dates.POSIX_YEARS) for order in dates.ORDERS)
+    first, second = (dates.read_moments(cells, order, dates.POSIX_YEARS) for order in dates.ORDERS[:2])
     either = np.fmax(first.seconds, second.seconds)
     is_zoned = first.is_zoned | second.is_zoned
     return Census(
+        dates=count(~np.isnan(either)),
         day_first=count(~np.isnan(first.seconds)),
         month_first=count(~np.isnan(second.seconds)),
         either_way=count((first.seconds < second.seconds) | (first.seconds > second.seconds)),

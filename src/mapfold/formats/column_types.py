@@ -9,7 +9,7 @@ import numpy as np
 
 from mapfold.formats import dates
 from mapfold.formats.census import Census
-from mapfold.formats.numbers import NOT_COMMA, shown, to_floats, without_missing
+from mapfold.formats.numbers import NOT_COMMA, Unit, shown, to_floats, without_missing
 from mapfold.formats.read_options import ReadOptions
 from mapfold.formats.spellings import is_currency
 from mapfold.formats.table import Rows
@@ -30,6 +30,7 @@ class ColumnType:
     first_year: int | None = None  # of the century of two-digit years, if it matters
     zoned: bool | None = None  # whether times are in UTC or by a local clock, if that is known
     timezone: str | None = None  # of the times that have none
+    is_learned: bool = False  # whether it comes from another table, on which a model was trained
 
     def values(self, rows: Rows, index: int, remedy: str = "") -> Array:
         """Numbers, or seconds since 1970. NaN where a value is missing."""
@@ -37,7 +38,9 @@ class ColumnType:
             return self._seconds(rows, index, remedy)
         is_settled = rows.decimal in (".", ",") or (rows.decimal, self.decimal) == (NOT_COMMA, ",")
         decimal = rows.decimal if is_settled else self.decimal or rows.decimal
-        return to_floats(rows.column(index), rows.place, rows.labels[index], decimal, remedy, self.unit)
+        return to_floats(
+            rows.column(index), rows.place, rows.labels[index], decimal, remedy, Unit(self.unit, self.is_learned)
+        )
 
     def _seconds(self, rows: Rows, index: int, remedy: str) -> Array:
         cells = rows.column(index)
@@ -47,6 +50,8 @@ class ColumnType:
             fault = "is not a date" if np.isnan(moments.seconds[odd[0]]) else "has an impossible time"
             cell = shown(cells[odd[0]].as_py())
             raise InputError(f"{rows.place(odd[0])}: {rows.labels[index]} is {cell}, which {fault}; correct it{remedy}")
+        if moments.has_open_century.any() and not self.first_year:
+            raise _open_century(rows.labels[index])
         return moments.in_one_zone(self.timezone, as_utc=self.zoned is not False) if self.timezone else moments.seconds
 
 
@@ -60,7 +65,7 @@ def kind_of(found: Census) -> str:
         return CATEGORY
     if found.present - count_numbers(found) < _FEW * found.present or not found.present:
         return NUMBER
-    return DATE if found.present - max(found.day_first, found.month_first) < _FEW * found.present else CATEGORY
+    return DATE if found.present - found.dates < _FEW * found.present else CATEGORY
 
 
 def column_type(found: Census, label: str, options: ReadOptions, remedy: str = "") -> ColumnType:
@@ -89,18 +94,22 @@ def date_type(found: Census, label: str, options: ReadOptions, usual: ColumnType
     """`usual` is the type of the same column in a model's training table."""
     known = usual or ColumnType(DATE)
     first_year, timezone = options.first_year or known.first_year, options.timezone or known.timezone
-    if found.open_centuries and not first_year:
-        raise InputError(
-            f"{label} holds two-digit years from 30 to 68, which may be in either century; "
-            "give the earliest year that they can mean, as in --first-year 1930"
-        )
-    unzoned = max(found.day_first, found.month_first) - found.zoned
+    if found.open_centuries and not first_year and (options.dates or known.date_order) != "ymd":
+        raise _open_century(label)
+    unzoned = found.dates - found.zoned
     if not timezone and (problem := _zone_problem(found, unzoned, known.zoned)):
         raise InputError(f"{label} {problem}; name the zone of those without, as in --timezone Europe/Paris or UTC")
     zoned = True if timezone or (found.zoned and not unzoned) else None if found.zoned else False
     order = _date_order(found, label, options.dates, known.date_order)
     return replace(
         known, date_order=order, first_year=first_year, zoned=usual.zoned if usual else zoned, timezone=timezone
+    )
+
+
+def _open_century(label: str) -> InputError:
+    return InputError(
+        f"{label} holds two-digit years from 30 to 68, which may be in either century; give the earliest year that "
+        "they can mean, as in --first-year 1930, or give --dates ymd if the year comes first"
     )
 
 
@@ -113,6 +122,8 @@ def _zone_problem(found: Census, unzoned: int, is_usually_zoned: bool | None) ->
 
 
 def _date_order(found: Census, label: str, given: str | None, usual: str | None) -> str | None:
+    if (given or usual) == "ymd":
+        return "ymd"
     if found.day_first != found.month_first:
         return given or dates.ORDERS[found.month_first > found.day_first]
     if found.either_way and not (given or usual):

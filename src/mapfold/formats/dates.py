@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from mapfold.runtime.arrays import Array
 
-#: How to read 03/04/2021. Other spellings leave no doubt.
-ORDERS = ("dmy", "mdy")
+#: How to read 03/04/21. Other spellings leave no doubt.
+ORDERS = ("dmy", "mdy", "ymd")
 #: Where two-digit years start in a spreadsheet and in POSIX. A year on which the two differ has an open century.
 SPREADSHEET_YEARS, POSIX_YEARS = 1930, 1969
 
@@ -24,10 +24,12 @@ _DAYS = (
     rf"(\d{{1,2}})(?:st|nd|rd|th)?{_MARK}({_NAME}){_MARK}(\d{{4}}|\d\d)",
     rf"({_NAME}){_MARK}(\d{{1,2}})(?:st|nd|rd|th)?{_MARK}(\d{{4}}|\d\d)",
 )
-_TIME = r"(?:(?:t|,? +)(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([ap]m)? *(z|utc|gmt|([-+])(\d\d):?(\d\d)?)?)?"
+_TIME = r"(?:(?:t|,? +)(\d{1,2})(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?)? *([ap]m)? *(z|utc|gmt|([-+])(\d\d):?(\d\d)?)?)?"
 _SHAPE = rf"(?:{'|'.join(_DAYS)}){_TIME}"
 #: A time of day alone is taken to be on the first day.
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? *(?:[ap]m)?"
+#: As pandas and Python print a duration.
+_DURATION = r"(?:(\d{1,6}) days?,? )?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)"
 _PATTERN = re.compile(_SHAPE, re.ASCII | re.IGNORECASE)
 _NO_DATE = (np.nan, False, False)
 
@@ -59,8 +61,13 @@ def is_temporal(kind: pa.DataType) -> bool:
     return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
 
 
+def is_duration(cell: str, *, seconds: bool) -> bool:
+    """Without seconds, `1:30` may be hours or minutes."""
+    return bool(re.fullmatch(_DURATION if seconds else rf"{_DURATION}|\d+:[0-5]\d", cell, re.ASCII))
+
+
 def shaped_like_dates(cells: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(cells, rf"\A(?:{_SHAPE}|{_CLOCK})\z", ignore_case=True)
+    return pc.match_substring_regex(cells, rf"\A(?:{_SHAPE}|{_CLOCK}|{_DURATION})\z", ignore_case=True)
 
 
 def read_moments(cells: pa.Array, order: str, first_year: int) -> Moments:
@@ -88,6 +95,12 @@ def spelled(seconds: float) -> str:
 
 
 def _parsed(cell: str, order: str, first_year: int) -> tuple[float, bool, bool]:
+    if duration := re.fullmatch(_DURATION, cell, re.ASCII):
+        return (
+            sum(float(part) * unit for part, unit in zip(duration.groups(0), (86_400, 3600, 60, 1), strict=True)),
+            False,
+            False,
+        )
     if not (found := _PATTERN.fullmatch(cell) or _PATTERN.fullmatch(f"1970-01-01 {cell}")):
         return _NO_DATE
     parts = found.groups()

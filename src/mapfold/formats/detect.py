@@ -64,6 +64,7 @@ _BY_START = {
     "pajek": rb"(?:\s|%.*+)*+\*(?:vertices|network)\b",
     "dimacs": rb"(?:\s|c(?!\S).*+)*+p[ \t]+(?:sp|edges?|col|max|min|asn|cnf|tw)[ \t]+\d+[ \t]+\d+\s",
     "Graphviz DOT": rb"\s*+(?:strict\s++)?(?:di)?graph(?:\s++[^\s{]++)?\s*+\{",
+    "JSON": rb'\{"directed": (?:true|false), "multigraph"',
     "jsonl": rb'\{"',
 }
 #: Only a graph may be in this format, since a table's first row could end so too.

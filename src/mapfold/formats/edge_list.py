@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.formats.edge_columns import EdgeColumns, index_first
+from mapfold.formats.edge_columns import end_columns, index_first
+from mapfold.formats.edge_weights import weight_column
 from mapfold.formats.frames import open_frame
 from mapfold.formats.graph import Graph
 from mapfold.formats.matrix import check_side
@@ -20,6 +21,7 @@ from mapfold.formats.node_numbers import NamedEdges
 from mapfold.formats.numbers import check_values, shown
 from mapfold.formats.read_options import ReadOptions
 from mapfold.formats.room import require_nodes
+from mapfold.formats.sample import Sample
 from mapfold.formats.table import Rows, Table
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
@@ -41,17 +43,17 @@ def read_edge_list(table: Table, options: ReadOptions, more_nodes: list[pa.Array
     table = index_first(table)
     if options.no_edge is not None:
         return read_matrix_table(table, options, more_nodes)
-    declared, columns = _declared(table), EdgeColumns(table, options)
+    declared, sample = _declared(table), Sample(table)
     if declared.weights and options.source_column is options.target_column is None and table.width > 1:
         ends = (0, 1)
     else:
-        ends = columns.ends()
+        ends = end_columns(sample, options)
     if declared.weights and options.weight_column is None:
         weight = 2 if declared.weights != "unweighted" and table.width > 2 and not options.unweighted else None
     else:
-        weight = columns.weight(ends)
-    kind = _type_column(table, columns, ends) if options.directed is None else None
-    named = _named_edges(table, columns, ends, weight, options, kind, _undirected_rows)
+        weight = weight_column(sample, options, ends)
+    kind = _type_column(sample, ends) if options.directed is None else None
+    named = _named_edges(sample, ends, weight, options, kind, _undirected_rows)
     if declared.nodes:
         more_nodes = [*more_nodes, pa.array(np.arange(1, declared.nodes + 1))]
     weights = "" if weight is None else f", with weights in {table.label(weight)}"
@@ -67,28 +69,35 @@ def read_edge_list(table: Table, options: ReadOptions, more_nodes: list[pa.Array
 
 
 def read_network(name: str, network: Network, options: ReadOptions, more_nodes: list[pa.Array]) -> Graph:
-    """Collective."""
-    is_mixed = network.both_ways is not None and options.directed is None
-    edges = network.edges.append_column("", pa.array(network.both_ways)) if is_mixed else network.edges
+    """Collective. An edge that the source calls undirected has no first end, so `--directed` cannot make it one-way."""
+    is_declared = network.directed is not None
+    if is_declared and options.directed:
+        options = replace(options, directed=None)
+    edges, kind = network.edges, None
+    if network.both_ways is not None and options.directed is None:
+        edges, kind = edges.append_column("", pa.array(network.both_ways)), edges.num_columns
     frame = open_frame(edges, options.decimal)
 
     def with_places(rows: Rows) -> Rows:
         return replace(rows, place=lambda row: f"{name}, the edge from {rows.column(0)[row]} to {rows.column(1)[row]}")
 
-    table = replace(frame, name=name, index=[edges.num_columns - 1] * is_mixed)
-    table = replace(table, select=lambda wanted: frame.select(wanted).then(with_places))
-    columns = EdgeColumns(table, options)
-    weight = columns.weight((0, 1)) if len(edges) else None
-    named = _named_edges(table, columns, (0, 1), weight, options, next(iter(table.index), None), _flags)
-    nodes = [as_names(network.nodes, lambda _: name, "a node")] * bool(len(network.nodes))
+    table = replace(
+        frame,
+        name=name,
+        index=() if kind is None else [kind],
+        select=lambda wanted: frame.select(wanted).then(with_places),
+    )
+    sample = Sample(table)
+    weight = weight_column(sample, options, (0, 1)) if len(edges) else None
+    named = _named_edges(sample, (0, 1), weight, options, kind, _flags)
+    nodes = [*more_nodes, as_names(network.nodes, lambda _: name, "a node")]
     about = "" if weight is None else f", with weights in {table.label(weight)}"
-    graph = named_graph(name, named, [*more_nodes, *nodes], options, network.directed, about)
+    graph = named_graph(name, named, nodes, options, network.directed, about, as_written=is_declared)
     return replace(graph, weighted=weight is not None)
 
 
 def _named_edges(
-    table: Table,
-    columns: EdgeColumns,
+    sample: Sample,
     ends: tuple[int, int],
     weight: int | None,
     options: ReadOptions,
@@ -96,14 +105,14 @@ def _named_edges(
     are_undirected: Callable[[Rows], Array],
 ) -> Splits[NamedEdges]:
     """`kind` is a column that gives each edge's direction."""
-    reading = None if weight is None else columns.weight_type(weight)
+    reading = None if weight is None else sample.amount_type(weight)
 
     def parse(rows: Rows) -> NamedEdges:
         sources, targets = (as_names(rows.column(end), rows.place, rows.labels[end]) for end in (0, 1))
         weights = None if reading is None else _checked(reading.values(rows, 2), rows, options.default_weight)
         return NamedEdges(sources, targets, weights, None if kind is None else are_undirected(rows))
 
-    return table.select([*ends, *(column for column in (weight, kind) if column is not None)]).then(parse)
+    return sample.table.select([*ends, *(column for column in (weight, kind) if column is not None)]).then(parse)
 
 
 def _checked(weights: Array, rows: Rows, default: float | None) -> Array:
@@ -142,10 +151,10 @@ def _declared(table: Table) -> _Declared:
     return _Declared(edges=int(snap[1]) if snap else 0)
 
 
-def _type_column(table: Table, columns: EdgeColumns, ends: tuple[int, int]) -> int | None:
+def _type_column(sample: Sample, ends: tuple[int, int]) -> int | None:
     """Gephi's, unless the file uses the name for something else."""
-    column = table.named("type")
-    return None if column is None or column in ends or columns.first_cell(column).lower() not in _DIRECTIONS else column
+    column = sample.table.named("type")
+    return None if column is None or column in ends or sample.first(column).lower() not in _DIRECTIONS else column
 
 
 def _undirected_rows(rows: Rows) -> Array:

@@ -17,7 +17,7 @@ import pyarrow as pa
 from mapfold.formats import piped
 from mapfold.formats.sheets import SheetText
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import note, plural
+from mapfold.runtime.job import plural, warn
 from mapfold.runtime.ranks import world
 from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.settings import settings
@@ -209,7 +209,7 @@ def _without_staging(pattern: str, paths: list[str]) -> list[str]:
 
     kept = [path for path in paths if not is_staged(path)]
     if len(kept) < len(paths):
-        note(f"{pattern}: {plural(len(paths) - len(kept), 'file')} skipped for a name that starts with _")
+        warn(f"{pattern}: {plural(len(paths) - len(kept), 'file')} skipped for a name that starts with _")
     return kept
 
 

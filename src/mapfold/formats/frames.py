@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,13 @@ def is_frame(source: Any) -> bool:
     part = unwrap(source)[0]
     is_dict = isinstance(part, dict) and not hasattr(part, "tocoo")  # one of SciPy's sparse formats is a dict
     is_stream = hasattr(part, "__arrow_c_stream__") and not is_column(part)
-    return is_dict or is_stream or _is_of(part, "pandas", "DataFrame") or _is_of(part, "polars", "LazyFrame")
+    return (
+        is_dict
+        or is_stream
+        or _is_records(part)
+        or _is_of(part, "pandas", "DataFrame")
+        or _is_of(part, "polars", "LazyFrame")
+    )
 
 
 def is_column(source: Any) -> bool:
@@ -42,13 +49,17 @@ def is_column(source: Any) -> bool:
     if isinstance(part, list | tuple) or (isinstance(part, np.ndarray) and part.ndim == 1):
         return isinstance(next((cell for cell in part if cell is not None), None), str)
     is_series = _is_of(part, "pandas", "Series", "Index") or _is_of(part, "polars", "Series")
-    return is_series or isinstance(part, pa.Array | pa.ChunkedArray)
+    return is_series or isinstance(part, pa.Array | pa.ChunkedArray) or hasattr(part, "__arrow_array__")
 
 
 def open_frame(source: Any, decimal: str | None = None) -> Table:
     """Collective."""
     part, as_splits = unwrap(source)
-    frame = _converted(part, decimal) if is_frame(part) or is_column(part) else _Frame(as_numbers(part, "the table"))
+    frame = (
+        _converted(part, decimal, is_whole=not isinstance(source, Local))
+        if is_frame(part) or is_column(part)
+        else _Frame(as_numbers(part, "the table"))
+    )
     data, width = frame.data, frame.data.shape[1]
     if not isinstance(source, Local):
         check_same(data, "the table")
@@ -79,7 +90,7 @@ def open_frame(source: Any, decimal: str | None = None) -> Table:
 
 def as_arrow(columns: dict[str, Any]) -> pa.Table:
     """Not collective."""
-    return _converted(columns, None).data
+    return _converted(columns, None, is_whole=True).data
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -117,6 +128,10 @@ def index_names(levels: list[Any], columns: list[str], rows: int) -> list[str]:
     return [f"{name} (index)" if name in columns else name for name in names]
 
 
+def _is_records(source: Any) -> bool:
+    return isinstance(source, list) and bool(source) and all(isinstance(record, dict) for record in source)
+
+
 def _is_of(source: Any, package: str, *classes: str) -> bool:
     module = sys.modules.get(package)
     return module is not None and isinstance(source, tuple(getattr(module, name) for name in classes))
@@ -132,7 +147,9 @@ def _common_types(names: list[str] | None, types: list[pa.DataType], rows: int) 
     return chosen or [pa.null()] * len(types)
 
 
-def _converted(source: Any, decimal: str | None) -> _Frame:
+def _converted(source: Any, decimal: str | None, *, is_whole: bool) -> _Frame:
+    if _is_records(source):
+        source = {key: [record.get(key) for record in source] for key in dict.fromkeys(chain.from_iterable(source))}
     if _is_of(source, "polars", "LazyFrame"):
         source = source.collect()
     if is_column(source):
@@ -142,7 +159,9 @@ def _converted(source: Any, decimal: str | None) -> _Frame:
         if not (is_pandas(source) or isinstance(source, dict)):
             return _Frame(pa.table(source))
         names, values = [str(name) for name in source], [column for _, column in source.items()]
-        index = index_names(list(source.index.names), names, len(source)) if is_pandas(source) else []
+        index = (
+            index_names(list(source.index.names), names, len(source) if is_whole else -1) if is_pandas(source) else []
+        )
         values += [source.index.get_level_values(level) for level in range(len(index))]
         columns = [_typed(column) for column in values]
         is_mixed = any(column is None for column in columns)

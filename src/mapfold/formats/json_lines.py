@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -18,8 +17,6 @@ from mapfold.runtime.job import plural
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
-_SAMPLE_ROWS = 100
-
 
 def open_json_lines(name: str, files: list[File], decimal: str | None) -> Table:
     """Collective. The columns are all the keys, in the order in which they first appear."""
@@ -27,14 +24,10 @@ def open_json_lines(name: str, files: list[File], decimal: str | None) -> Table:
     respell = (lambda number: number.replace(".", ",")) if decimal == "," else str
     decoder = json.JSONDecoder(parse_float=respell, parse_int=str, parse_constant=str)
 
-    def survey(index: int, text: Text) -> tuple[list[str], list[dict[str, Any]]]:
-        keys = list({key: None for _, record in _records(text, decoder) for key in record})
-        return keys[: MOST_COLUMNS + 1], [
-            record for _, record in islice(_records(text, decoder), _SAMPLE_ROWS * (index < 8))
-        ]
+    def survey(_: int, text: Text) -> list[str]:
+        return list({key: None for _, record in _records(text, decoder) for key in record})[: MOST_COLUMNS + 1]
 
-    found = all_tasks("read", texts, survey, threaded=False)
-    names = list(dict.fromkeys(key for keys, _ in found for key in keys))
+    names = list(dict.fromkeys(key for keys in all_tasks("read", texts, survey, threaded=False) for key in keys))
     if not names or len(names) > MOST_COLUMNS:
         raise InputError(
             f"{name} "
@@ -44,7 +37,6 @@ def open_json_lines(name: str, files: list[File], decimal: str | None) -> Table:
                 else "is empty: it holds no rows; check the path"
             )
         )
-    sample = [[_cell(record.get(key)) for key in names] for _, records in found for record in records][:_SAMPLE_ROWS]
 
     def select(wanted: list[int]) -> Splits[Rows]:
         def load(text: Text) -> Rows:
@@ -60,7 +52,7 @@ def open_json_lines(name: str, files: list[File], decimal: str | None) -> Table:
         return texts.then(load)
 
     notes = [f"{name}: JSON Lines, {plural(len(names), 'column')}"]
-    return Table(name, names, True, select, None, [], sample, notes)
+    return Table(name, names, True, select, notes=notes)
 
 
 def _records(text: Text, decoder: json.JSONDecoder) -> Iterator[tuple[int, dict[str, Any]]]:

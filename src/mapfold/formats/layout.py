@@ -11,8 +11,9 @@ from itertools import chain, islice
 from mapfold.formats.cells import Dialect, Record, is_whole_rows, records, refuse_misquoted
 from mapfold.formats.delimiter import choose_delimiter, usual_width
 from mapfold.formats.files import File
-from mapfold.formats.numbers import decimal_mark, is_missing, is_number, shown
+from mapfold.formats.numbers import DOUBTFUL, decimal_mark, is_missing, is_number, shown
 from mapfold.formats.read_options import BLANKS, DOUBLE, ReadOptions
+from mapfold.formats.spellings import spelling_of
 from mapfold.formats.text import Line, first_lines
 from mapfold.runtime.errors import InputError
 
@@ -93,11 +94,12 @@ def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout
     numeric = numeric_columns(sample, width)
     is_proven = options.quoting or file.sheet or _proves_quoting(file, rows, delimiter, numeric)
     numbers = (row[column] for column in range(width) if numeric[column] for row in sample)
+    bare = (cell for cell in numbers if ("." in cell or "," in cell) and not _has_unit(cell))
     return Layout(
         Dialect(delimiter, width, quoting, None if is_proven else tuple(numeric)),
         body[0].line.start if body else lines[-1].end,
         None if header is None else (header + [""] * width)[:width],
-        options.decimal or file.decimal or decimal_mark(numbers, delimiter),
+        options.decimal or file.decimal or decimal_mark(bare, delimiter),
         [comment.text.strip() for comment in comments],
         titles,
         sample,
@@ -113,6 +115,8 @@ def likeness(file: File, layout: Layout, expect: Expect) -> Callable[[File], boo
     def is_alike(other: File) -> bool:
         if top is None or other.sheet or not (start := other.start(len(top) + _FIRST_ROW_BYTES)).startswith(top):
             return False
+        if layout.decimal == DOUBTFUL and re.search(rb"\d[.,]\d", start[len(top) :]):
+            return False  # it may prove its decimal mark
         if layout.names and top.strip():
             return True
         line = start[len(top) :].partition(b"\n")[0].decode(errors="replace")
@@ -185,6 +189,11 @@ def _extent(cells: list[str]) -> int:
     return next((count for count in range(len(cells), 0, -1) if cells[count - 1]), 0)
 
 
+def _has_unit(cell: str) -> bool:
+    """Such a number speaks only for its own column."""
+    return bool((spelling := spelling_of(cell)) and spelling.unit)
+
+
 def _is_text(cell: str) -> bool:
     return not is_number(cell) and not is_missing(cell)
 
@@ -200,7 +209,10 @@ class _TopRows:
         cells = usual_width([row.cells for row in rows])
         self.width = max(_extent(row.cells) for row in rows if len(row.cells) == cells)
         later = [row.cells for row in rows[min(_MOST_TITLES, (len(rows) + 1) // 2) :]]
-        self.numeric = numeric_columns(later or [rows[0].cells], self.width)
+        self.later = later or [rows[0].cells]
+        self.numeric = numeric_columns(self.later, self.width)
+        if not any(self.numeric) and len(rows) < _MOST_TITLES:  # its few numbers may be in the earlier rows
+            self.numeric = numeric_columns([row.cells for row in rows[1:]], self.width)
 
     def reclaim(self, comments: list[Line]) -> list[Line]:
         """Moves the lines that only look like comments, such as `#,Name` and `#metoo,#timesup`, back to the rows."""
@@ -218,7 +230,7 @@ class _TopRows:
                 break
             if not _may_be_record(row.line) or self.numeric[0] or self._heads_numbers(self.rows[0]):
                 break
-            if any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False)):
+            if self._is_wordy(row):
                 break
             marked = any(cell.startswith(_MARKERS) for cell in chain(row.cells[1:], *(r.cells for r in self.rows)))
             if not (marked or any(self.numeric) or self.options.header is not None):
@@ -232,7 +244,9 @@ class _TopRows:
 
     def find_header(self) -> tuple[int, list[str] | None]:
         """The number of title rows, and the header below them if there is one."""
-        titles = self._count_titles()
+        titles, top = self._count_titles(), self.rows[0]
+        if titles == 1 and 1 < len(top.cells) == self.width - 1 == top.record.text.count('"') // 2:
+            return 0, ["", *top.cells]  # R leaves out the name of its rows' names
         if titles and self.options.header is not False and (self.options.header or self._is_header(titles)):
             return titles, self.rows[titles].cells
         if titles:
@@ -266,7 +280,7 @@ class _TopRows:
         filled = sum(map(bool, row.cells))
         odd = len(row.cells) < self.width or _extent(row.cells) > self.width
         sparse = self.width > 1 and bool(row.cells[0]) and (filled == 1 or 2 * filled <= self.width)
-        wordy = any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
+        wordy = self._is_wordy(row)
         return any(map(_is_text, row.cells)) and (odd or (sparse and (wordy or not self._has_numbers(row))))
 
     def _is_caption(self, row: _Row, header: _Row) -> bool:
@@ -276,7 +290,7 @@ class _TopRows:
     def _is_record(self, row: _Row, header: int) -> bool:
         """Whether a row above a likely header fits the rows below it."""
         if any(self.numeric):
-            return not any(numeric and _is_text(c) for numeric, c in zip(self.numeric, row.cells, strict=False))
+            return not self._is_wordy(row)
         return self._recurs(row, header + 1)
 
     def _is_header(self, index: int) -> bool:
@@ -289,9 +303,12 @@ class _TopRows:
             return len(self.rows) > index + 1  # the labels of a matrix
         if self._heads_numbers(row) and not (self.expect.edges and self._recurs(row, index + 1)):
             return True
-        wordy = any(numeric and _is_text(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
+        if self._is_pandas_default(row):
+            return True
+        wordy = self._is_wordy(row)
         if self.expect.edges and (not wordy or self._recurs(row, index + 1)):
-            if self._has_numbers(row) or self._recurs(row, index + 1) or self.delimiter == BLANKS:
+            is_short_list = self.delimiter == BLANKS and len(self.rows) < _MOST_TITLES  # in which few names recur
+            if self._has_numbers(row) or self._recurs(row, index + 1) or is_short_list:
                 return False
         elif not wordy and self._has_numbers(row) and not self._numbers_columns(index):
             return False
@@ -308,13 +325,30 @@ class _TopRows:
 
     def _heads_numbers(self, row: _Row) -> bool:
         """Whether the row has text, and no number, above the columns of numbers."""
-        above = [cell for numeric, cell in zip(self.numeric, row.cells, strict=False) if numeric]
         if row.line.text.lstrip().startswith(_MARKERS) and (self.delimiter == BLANKS or ":" in row.line.text):
             return False  # prose that happens to have as many words as there are columns
-        return any(map(_is_text, above)) and not any(map(is_number, above))
+        return self._is_wordy(row) and not self._has_numbers(row)
+
+    def _is_wordy(self, row: _Row) -> bool:
+        """Whether it has text above a column of numbers."""
+        return any(not is_missing(cell) and not self._fits(column, cell) for column, cell in self._above_numbers(row))
 
     def _has_numbers(self, row: _Row) -> bool:
-        return any(numeric and is_number(cell) for numeric, cell in zip(self.numeric, row.cells, strict=False))
+        return any(self._fits(column, cell) for column, cell in self._above_numbers(row))
+
+    def _above_numbers(self, row: _Row) -> Iterator[tuple[int, str]]:
+        return ((column, cell) for column, cell in enumerate(row.cells[: self.width]) if self.numeric[column])
+
+    def _fits(self, column: int, cell: str) -> bool:
+        """Whether it is a number like those below. Above bare ones, `25%` and `7 days` are names."""
+        below = (cells[column] for cells in self.later if len(cells) > column)
+        return is_number(cell) and (not _has_unit(cell) or any(map(_has_unit, below)))
+
+    def _is_pandas_default(self, row: _Row) -> bool:
+        """0, 1, 2 and so on, after an empty cell or above text."""
+        cells = row.cells[not row.cells[0] :]
+        counts = len(cells) > 1 and cells == list(map(str, range(len(cells))))
+        return counts and len(self.rows) > 2 and (not row.cells[0] or not all(self.numeric))
 
     def _recurs(self, row: _Row, below: int) -> bool:
         names = set(row.cells[:2])
@@ -326,7 +360,8 @@ class _TopRows:
         def counts_up(row: _Row) -> bool:
             cells = [cell for numeric, cell in zip(self.numeric, row.cells, strict=False) if numeric and cell]
             numbers = [int(cell) for cell in cells if cell.isascii() and cell.isdigit() and len(cell) < 10]
-            return len(cells) >= 3 and bool(numbers) and numbers == list(range(numbers[0], numbers[0] + len(cells)))
+            is_enough = len(cells) >= 3 or (len(numbers) == 2 and 1900 <= numbers[0] <= 2100)
+            return is_enough and bool(numbers) and numbers == list(range(numbers[0], numbers[0] + len(cells)))
 
         return counts_up(self.rows[index]) and not any(map(counts_up, self.rows[index + 1 : index + 3]))
 

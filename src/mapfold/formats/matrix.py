@@ -41,6 +41,10 @@ class Entries:
         stated = None if self.stated is None else self.stated[selection]
         return Entries(self.rows[selection], self.columns[selection], stated)
 
+    def without_zero_diagonal(self) -> "Entries":
+        """In a graph's matrix, those zeros only say that a node is no distance from itself."""
+        return self.take((self.rows != self.columns) | (self.values != 0))
+
     def transposed(self) -> "Entries":
         return Entries(self.columns, self.rows, self.stated)
 
@@ -69,6 +73,7 @@ class Matrix:
     first_index: int | None = None  # where the source declares no shape, what it is taken to call its first column
     bands: Splits[tuple[int, Array]] | None = None  # the same as whole rows, each with the number of its first
     row_names: pa.Array | None = None
+    column_names: list[str] | None = None
 
     def fingerprint(self) -> str:
         """Collective."""

@@ -8,13 +8,16 @@ import pyarrow as pa
 
 from mapfold.formats.column_types import ColumnType
 from mapfold.formats.graph import Graph
+from mapfold.formats.matrix import Entries
 from mapfold.formats.named_graph import named_graph
 from mapfold.formats.names import as_names, comparable
 from mapfold.formats.node_numbers import NamedEdges
 from mapfold.formats.numbers import check_values
 from mapfold.formats.read_options import TABLE_OPTIONS, ReadOptions
+from mapfold.formats.sample import EVIDENT_ROWS, Sample
 from mapfold.formats.table import Table
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import advice
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
@@ -56,9 +59,33 @@ def read_matrix_table(table: Table, options: ReadOptions, more_nodes: list[pa.Ar
         return NamedEdges(row_names.take(sources + firsts[index]), nodes.take(targets), weights)
 
     graph = named_graph(table.name, Splits(splits.owners, load), [*more_nodes, nodes], options, True, " in a matrix")
-    # Zeros on the diagonal only say that a node is no distance from itself.
-    entries = graph.arcs.entries.then(lambda part: part.take((part.rows != part.columns) | (part.values != 0)))
+    entries = graph.arcs.entries.then(Entries.without_zero_diagonal)
     return replace(graph, arcs=replace(graph.arcs, entries=entries), weighted=True)
+
+
+def refuse_matrix(sample: Sample) -> None:
+    """Before a table's first columns are taken for the ends of edges. Collective."""
+    table = sample.table
+    labels = table.index[0] if table.index else 0
+    names = {table.names[column] for column in range(table.width) if column != labels}
+    is_long_enough = len(names) > 1 and sample.rows >= min(len(names), EVIDENT_ROWS)
+    is_labelled = table.has_header and is_long_enough and names.issuperset(sample.cells(labels))
+    if is_labelled or (sample.rows == table.width > 2 and _is_like_matrix(sample)):
+        raise InputError(
+            f"{table.name} looks like a matrix, with a row and a column for each node. If it is one in which 0 is no "
+            f"edge, {advice('--no-edge', '0')}\nIf its rows are edges, name --source-column and --target-column"
+        )
+
+
+def _is_like_matrix(sample: Sample) -> bool:
+    """Three edges with their weights are square too."""
+    columns = [sample.numbers(column) for column in range(min(sample.rows, 4))]
+    if any(values is None or len(values) < sample.rows for values in columns):
+        return False
+    cells = np.array(columns)
+    return (
+        sample.rows > 3 or not cells.diagonal().any() or (cells == cells.T).all() or bool(np.isin(cells, (0, 1)).all())
+    )
 
 
 def _names(texts: list[str], table: str) -> pa.Array:

@@ -73,7 +73,7 @@ def find_nodes(names: pa.Array, graph: Graph, place: Place) -> Array:
     nodes: Array = pc.index_in(names.cast(kind), graph.names.cast(kind)).fill_null(-1).to_numpy()
     if (nodes < 0).any():
         wanted, known = (comparable(own, ignore_case=graph.ignores_case) for own in (names, graph.names))
-        nodes = pc.index_in(wanted, known).fill_null(-1).to_numpy()
+        nodes = np.where(nodes < 0, pc.index_in(wanted, known).fill_null(-1).to_numpy(), nodes)
     if len(odd := np.flatnonzero(nodes < 0)):
         raise InputError(
             f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} is not a node of {graph.name}, whose names are spelled "

@@ -26,9 +26,11 @@ def named_graph(
     directed: bool | None,
     about: str = "",
     declared_edges: int = 0,
+    *,
+    as_written: bool = False,
 ) -> Graph:
     """Collective. `directed` is what the source says, and `about` ends its summary. The caller sets `weighted`."""
-    numbered = number_nodes(name, edges, more_nodes, ignore_case=options.ignore_case)
+    numbered = number_nodes(name, edges, more_nodes, ignore_case=options.ignore_case, as_written=as_written)
     if numbered.edges < declared_edges:
         raise InputError(
             f"{name} declares {declared_edges:,} edges but holds {numbered.edges:,}: it is truncated. "

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfold.formats.distinct import TEXT
-from mapfold.formats.numbers import Place
+from mapfold.formats.numbers import SHEET_ERRORS, Place, without_missing
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.hashing import text_buffers
@@ -18,9 +18,8 @@ from mapfold.runtime.kernels import lean_kernel
 from mapfold.runtime.numbering import Texts
 from mapfold.runtime.text_order import text_order
 
-_SHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
 _INTEGER = r"\A(0|-?[1-9][0-9]{0,999})"
-_ZERO, _MINUS, _HASH = b"0-#"
+_ZERO, _MINUS, _PLUS, _HASH = b"0-+#"
 
 
 def as_names(column: pa.Array, place: Place, what: str) -> pa.Array:
@@ -43,7 +42,7 @@ def as_names(column: pa.Array, place: Place, what: str) -> pa.Array:
         raise InputError(f"{place(row)}: {what} is empty, but must hold a name; correct or remove the row")
     if _parse_integers(offsets, data, numbers := np.empty(len(text), np.int64)):
         return pa.array(numbers)
-    if (data[offsets[0] : offsets[-1]] == _HASH).any():
+    if _holds_byte(text, _HASH):
         _refuse_sheet_errors(text, place, what)
     return text
 
@@ -54,9 +53,10 @@ def joined_names(parts: list[pa.Array]) -> pa.Array:
     return pa.chunked_array([part.cast(kind) for part in parts], kind).combine_chunks()
 
 
-def in_node_order(spellings: pa.Array, *, ignore_case: bool) -> tuple[pa.Array, Array]:
+def in_node_order(spellings: pa.Array, *, ignore_case: bool, as_written: bool) -> tuple[pa.Array, Array]:
     """The names that these distinct spellings stand for, in order, and the place of each spelling among them."""
-    names, places = _merged(spellings, ignore_case) if spellings.type == TEXT else (spellings, None)
+    may_merge = spellings.type == TEXT and (ignore_case or not as_written)
+    names, places = _merged(spellings, ignore_case) if may_merge else (spellings, None)
     names, order = _ordered(names)
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order), dtype=np.int32)
@@ -65,9 +65,19 @@ def in_node_order(spellings: pa.Array, *, ignore_case: bool) -> tuple[pa.Array, 
 
 def comparable(names: pa.Array, *, ignore_case: bool) -> pa.Array:
     """Equal for two spellings of a name: `2` and `2.0`, or an é in one character and in two."""
-    keys = _without_zero_fraction(pc.utf8_trim_whitespace(names.cast(TEXT)))
+    keys = _as_integers(pc.utf8_trim_whitespace(names.cast(TEXT)))
     keys = keys if _is_ascii(keys) else pc.utf8_normalize(keys, "NFC")
     return _lowered(keys) if ignore_case else keys
+
+
+def missing_among_integers(names: pa.Array) -> str | None:
+    """Such as `NULL`, where all the other names are integers."""
+    if names.type != TEXT or not _are_integers(without_missing(names[:16]).drop_null()):
+        return None
+    is_missing = (present := without_missing(names)).is_null()
+    if 0 < present.null_count < len(names) and _are_integers(present.drop_null()):
+        return str(names.filter(is_missing)[0])
+    return None
 
 
 def case_twins(names: pa.Array) -> tuple[str, str] | None:
@@ -81,7 +91,7 @@ def case_twins(names: pa.Array) -> tuple[str, str] | None:
 
 
 def _refuse_sheet_errors(text: pa.Array, place: Place, what: str) -> None:
-    if (row := pc.index(pc.is_in(text, pa.array(_SHEET_ERRORS, TEXT)), True).as_py()) >= 0:
+    if (row := pc.index(pc.is_in(text, pa.array(SHEET_ERRORS, TEXT)), True).as_py()) >= 0:
         raise InputError(f"{place(row)}: {what} is {text[row]}, a spreadsheet's error and no name; correct the cell")
 
 
@@ -95,7 +105,7 @@ def _merged(spellings: pa.Array, ignore_case: bool) -> tuple[pa.Array, Array | N
         return numbering.keys(), groups
     written = pc.utf8_trim_whitespace(spellings)
     order = text_order(*text_buffers(written))
-    is_bare = pc.equal(written, _without_zero_fraction(written)).to_numpy(zero_copy_only=False)
+    is_bare = pc.equal(written, _as_integers(written)).to_numpy(zero_copy_only=False)
     # The last in order is in small letters, and composed.
     order = order[np.argsort(is_bare[order], kind="stable")][::-1]
     return written.take(order[np.unique(groups[order], return_index=True)[1]]), groups
@@ -114,10 +124,20 @@ def _are_integers(names: pa.Array) -> bool:
     return all(pc.match_substring_regex(part, rf"{_INTEGER}\z").false_count == 0 for part in (names[:16], names))
 
 
-def _without_zero_fraction(names: pa.Array) -> pa.Array:
-    if not pc.or_(pc.ends_with(names, ".0"), pc.ends_with(names, ".00")).true_count:
-        return names
-    return pc.replace_substring_regex(names, rf"{_INTEGER}\.00?\z", r"\1")
+def _as_integers(names: pa.Array) -> pa.Array:
+    """With `2.0`, and R's `1e+05`, spelled as integers."""
+    if pc.or_(pc.ends_with(names, ".0"), pc.ends_with(names, ".00")).true_count:
+        names = pc.replace_substring_regex(names, rf"{_INTEGER}\.00?\z", r"\1")
+    if _holds_byte(names, _PLUS):
+        is_power = pc.match_substring_regex(names, r"\A[1-9](\.[0-9]{1,4})?e\+(0[5-9]|1[0-4])\z")
+        spelled = names.filter(is_power).cast(pa.float64()).cast(pa.int64()).cast(TEXT)
+        names = pc.replace_with_mask(names, is_power, spelled)
+    return names
+
+
+def _holds_byte(names: pa.Array, byte: int) -> bool:
+    offsets, data = text_buffers(names)
+    return bool((data[offsets[0] : offsets[-1]] == byte).any())
 
 
 def _is_ascii(names: pa.Array) -> bool:

@@ -7,6 +7,7 @@ dictionaries are then united and sorted. Integers that lie close together need n
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -14,9 +15,10 @@ import pyarrow as pa
 
 from mapfold.formats.distinct import TEXT, Columns, distinct, extent, look_up
 from mapfold.formats.matrix import Entries, check_side
-from mapfold.formats.names import case_twins, in_node_order
+from mapfold.formats.names import case_twins, in_node_order, missing_among_integers
 from mapfold.formats.room import require_nodes
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import warn
 from mapfold.runtime.memory import fits, working_bytes
 from mapfold.runtime.numbering import Texts
@@ -98,8 +100,10 @@ class _Dictionaries:
         self._full[number] = self._store.put(keys, keys.nbytes)
 
 
-def number_nodes(name: str, edges: Splits[NamedEdges], more: list[pa.Array], *, ignore_case: bool = False) -> Numbered:
-    """Reads each split once. `more` holds further names. Collective."""
+def number_nodes(
+    name: str, edges: Splits[NamedEdges], more: list[pa.Array], *, ignore_case: bool, as_written: bool
+) -> Numbered:
+    """Reads each split once. `more` holds further names. With `as_written`, no two spellings are one. Collective."""
     dictionaries, sizes, both_ways = _Dictionaries(), dict[int, int](), dict[int, Array]()
 
     def read(index: int, part: NamedEdges) -> _Coded:
@@ -113,8 +117,14 @@ def number_nodes(name: str, edges: Splits[NamedEdges], more: list[pa.Array], *, 
     columns = Splits.chain(
         [coded.then(_Coded.integers), texts.then(lambda own: [own.get()]), Splits([0], lambda _: more)]
     )
-    names, nodes_of = _numbering(name, columns, edge_count, ignore_case)
+    names, nodes_of = _numbering(
+        name, columns, edge_count, partial(in_node_order, ignore_case=ignore_case, as_written=as_written)
+    )
     check_side(len(names), name)
+    if not as_written and (mark := missing_among_integers(names)):
+        raise InputError(
+            f"{name} has {mark!r} where its other nodes are integers, so an end is missing; remove such rows"
+        )
     if twins := case_twins(names):
         warn(f"{name} has the nodes {twins[0]!r} and {twins[1]!r}, which count as two; --ignore-case joins such names")
     own_texts = [len(coded) + index for index, owner in enumerate(texts.owners) if owner == world().rank]
@@ -131,7 +141,7 @@ def number_nodes(name: str, edges: Splits[NamedEdges], more: list[pa.Array], *, 
 
 
 def _numbering(
-    name: str, columns: Columns, edges: int, ignore_case: bool
+    name: str, columns: Columns, edges: int, ordered: Callable[[pa.Array], tuple[pa.Array, Array]]
 ) -> tuple[pa.Array, Callable[[int], list[Array]]]:
     """The names in node order, and a function that gives the nodes in the columns of one of this rank's splits."""
     surveys = [_survey(column) for split in columns.mine() for column in split if len(column)]
@@ -148,7 +158,7 @@ def _numbering(
     size = extent(columns, sum(counts), sum(sizes))
     require_nodes(name, size.table_bytes, size.count, edges)
     spellings = distinct(columns, TEXT if math.isinf(span) else pa.int64())
-    names, nodes = in_node_order(spellings, ignore_case=ignore_case)
+    names, nodes = ordered(spellings)
     found = look_up(columns, spellings, nodes)
     return names, lambda index: found[index].get()
 

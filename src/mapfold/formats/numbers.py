@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -18,10 +19,34 @@ Place = Callable[[int], str]
 
 #: Among numbers or dates, in any letter case.
 MISSING = ("", *"na n/a n.a. #n/a #na <na> nan nat null none \\n ? . - -- \N{EN DASH} \N{EM DASH}".split())  # noqa: SIM905
+SHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
 #: The decimal mark of a file in which `1.234` may be either about one or about a thousand.
 DOUBTFUL = "?"
 #: That of a table whose own numbers are spelled with points, so that text beside them cannot prove a comma.
 NOT_COMMA = "not a comma"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Of a column. A new table may lack a model's, since a workbook holds `$5` and `45 kg` as bare numbers."""
+
+    name: str | None = None
+    is_learned: bool = False
+
+    def allows(self, other: str) -> bool:
+        return other in ("", self.name) or (self.is_learned and not self.name and is_currency(other))
+
+    @property
+    def largest_bare(self) -> float:
+        """A workbook holds 12.5% as 0.125, but a hand that drops the sign leaves 12.5. `$M` has a scale too."""
+        if not self.name or is_currency(self.name):
+            return np.inf
+        if not self.is_learned or is_currency(self.name[0]):
+            return 0
+        return 1 if self.name == PERCENT else np.inf
+
+
+_NO_UNIT = Unit()
 
 
 def is_number(cell: str) -> bool:
@@ -36,27 +61,34 @@ def is_missing(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     """The mark that a sample of cells proves. None allows plain numbers only: a point, and no grouping."""
-    spellings = [own for cell in cells if ("." in cell or "," in cell) and (own := spelling_of(cell))]
-    proven = {own.marks for own in spellings if len(own.marks) == 1}
-    if not proven and delimiter == ";" and any("." in own.digits for own in spellings):
+    spellings = (spelling_of(cell) for cell in cells if "." in cell or "," in cell)
+    proven = {own.marks for own in spellings if own and len(own.marks) == 1}
+    if not proven and delimiter == ";":
         return DOUBTFUL  # semicolons come from lands of decimal commas
     return proven.pop() if len(proven) == 1 else None
 
 
 def to_floats(
-    column: pa.Array, place: Place, what: str, decimal: str | None = None, remedy: str = "", unit: str | None = None
+    column: pa.Array, place: Place, what: str, decimal: str | None = None, remedy: str = "", unit: Unit = _NO_UNIT
 ) -> Array:
-    """float64, with NaN where a value is missing. A cell may lack the `unit`, but may not have another."""
+    """float64, with NaN where a value is missing."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if holds_text(column.type):
-        values = _parse(column.cast(pa.large_string()), place, what, decimal, remedy, unit)
+        values = _parse(column := column.cast(pa.large_string()), place, what, decimal, remedy, unit)
     elif is_numeric(column.type):
         values = np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     else:
         raise InputError(f"{place(0)}: {what} holds {column.type} values, not numbers; convert it{remedy}")
-    if unit == PERCENT:
-        _refuse_bare_percentages(column, values, place, what)
+    if unit.largest_bare < np.inf:
+        is_odd = np.abs(values) > unit.largest_bare
+        if is_text(column.type):
+            is_odd &= ~pc.match_substring_regex(column, r"[%°\pL]").fill_null(False).to_numpy(zero_copy_only=False)
+        if is_odd.any():
+            row = int(is_odd.argmax())
+            raise InputError(
+                f"{place(row)}: {what} is {values[row]:g}, which may or may not be in {unit.name!r}; write the unit"
+            )
     return values
 
 
@@ -87,8 +119,8 @@ def plain_floats(cells: pa.Array) -> Array | None:
     return None
 
 
-def _parse(cells: pa.Array, place: Place, what: str, decimal: str | None, remedy: str, unit: str | None) -> Array:
-    may_be_plain = decimal not in (",", DOUBTFUL)
+def _parse(cells: pa.Array, place: Place, what: str, decimal: str | None, remedy: str, unit: Unit) -> Array:
+    may_be_plain = decimal != "," and not (decimal == DOUBTFUL and pc.match_substring(cells, ".").true_count)
     if may_be_plain and (values := plain_floats(cells)) is not None:
         return values
     cells = without_missing(pc.utf8_trim_whitespace(cells))
@@ -103,15 +135,15 @@ def _parse(cells: pa.Array, place: Place, what: str, decimal: str | None, remedy
     return shapes.values("," if decimal == "," else ".")
 
 
-def _fault(spelling: Spelling | None, decimal: str | None, unit: str | None, remedy: str) -> str | None:
-    if spelling is None or (spelling.is_word and spelling.unit != unit):
+def _fault(spelling: Spelling | None, decimal: str | None, unit: Unit, remedy: str) -> str | None:
+    if spelling is None or (spelling.is_word and spelling.unit != unit.name):
         return f"which is not a number; correct the cell{remedy}"
-    if spelling.unit not in ("", unit) and (unit or not is_currency(spelling.unit)):
-        return f"but its numbers have {f'the unit {unit!r}' if unit else 'no unit'}; convert the cell{remedy}"
+    if not unit.allows(spelling.unit):
+        return f"but its numbers have {f'the unit {unit.name!r}' if unit.name else 'no unit'}; convert the cell{remedy}"
     if decimal in (".", ","):
         is_clear = str(decimal) in spelling.marks
     elif decimal == DOUBTFUL:
-        is_clear = spelling.is_unmarked
+        is_clear = spelling.is_unmarked or (spelling.is_plain and spelling.marks == ".")
     else:
         is_clear = spelling.is_unmarked or spelling.is_plain or (spelling.has_point_currency and "." in spelling.marks)
     if is_clear:
@@ -120,19 +152,6 @@ def _fault(spelling: Spelling | None, decimal: str | None, unit: str | None, rem
         "and the table leaves open whether its decimal mark is a point or a comma; "
         "say which with --decimal, and use that mark throughout"
     )
-
-
-def _refuse_bare_percentages(column: pa.Array, values: Array, place: Place, what: str) -> None:
-    """A workbook holds 12.5% as 0.125, but someone who drops the sign by hand leaves 12.5."""
-    is_odd = np.abs(values) > 1
-    if holds_text(column.type):
-        is_odd &= ~pc.match_substring(column, PERCENT).fill_null(False).to_numpy(zero_copy_only=False)
-    if is_odd.any():
-        row = int(is_odd.argmax())
-        raise InputError(
-            f"{place(row)}: {what} is {values[row]:g}, which may be {values[row]:g}% or {values[row]:.0%}; "
-            "write the percent sign"
-        )
 
 
 def to_indices(cells: pa.Array, place: Place, what: str, least: int, most: int) -> Array:

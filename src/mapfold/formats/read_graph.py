@@ -23,7 +23,7 @@ from mapfold.formats.files import find_files, is_path, label
 from mapfold.formats.frames import is_column, is_frame
 from mapfold.formats.graph import Graph, numbered_graph
 from mapfold.formats.layout import Expect
-from mapfold.formats.matrix import Matrix
+from mapfold.formats.matrix import Entries, Matrix
 from mapfold.formats.matrix_market import read_matrix_market
 from mapfold.formats.metis import read_metis
 from mapfold.formats.name_list import read_names
@@ -117,14 +117,12 @@ def _from_memory(source: Any, options: ReadOptions) -> Graph:
     if isinstance(source, Graph):
         options.refuse_for("a graph that is already read", allowed=_ALWAYS)
         return source
+    objects.refuse_adjacency_dict(source)
     if isinstance(source, Table) or is_frame(source) or is_column(source):
         return read_edge_list(open_table(source, options, also=_FOR_TABLES), options, _more_nodes(options))
     if objects.is_networkx(source) or objects.is_igraph(source) or objects.is_edge_list(source):
         options.refuse_for("a graph or a list of edges in memory", allowed=(*_FOR_ATTRIBUTES, "node_names"))
-        network = objects.from_object(source, options)
-        if network.directed is False:  # its edges have no first end
-            options = replace(options, directed=None)
-        return read_network(objects.NAME, network, options, _more_nodes(options))
+        return read_network(objects.NAME, objects.from_object(source, options), options, _more_nodes(options))
     options.refuse_for("a matrix in memory", allowed=(*_ALWAYS, "no_edge"))
     return replace(_from_matrix("the graph", source, options), holds_lengths=True)
 
@@ -136,8 +134,7 @@ def _from_matrix(name: str, source: Any, options: ReadOptions, first: int = 0) -
     is_dense = not isinstance(source, Matrix) and not is_sparse(source)
     if is_dense:
         arcs = dense_matrix(name, source, no_edge, infinity=True)
-        # Zeros on the diagonal only say that a node is no distance from itself.
-        entries = arcs.entries.then(lambda part: part.take((part.rows != part.columns) | (part.values != 0)))
+        entries = arcs.entries.then(Entries.without_zero_diagonal)
         arcs = replace(arcs, entries=entries, first=first)
     elif options.no_edge is not None:
         raise InputError(f"--no-edge applies to dense arrays only; in {name}, every stored entry is an edge")

@@ -13,10 +13,10 @@ from mapfold.formats.layout import Expect
 from mapfold.formats.libsvm import looks_like_libsvm, read_libsvm
 from mapfold.formats.matrix import Matrix
 from mapfold.formats.matrix_market import read_matrix_market
-from mapfold.formats.read_options import ColumnName, ReadOptions
+from mapfold.formats.read_options import ReadOptions
 from mapfold.formats.read_table import TABLE_FORMATS, names_among, open_files, open_table
 from mapfold.formats.table import Table
-from mapfold.formats.vectors import is_word2vec, read_vector_table, read_word2vec
+from mapfold.formats.vectors import Wanted, is_word2vec, read_vector_table, read_word2vec
 from mapfold.runtime import ledger
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note
@@ -26,51 +26,42 @@ _FORMATS = ("mtx", "npy", "npz", "libsvm")
 
 
 def open_matrix(
-    source: Any,
-    options: ReadOptions,
-    name: str,
-    absent: float = 0,
-    other_uses: str = "",
-    vector: ColumnName | None = None,
-    id: ColumnName | None = None,
+    source: Any, options: ReadOptions, name: str, absent: float = 0, wanted: Wanted | None = None
 ) -> Matrix:
     """Collective. `name` is for an object in memory. `absent` is 0 or, for paths, infinity.
 
-    `other_uses` ends a refusal. With it, the rows are vectors, which may come from a table or from word2vec's text.
+    With `wanted`, the rows are vectors, which may come from a table or from word2vec's text.
     """
     with ledger.phase("read"):
-        is_table = is_frame(source) or is_column(source) or isinstance(source, Table)
         if is_path(source):
-            matrix = _from_files(source, options, absent, other_uses, vector, id)
-        elif other_uses and is_table:
-            matrix = read_vector_table(open_table(source, options), vector, id, other_uses)
+            matrix = _from_files(source, options, absent, wanted)
+        elif wanted and (is_frame(source) or is_column(source) or isinstance(source, Table)):
+            matrix = read_vector_table(open_table(source, options), wanted)
         else:
-            _refuse_columns(vector, id, "a matrix in memory")
+            _refuse_columns(wanted, "a matrix in memory")
             options.refuse_for("a matrix in memory")
             matrix = _from_array(name, source, absent, 0)
     note(f"{matrix.name}: a matrix of {matrix.shape[0]:,} x {matrix.shape[1]:,}")
     return matrix
 
 
-def _from_files(
-    source: Any, options: ReadOptions, absent: float, other_uses: str, vector: ColumnName | None, id: ColumnName | None
-) -> Matrix:
+def _from_files(source: Any, options: ReadOptions, absent: float, wanted: Wanted | None) -> Matrix:
     name, files = label(source), find_files(source, options.encoding, is_table=True)
     format_name = detect_format(files, options, (*_FORMATS, "word2vec", *TABLE_FORMATS), "a matrix", "csv")
     if format_name == "csv" and not options.format:
         format_name = world().on_root(lambda: _text_format(files[0]))
-    if format_name not in _FORMATS and not other_uses:
+    if format_name not in _FORMATS and not wanted:
         problem = "is empty" if not any(file.size for file in files) else "is not a matrix"
         raise InputError(f"{name} {problem}: expected Matrix Market, .npy, .npz or libsvm")
-    if format_name in TABLE_FORMATS:
-        table = open_files(name, files, options, Expect([names_among([vector, id])]), ())
-        if vector is None and id is None and not options.format:
-            _refuse_edges_and_sets(table, other_uses)
+    if wanted and format_name in TABLE_FORMATS:
+        table = open_files(name, files, options, Expect([names_among([wanted.vector, wanted.id])]), ())
+        if wanted.vector is None and wanted.id is None and not options.format:
+            _refuse_edges_and_sets(table, wanted.other_uses)
         for line in table.notes:
             note(line)
-        return read_vector_table(table, vector, id, other_uses)
-    _refuse_columns(vector, id, f"{name}, which is in the format {format_name}")
-    options.refuse_for(f"a matrix{other_uses}", allowed=("format", "encoding"))
+        return read_vector_table(table, wanted)
+    _refuse_columns(wanted, f"{name}, which is in the format {format_name}")
+    options.refuse_for(f"a matrix{wanted.other_uses if wanted else ''}", allowed=("format", "encoding"))
     if format_name in ("libsvm", "word2vec"):
         return read_libsvm(name, files) if format_name == "libsvm" else read_word2vec(files)
     if format_name == "mtx":
@@ -82,9 +73,9 @@ def _text_format(file: File) -> str:
     return "libsvm" if looks_like_libsvm(file) else "word2vec" if is_word2vec(file) else "csv"
 
 
-def _refuse_columns(vector: ColumnName | None, id: ColumnName | None, what: str) -> None:
-    if vector is not None or id is not None:
-        raise InputError(f"{'--id' if vector is None else '--vector'} does not apply to {what}; leave it out")
+def _refuse_columns(wanted: Wanted | None, what: str) -> None:
+    if wanted and (wanted.vector is not None or wanted.id is not None):
+        raise InputError(f"{'--id' if wanted.vector is None else '--vector'} does not apply to {what}; leave it out")
 
 
 def _refuse_edges_and_sets(table: Table, other_uses: str) -> None:

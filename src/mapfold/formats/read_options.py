@@ -87,7 +87,7 @@ def read_options(given: dict[str, Any]) -> ReadOptions:
     if "decimal" in chosen:
         chosen["decimal"] = {"comma": ",", "point": ".", "dot": "."}.get(chosen["decimal"], chosen["decimal"])
         check_choice("--decimal", chosen["decimal"], (".", ",", "point", "comma"))
-    check_choice("--dates", chosen.get("dates", "dmy"), ("dmy", "mdy"))
+    check_choice("--dates", chosen.get("dates", "dmy"), ("dmy", "mdy", "ymd"))
     check_choice("--quoting", chosen.get("quoting", DOUBLE), QUOTINGS)
     check_whole("--first-year", chosen.get("first_year", 1930), 1000, 9000)
     if "timezone" in chosen:

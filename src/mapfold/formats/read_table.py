@@ -24,7 +24,8 @@ TABLE_FORMATS = ("csv", "parquet", "jsonl", "xlsx", "lines")
 def read_table(source: Any, **options: Any) -> Table:
     """Settle how a table is to be read, for use in any number of jobs. Collective.
 
-    Options: format, encoding, delimiter, decimal, quoting, skip_rows, header, sheet, and the common ones.
+    Options: format, encoding, delimiter, decimal, quoting, skip_rows, header, sheet, and the common ones. Those for
+    dates are given to the job.
     """
     reading, common = separate(options)
     with Job(**common).running("read_table", locals()):

@@ -24,11 +24,12 @@ _CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿₫₴₦]|USD|EUR|GBP|JPY|
 #: These write thousands with commas, so `$1,200` leaves no doubt.
 _BEFORE_POINTS = ("$", "US$", "£", "¥", "₹")
 _MEASURES = frozenset(
-    "mg kg lb oz mm cm km ft mi mile ml ms sec min hr hour day week month yr year kb mb gb tb kw kwh mph km/h °c °f "  # noqa: SIM905
+    "mg kg lb oz mm cm km ft mi mile ml ms sec min hr hour day week month yr year kw kwh mph km/h °c °f "  # noqa: SIM905
     "m² km² sqft".split()
 )
+_CASED_MEASURES = ("m", "g", *(size + unit for size in "kKMGT" for unit in "bB"))
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
-_PLAIN = rf"(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}|(?i:inf|infinity|nan)"
+_PLAIN = rf"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+){_EXPONENT}|(?i:inf|infinity|nan)"
 
 
 def _digits(mark: str, grouping: str, more: str = "") -> str:
@@ -44,6 +45,7 @@ _PATTERN = (
     rf"(?P<digits>{_BY_MARK['.']}|{_BY_MARK[',']}|-)(?P<after>[-)]?)"
     rf"(?:(?P<gap>[{_GAPS}]?)(?P<unit>%|{_CURRENCY}|[A-Za-zµ°][A-Za-z²³/]{{0,11}}))?(?P<last>\)?)"
 )
+_LONGEST = 1100  # a float has no more digits
 _NEGATIVE = {"": False, "+": False, "-": True, _MINUS: True, "()": True}
 
 
@@ -72,15 +74,21 @@ class Spelling:
         return "." not in self.digits and "," not in self.digits
 
 
-@lru_cache(1 << 14)
 def spelling_of(cell: str) -> Spelling | None:
+    return _parsed(cell) if len(cell) <= _LONGEST else None
+
+
+@lru_cache(1 << 14)
+def _parsed(cell: str) -> Spelling | None:
     if not (found := re.fullmatch(_PATTERN, cell)):
         return None
     parts = found.groupdict("")
     currency, digits, unit = parts["currency"], parts["digits"], parts["unit"]
+    if digits[-1] in ".," and parts["after"] == "-":  # no cents, as in `300,-`
+        parts["after"] = ""
     signs = "".join("".join(parts[name] for name in ("before", "between", "after", "last")).split())
     measure = next((name for name in (unit.lower(), unit.lower().removesuffix("s")) if name in _MEASURES), None)
-    is_known = bool(currency or measure or unit in ("", PERCENT, "m", "g") or is_currency(unit))
+    is_known = bool(currency or measure or unit in ("", PERCENT, *_CASED_MEASURES) or is_currency(unit))
     is_bare = cell in (digits, "-" + digits, "+" + digits)
     if signs not in _NEGATIVE or not (is_known or parts["gap"]):
         return None

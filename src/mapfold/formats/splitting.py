@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import IO
 
+from mapfold.formats.cells import refuse_misquoted
 from mapfold.formats.files import BLOCK_BYTES, File
 from mapfold.formats.quotes import scan_quotes
 from mapfold.formats.read_options import DOUBLE
 from mapfold.formats.text import BOM, LINE_END, Text, check_record
-from mapfold.runtime.errors import InputError
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits, split_size
 from mapfold.runtime.store import Store, Stored, deliver
@@ -105,10 +105,7 @@ def _joined(wholes: list[Text], body: Body) -> Text:
     texts = []
     for text in filter(lambda text: text.data, map(_without_bom, wholes)):
         if body.quoted and b'"' in text.data and scan_quotes(text.data, body.quoted, body.quoting, False)[0]:
-            raise InputError(
-                f"{text.file.path}: a quote opens a cell and nothing closes it; the file is truncated or needs "
-                "correcting, unless its quotes are just characters, for which give --quoting none"
-            )
+            refuse_misquoted(text.file.path, has_backslashes=False)
         texts.append(text if text.data.endswith(b"\n") else replace(text, data=text.data + b"\n"))
     parts = [text.data for text in texts]
     return replace(wholes[0], data=b"".join(parts), file_ends=tuple(accumulate(map(len, parts))), joined=tuple(texts))

@@ -16,7 +16,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
-_HEAD_ROWS = 1000
+HEAD_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,17 @@ class Table:
     def width(self) -> int:
         """Without an index."""
         return len(self.names) - len(self.index)
+
+    @property
+    def data_columns(self) -> range:
+        """Without an index, or the numbers that pandas and R put before each row."""
+        is_numbered = self.has_header and self.names[0].lower() in ("", "unnamed: 0") and self.width > 2
+        return range(1 if is_numbered else 0, self.width)
+
+    def argument(self, column: int) -> str:
+        """How an option would name it."""
+        name = self.names[column]
+        return name if name and not name.startswith("-") and self.names.count(name) == 1 else str(column + 1)
 
     def type_of(self, column: int) -> pa.DataType:
         return pa.large_string() if self.types is None else self.types[column]
@@ -121,16 +132,16 @@ class Table:
 def _first_rows(splits: Splits[Rows], types: list[pa.DataType]) -> list[pa.Array]:
     """From as many splits as it takes, so that they do not depend on the cuts, unless a later file has other types."""
     parts, stop = list[list[pa.Array]](), 0
-    while stop < len(splits) and sum(len(part[0]) for part in parts) < _HEAD_ROWS:
+    while stop < len(splits) and sum(len(part[0]) for part in parts) < HEAD_ROWS:
         parts += all_tasks("read", splits.part(slice(stop, stop := 2 * stop + 1)), _first_cells)
     alike = [part for part in parts if [own.type for own in part] == [own.type for own in parts[0]]]
     if not alike:
         return [pa.array([], kind) for kind in types]
-    return [pa.concat_arrays(list(column))[:_HEAD_ROWS] for column in zip(*alike, strict=True)]
+    return [pa.concat_arrays(list(column))[:HEAD_ROWS] for column in zip(*alike, strict=True)]
 
 
 def _first_cells(_: int, rows: Rows) -> list[pa.Array]:
-    return [pa.concat_arrays([rows.column(column)[:_HEAD_ROWS]]) for column in range(len(rows.labels))]
+    return [pa.concat_arrays([rows.column(column)[:HEAD_ROWS]]) for column in range(len(rows.labels))]
 
 
 def column_label(names: Sequence[str] | None, index: int) -> str:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from mapfold.formats.census import Census, census
 from mapfold.formats.column_types import NUMBER, ColumnType, count_numbers, kind_of, number_type
-from mapfold.formats.numbers import holds_text, without_missing
+from mapfold.formats.numbers import is_text, without_missing
 from mapfold.formats.table import Rows, Table
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
@@ -22,7 +22,7 @@ _INTEGER_DIGITS, _FLOAT_DIGITS = 18, 15
 def typed_rows(table: Table, columns: list[int], text: Collection[int]) -> Splits[tuple[int, list[pa.Array]]]:
     """Each split's first row number and columns. Collective. Columns in `text` stay text."""
     splits = table.select(columns)
-    undecided = [n for n, column in enumerate(columns) if column not in text and holds_text(table.type_of(column))]
+    undecided = [n for n, column in enumerate(columns) if column not in text and is_text(table.type_of(column))]
     counted = all_tasks("read", splits, lambda _, rows: (len(rows), [census(rows, n) for n in undecided]))
     firsts = [0, *accumulate(rows for rows, _ in counted)]
     found = {n: Census.total(censuses[at] for _, censuses in counted) for at, n in enumerate(undecided)}

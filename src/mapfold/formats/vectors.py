@@ -1,35 +1,46 @@
 """Vectors in a table, as a column of lists or as columns of numbers, and in word2vec's text."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.formats.census import census
-from mapfold.formats.column_types import count_numbers, number_type
+from mapfold.formats.column_types import ColumnType, count_numbers
 from mapfold.formats.declared import check_count, only_file
 from mapfold.formats.distinct import TEXT
 from mapfold.formats.files import File
-from mapfold.formats.layout import words_of
+from mapfold.formats.layout import fold_name, words_of
 from mapfold.formats.matrix import Entries, Matrix, check_side, dense_entries
 from mapfold.formats.names import as_names, joined_names
-from mapfold.formats.numbers import Place, check_values, holds_text, plain_floats, to_floats
+from mapfold.formats.numbers import Place, check_values, holds_text, is_numeric, to_floats
 from mapfold.formats.read_options import ColumnName
+from mapfold.formats.sample import Sample
 from mapfold.formats.splitting import Body, split_text
 from mapfold.formats.table import Rows, Table
 from mapfold.formats.text import Text, first_lines
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import warn
 from mapfold.runtime.memory import require
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks, hold
 
-_NOT_FEATURES = frozenset(("id", "index", "unnamed", "source", "from", "src"))
+_NOT_FEATURES = frozenset(("id", "unnamed", "source", "from", "src"))
 _LABEL_COPIES = 3
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a job that compares vectors asks of a table."""
+
+    other_uses: str  # ends a refusal
+    vector: ColumnName | None = None
+    id: ColumnName | None = None
+    like: list[str] | None = None  # the columns of the vectors that these are compared with
 
 
 @dataclass(frozen=True)
@@ -68,25 +79,34 @@ def read_word2vec(files: list[File]) -> Matrix:
     return matrix
 
 
-def read_vector_table(table: Table, vector: ColumnName | None, id: ColumnName | None, other_uses: str) -> Matrix:
-    """Collective. Without `vector`, every column but the ids must hold numbers."""
-    ids = [] if id is None else [table.find(id, "--id")]
-    columns = [column for column in range(table.width) if column not in ids]
-    if vector is None and len(columns) == 1 and _holds_lists(table.head(columns).column(0)):
-        vector = table.names[columns[0]]
-    if vector is None:
-        columns = [column for column in columns if table.names[column] or column]  # less pandas' row numbers
-        width, cells = len(columns), _of_columns(table, columns, other_uses)
+def read_vector_table(table: Table, wanted: Wanted) -> Matrix:
+    """Collective. Without a column of vectors, every column but the ids must hold numbers."""
+    sample, ids = Sample(table), [] if wanted.id is None else [table.find(wanted.id, "--id")]
+    columns, names = [column for column in table.data_columns if column not in ids], None
+    if wanted.vector is not None:
+        columns = [table.find(wanted.vector, "--vector")]
+    if wanted.vector is not None or (len(columns) == 1 and _holds_lists(sample.column(columns[0]))):
+        width = int(_lists(table.head(columns))[1][:1].sum())
+        cells = partial(_of_lists, width=width)
     else:
-        columns = [table.find(vector, "--vector")]
-        head = table.head(columns)
-        width = int(_lists(head)[1][:1].sum())
-        cells = lambda rows: _of_lists(rows, width)  # noqa: E731
+        columns = _in_order(table, columns, wanted.like)
+        width, cells = len(columns), partial(_of_columns, readings=_readings(sample, columns, wanted.other_uses))
+        names = [table.names[column] for column in columns] if table.has_header else None
 
     def parse(rows: Rows) -> _Band:
         return _Band(cells(rows), as_names(rows.column(len(columns)), rows.place, "the id") if ids else None)
 
-    return _stacked(table.name, table.select([*columns, *ids]).then(parse), width)
+    return replace(_stacked(table.name, table.select([*columns, *ids]).then(parse), width), column_names=names)
+
+
+def _in_order(table: Table, columns: list[int], like: list[str] | None) -> list[int]:
+    if not like or not table.has_header:
+        return columns
+    places = {fold_name(table.names[column]): column for column in columns}
+    if len(columns) == len(like) and sorted(places) == sorted(map(fold_name, like)):
+        return [places[fold_name(name)] for name in like]
+    warn(f"{table.name} names its columns otherwise than the first table does, so they are matched by position")
+    return columns
 
 
 def _has_sizes(words: list[str]) -> bool:
@@ -101,34 +121,27 @@ def _holds_lists(cells: pa.Array) -> bool:
     )
 
 
-def _of_columns(table: Table, columns: list[int], other_uses: str) -> Callable[[Rows], Array]:
+def _readings(sample: Sample, columns: list[int], other_uses: str) -> list[ColumnType]:
+    table = sample.table
     if not columns:
         raise InputError(f"{table.name} has no column of numbers{other_uses}")
-    head, readings = table.head(columns), []
-    for place, column in enumerate(columns):
-        found, label = census(head, place), f"{table.name}: {table.label(column)}"
-        if _holds_lists(head.column(place)):
+    for column in columns:
+        label, kind = f"{table.name}: {table.label(column)}", table.type_of(column)
+        if not is_numeric(kind) and _holds_lists(sample.column(column)):
             raise InputError(f"{label} holds lists; to compare those, name the column with --vector")
-        if 2 * count_numbers(found) < found.present:
+        if not is_numeric(kind) and 2 * count_numbers(sample.census(column)) < sample.census(column).present:
             raise InputError(f"{label} does not hold numbers; if it names the vectors, give it as --id{other_uses}")
-        if (table.has_header and not _NOT_FEATURES.isdisjoint(words_of(table.names[column])[-1:])) or (
-            not column and len(head) >= 10 and _counts_rows(head)
-        ):
+        is_called_id = table.has_header and not _NOT_FEATURES.isdisjoint(words_of(table.names[column])[-1:])
+        if is_called_id or (table.is_text and not column and sample.counts_rows(column)):
             raise InputError(f"{label} is hardly a feature; give it as --id, or drop it{other_uses}")
-        readings.append(number_type(found, label))
-
-    def cells(rows: Rows) -> Array:
-        values = [reading.values(rows, place) for place, reading in enumerate(readings)]
-        for place, own in enumerate(values):
-            check_values(own, rows.place, rows.labels[place], infinity=False)
-        return np.column_stack(values)
-
-    return cells
+    return list(map(sample.amount_type, columns))
 
 
-def _counts_rows(head: Rows) -> bool:
-    values = plain_floats(head.text(0))
-    return values is not None and bool((np.diff(values) == 1).all())
+def _of_columns(rows: Rows, readings: list[ColumnType]) -> Array:
+    values = [reading.values(rows, place) for place, reading in enumerate(readings)]
+    for place, own in enumerate(values):
+        check_values(own, rows.place, rows.labels[place], infinity=False)
+    return np.column_stack(values)
 
 
 def _lists(rows: Rows) -> tuple[pa.Array, Array]:

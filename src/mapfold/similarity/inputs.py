@@ -16,6 +16,7 @@ from mapfold.formats.read_graph import open_graph
 from mapfold.formats.read_matrix import open_matrix
 from mapfold.formats.read_options import ColumnName, ReadOptions
 from mapfold.formats.room import followed_by
+from mapfold.formats.vectors import Wanted
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import unwrap
@@ -25,6 +26,7 @@ from mapfold.similarity.tokens import TOKENISERS
 
 Columns = ColumnName | Sequence[ColumnName] | None
 
+_FEW_PATHS = 100
 _OTHER_USES = " (for a column of text give --text, for one set a line --sets, and for a graph --graph)"
 
 
@@ -44,7 +46,13 @@ def texts_or_paths(source: Any, text: Columns) -> Any:
 
     def are_paths() -> bool:
         names = [name for name in source if isinstance(name, str) and "\0" not in name]
-        return len(names) == len(source) and all(has_known_ending(name) or _is_found(name) for name in names)
+        if len(names) == len(source) and all(has_known_ending(name) or _is_found(name) for name in names):
+            return True
+        if len(names) <= _FEW_PATHS and (found := next(filter(os.path.exists, names), None)):
+            raise InputError(
+                f"{found!r} is a path, but not all of the list is; correct the paths, or give texts as a Series"
+            )
+        return False
 
     return source if world().on_root(are_paths) else as_arrow({"text": source})["text"]
 
@@ -91,12 +99,11 @@ def open_inputs(inputs: Sequence[Input], kind: str, tokens: str | None, show_tex
     if kind == "graph":
         graphs = [open_graph(one.source, one.options, search_needs) for one in inputs]
         return [from_graph(graph, by_name=len(inputs) > 1) for graph in graphs]
-    names = ("the matrix", "the other matrix")
+    names, matrices = ("the matrix", "the other matrix"), list[Matrix]()
     with followed_by(search_needs):
-        matrices = [
-            open_matrix(i.source, i.options, n, 0, _OTHER_USES, i.vector, i.id)
-            for i, n in zip(inputs, names, strict=False)
-        ]
+        for one, name in zip(inputs, names, strict=False):
+            wanted = Wanted(_OTHER_USES, one.vector, one.id, matrices[0].column_names if matrices else None)
+            matrices.append(open_matrix(one.source, one.options, name, wanted=wanted))
     if {matrix.first_index for matrix in matrices} == {0, 1}:  # only one file happens to use the index 0
         matrices = [_from_index_0(matrix) for matrix in matrices]
     width = max(matrix.shape[1] for matrix in matrices)

@@ -30,7 +30,7 @@ class ModelColumn:
     date_order: str | None = None  # if the training table spelled its dates as 03/04/2021
     # The rest of its ColumnType. A checkpoint knows a column by its repr, and these by the values that they give.
     unit: str | None = field(default=None, repr=False)
-    decimal: str | None = field(default=None, repr=False)  # of the table at hand, so it is not saved
+    decimal: str | None = field(default=None, repr=False)
     first_year: int | None = field(default=None, repr=False)
     zoned: bool | None = field(default=None, repr=False)
     timezone: str | None = field(default=None, repr=False)
@@ -38,10 +38,10 @@ class ModelColumn:
     @cached_property
     def reading(self) -> ColumnType:
         dating = self.date_order, self.first_year, self.zoned, self.timezone
-        return ColumnType(self.type, self.unit, self.decimal, *dating)
+        return ColumnType(self.type, self.unit, self.decimal, *dating, is_learned=True)
 
     def read_as(self, reading: ColumnType) -> "ModelColumn":
-        details = {name: value for name, value in vars(reading).items() if name != "kind"}
+        details = {name: value for name, value in vars(reading).items() if name not in ("kind", "is_learned")}
         return replace(self, type=reading.kind, **details)
 
     @property

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.formats.census import census
+from mapfold.formats.census import whole_census
 from mapfold.formats.column_types import CATEGORY, DATE, NUMBER, date_type, proved_mark
 from mapfold.formats.layout import Expect
-from mapfold.formats.numbers import is_numeric
+from mapfold.formats.numbers import DOUBTFUL, is_numeric
 from mapfold.formats.read_options import DATE_OPTIONS, ColumnName, ReadOptions
 from mapfold.formats.read_table import names_among, open_table
-from mapfold.formats.table import Rows, Table
+from mapfold.formats.sample import Sample
+from mapfold.formats.table import HEAD_ROWS, Rows, Table
 from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import warn
 from mapfold.trees.columns import OTHER, ModelColumn, feature_values
-from mapfold.trees.labelled import Beside, beside, read_labelled
+from mapfold.trees.labelled import Beside, beside
 from mapfold.trees.model_file import Contents
 
 _UNSEEN = ledger.COUNTER + "cells with a category that the model does not list"
@@ -47,16 +48,22 @@ def match(contents: Contents, source: Any, options: ReadOptions, also: ColumnNam
     table = open_table(source, options, Expect([names, names_among([also])]), also=DATE_OPTIONS)
     columns, features = _columns(contents, table), list(contents.features)
     if dated := [index for index, feature in enumerate(features) if feature.type == DATE]:
-        censuses = read_labelled(table, [], [columns[index] for index in dated]).censuses
-        for index, column in ((index, columns[index]) for index in dated):
-            label, usual = f"{table.name}: {table.label(column)}", features[index].reading
-            features[index] = features[index].read_as(date_type(censuses[column], label, options, usual))
-    numbers = (index for index, feature in enumerate(features) if feature.type == NUMBER)
-    if spelled := [index for index in numbers if not is_numeric(table.type_of(columns[index]))]:
-        head = table.head([columns[index] for index in spelled])
-        for place, index in enumerate(spelled):
-            features[index] = replace(features[index], decimal=proved_mark(census(head, place)))
+        for index, found in zip(dated, whole_census(table, [columns[index] for index in dated]), strict=True):
+            label = f"{table.name}: {table.label(columns[index])}"
+            features[index] = features[index].read_as(date_type(found, label, options, features[index].reading))
+    sample = Sample(table)
+    for index, feature in enumerate(features):
+        if feature.type == NUMBER and not is_numeric(table.type_of(columns[index])):
+            features[index] = replace(feature, decimal=_decimal_mark(sample, columns[index], feature.decimal))
     return Matched(table, columns, features)
+
+
+def _decimal_mark(sample: Sample, column: int, learned: str | None) -> str | None:
+    """A model that learned decimal commas asks about `1.234`, unless this table settles it."""
+    mark = proved_mark(sample.census(column))
+    if learned and not mark and sample.rows >= HEAD_ROWS:
+        mark = proved_mark(whole_census(sample.table, [column])[0])
+    return mark or (DOUBTFUL if learned == "," else learned)
 
 
 def target_of(contents: Contents, table: Table, given: Any) -> Beside:

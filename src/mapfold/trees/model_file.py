@@ -65,8 +65,7 @@ def encode_model(contents: Contents) -> Iterator[bytes]:
     """In pieces, since the text is far larger than the arrays."""
 
     def column(own: ModelColumn) -> dict[str, Any]:
-        stored = asdict(replace(own, decimal=None))
-        return {name: value for name, value in stored.items() if value is not None or name in ("name", "position")}
+        return {name: value for name, value in asdict(own).items() if value is not None or name in ("name", "position")}
 
     def tree(own: Tree) -> Iterator[str]:
         for name in _ARRAYS:
@@ -150,7 +149,14 @@ def _is_sound(column: ModelColumn, width: int) -> bool:
     is_placed = column.position is None or (type(column.position) is int and 1 <= column.position <= width)
     are_listed = isinstance(listed, list) and len(listed) <= MOST_CATEGORIES and all(isinstance(c, str) for c in listed)
     try:
-        read_options({"dates": column.date_order, "first_year": column.first_year, "timezone": column.timezone})
+        read_options(
+            {
+                "dates": column.date_order,
+                "first_year": column.first_year,
+                "timezone": column.timezone,
+                "decimal": column.decimal,
+            }
+        )
     except InputError:
         return False
     return is_placed and are_listed and isinstance(column.name, str | None) and isinstance(column.unit, str | None)

@@ -14,6 +14,7 @@ COMMENT = "!--"
 def elements(file: File, root: str, whole: Collection[str]) -> Iterator[Element]:
     """Comments; each `graph` as it opens, with no children; and each element with one of these tags as it closes."""
     parser, opened, ready = expat.ParserCreate(file.encoding and "utf-8"), list[Element](), list[Element]()
+    texts: list[list[str]] = []  # of the open elements
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         if not opened and tag != root:
@@ -23,9 +24,11 @@ def elements(file: File, root: str, whole: Collection[str]) -> Iterator[Element]
                 raise InputError(f"{file.path} holds several graphs; save the one that you want alone")
             ready.append(Element(tag, attributes))
         opened.append(Element(tag, attributes))
+        texts.append([])
 
     def end(tag: str) -> None:
         element = opened.pop()
+        element.text = "".join(texts.pop()) or None
         if tag in whole:
             ready.append(element)
         elif opened:
@@ -33,7 +36,7 @@ def elements(file: File, root: str, whole: Collection[str]) -> Iterator[Element]
 
     def text(data: str) -> None:
         if not data.isspace():
-            opened[-1].text = (opened[-1].text or "") + data
+            texts[-1].append(data)
 
     def comment(data: str) -> None:
         ready.append(Element(COMMENT, text=data))

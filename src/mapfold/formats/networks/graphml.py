@@ -11,7 +11,7 @@ from mapfold.runtime.errors import InputError
 
 def read_graphml(file: File, options: ReadOptions) -> Network:
     builder, titles, defaults = Builder(file.path), dict[str | None, str](), dict[str, str]()
-    direction, is_from_igraph = None, False
+    direction, is_from_igraph, named_by = None, False, ID
 
     def attributes(element: Element) -> dict[str, str | None]:
         return {titles.get(data.get("key"), data.get("key", "")): data.text for data in element.findall("data")}
@@ -27,7 +27,12 @@ def read_graphml(file: File, options: ReadOptions) -> Network:
             is_undirected = own in ("false", "0") if own else direction == "undirected"
             builder.add_edge(id_of(element, "source"), id_of(element, "target"), attributes(element), is_undirected)
         elif element.tag == "node":
-            builder.add_node(id_of(element, "id"), attributes(element))
+            drawn = next(element.iter("y:NodeLabel"), None)  # by yEd
+            builder.add_node(
+                id_of(element, "id"),
+                attributes(element) if drawn is None else {**attributes(element), "label": drawn.text},
+            )
+            named_by = named_by if drawn is None else "label"
         elif element.tag == "key":
             titles[element.get("id")] = title = element.get("attr.name") or required(file, element, "id")
             if element.get("for", "all") in ("edge", "all") and (default := element.findtext("default")):
@@ -39,4 +44,4 @@ def read_graphml(file: File, options: ReadOptions) -> Network:
         else:
             raise InputError(f"{file.path} has hyperedges, which Mapfold does not read; save them as plain edges")
     directed = None if direction is None else direction != "undirected"
-    return builder.finish(options, directed, "name" if is_from_igraph else ID, defaults)
+    return builder.finish(options, directed, "name" if is_from_igraph else named_by, defaults)

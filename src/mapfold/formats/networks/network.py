@@ -1,5 +1,6 @@
 """What the readers in this folder make: named nodes, and a table of edges with their attributes as columns."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -101,5 +102,7 @@ class Builder:
 def spelled_nodes(name: str, nodes: Sequence[Any]) -> pa.Array:
     texts = list(map(str, nodes))
     if len(set(texts)) < len(texts):
-        raise InputError(f"two nodes of {name} are spelled alike, as 1 and '1' are; relabel them")
+        raise InputError(
+            f"two nodes of {name} are spelled alike, {Counter(texts).most_common(1)[0][0]!r}; relabel them"
+        )
     return pa.array(texts, pa.large_string())

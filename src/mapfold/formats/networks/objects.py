@@ -1,6 +1,7 @@
 """Graphs in memory: those of NetworkX and igraph, and lists of edges."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,7 @@ from mapfold.formats.read_options import ReadOptions
 from mapfold.runtime.errors import InputError
 
 NAME = "the graph"
+_LOOKED_AT = 100
 
 
 def is_networkx(source: Any) -> bool:
@@ -23,6 +25,18 @@ def is_igraph(source: Any) -> bool:
 
 def is_edge_list(source: Any) -> bool:
     return isinstance(source, Iterable) and not any(hasattr(source, name) for name in ("shape", "__array__"))
+
+
+def refuse_adjacency_dict(source: Any) -> None:
+    """A dict is a table's columns, whose names are not among its cells."""
+    if not isinstance(source, dict) or hasattr(source, "tocoo"):
+        return
+    neighbours = [own for own in islice(source.values(), _LOOKED_AT) if isinstance(own, list | tuple | set | dict)]
+    keys = {
+        cell for own in neighbours for cell in islice(own, _LOOKED_AT) if isinstance(cell, str | int)
+    } & source.keys()
+    if len(keys) > 1 or any(isinstance(own, set | dict) for own in neighbours):
+        raise InputError("the dict seems to give each node's neighbours; give networkx.DiGraph(it), or a list of edges")
 
 
 def from_object(source: Any, options: ReadOptions) -> Network:
