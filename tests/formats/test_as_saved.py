@@ -145,8 +145,9 @@ def test_a_row_of_totals_is_not_a_record(run, file, name):
     text = b"firm,town,y\nTotal,,1.5\nAcme,Rome,2.5\nZed,Oslo,3.5\n"
     pack = gzip.compress if name.endswith(".gz") else bytes
     assert run(lambda path: mf.fit_tree(path, "y").rules(), file(name, pack(text)), split_bytes=9) == "2.5 (3 rows)\n"
-    with pytest.raises(mf.InputError, match="line 5 looks like a row of totals"):
-        run(mf.fit_tree, file(name, pack(text + b"TOTAL:,,7.5\n")), "y", split_bytes=9)
+    for last in (b"TOTAL:,,7.5\n", b"Grand Total,3,7.5"):
+        with pytest.raises(mf.InputError, match="line 5 looks like a row of totals"):
+            run(mf.fit_tree, file(name, pack(text + last)), "y", split_bytes=9)
 
 
 def test_formulas_without_values_are_not_empty_cells():

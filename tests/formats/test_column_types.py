@@ -354,6 +354,12 @@ def test_polars_texts(run, kind, form):
     )
 
 
+def test_polars_categories_and_nested_texts_in_a_program():
+    frame = pl.DataFrame({"k": pl.Series(["a", "a"], dtype=pl.Categorical), "x": [["p"], ["q"]]})
+    assert mf.Pairs.from_arrays(frame["k"], [1, 2]).fold("sum").collect() == [("a", 3)]
+    assert values(frame) == [["p"], ["q"]]
+
+
 TEXTS = ["Acme Ltd", None, "Zenith", "acme ltd"]
 
 

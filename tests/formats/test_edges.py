@@ -157,6 +157,7 @@ def test_a_matrix_as_a_table(run, nodes, form):
         ("a 2.0\n2 1.0\n", {"header": False}, ["1.0", "2", "a"]),
         ("\xe9 x\ne\u0301 y\n", {}, ["x", "y", "\xe9"]),
         ("e\u0301 y\n", {}, ["e\u0301", "y"]),
+        ("a b,x\na\xa0b,x\n", {"ignore_case": True}, ["a\xa0b", "x"]),
         ("Ghent x\nGHENT y\n", {}, ["GHENT", "Ghent", "x", "y"]),
         ("Ghent x\nGHENT y\n", {"ignore_case": True}, ["Ghent", "x", "y"]),
     ],

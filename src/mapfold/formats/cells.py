@@ -120,11 +120,8 @@ def _refuse_totals(text: Text, dialect: Dialect) -> None:
         last = tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :]
         if _MAY_BE_TOTALS.search(last) and not last.count(b'"') % 2:
             cells = next(records(last.decode(errors="replace"), dialect.delimiter, dialect.quoting)).cells
-            label, *others = filled = list(filter(None, cells))
-            is_total = (word := label.casefold().rstrip(":")) in _TOTALS and (
-                len(filled) < dialect.width or " " in word
-            )
-            if is_total and others and all(map(is_number, others)):
+            label, *others = filter(None, cells)
+            if label.casefold().rstrip(":") in _TOTALS and others and all(map(is_number, others)):
                 place = text.place(count_lines(text.data[: text.data.rindex(last, start, end)]))
                 raise InputError(f"{place} looks like a row of totals; remove it or, if it is a record, move it up")
         start = end

@@ -68,7 +68,8 @@ def open_frame(source: Any, decimal: str | None = None) -> Table:
     if isinstance(source, Local):
         types = _common_types(names, types, len(data))
     name = f"rank {world().rank}'s part of the table" if isinstance(source, Local) else "the table"
-    size = data.nbytes if isinstance(source, Local) else world().broadcast(data.nbytes)  # equal tables may differ in it
+    size = sum(map(_bytes_of, data.columns)) if isinstance(data, pa.Table) else data.nbytes
+    size = size if isinstance(source, Local) else world().broadcast(size)  # equal tables may differ in it
     spans = as_splits(row_spans(len(data), size))
     decimal = decimal or (NOT_COMMA if frame.has_mixed_column else None)
 
@@ -97,6 +98,11 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     """Not every version of Arrow computes with views or half floats."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(pa.int32(), plain_type(kind.value_type))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        inner = kind.value_field.with_type(plain_type(kind.value_type))
+        return pa.list_(inner) if pa.types.is_list(kind) else pa.large_list(inner)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(plain_type(field.type)) for field in kind])
     plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.float16(): pa.float32()}
     return next((other for own, other in plain.items() if own == kind), kind)
 
@@ -126,6 +132,11 @@ def index_names(levels: list[Any], columns: list[str], rows: int) -> list[str]:
         return [""] if rows == len(columns) and "" not in columns else []
     names = [f"level_{number}" if level is None else str(level) for number, level in enumerate(levels)]
     return [f"{name} (index)" if name in columns else name for name in names]
+
+
+def _bytes_of(column: pa.ChunkedArray) -> int:
+    """Not every version of Arrow can measure a slice of views."""
+    return int(column.get_total_buffer_size() if "_view" in str(column.type) else column.nbytes)
 
 
 def _is_records(source: Any) -> bool:

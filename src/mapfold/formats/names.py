@@ -81,7 +81,7 @@ def missing_among_integers(names: pa.Array) -> str | None:
 
 
 def case_twins(names: pa.Array) -> tuple[str, str] | None:
-    """The first two that differ only in letter case."""
+    """The first two that differ only in letter case, or as a hard space does from a plain one."""
     if names.type != TEXT or (lowered := _lowered(names)).equals(names):
         return None
     numbers = Texts(TEXT, len(names)).number(lowered)
@@ -146,7 +146,7 @@ def _is_ascii(names: pa.Array) -> bool:
 
 
 def _lowered(names: pa.Array) -> pa.Array:
-    return pc.ascii_lower(names) if _is_ascii(names) else pc.utf8_lower(names)
+    return pc.ascii_lower(names) if _is_ascii(names) else pc.utf8_lower(pc.utf8_normalize(names, "NFKC"))
 
 
 @lean_kernel

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from mapfold.formats.frames import plain_type
 from mapfold.runtime.arrays import Array, plain
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.hashing import SPARE_BYTES, measure_texts, take_texts, text_buffers, text_column
@@ -80,13 +81,14 @@ def as_column(source: Any, what: str) -> Column:
         source = pa.chunked_array(source).combine_chunks()
     if not isinstance(source, pa.Array):
         raise InputError(f"{what} must be an array or a list, not {type(source).__name__}")
+    source = source if plain_type(source.type) == source.type else source.cast(plain_type(source.type))
     return _from_arrow(source.dictionary_decode() if pa.types.is_dictionary(source.type) else source)
 
 
 def _from_arrow(array: pa.Array) -> Column:
-    if array.type in (pa.string(), pa.string_view()):
+    if array.type == pa.string():
         return array.cast(TEXT)
-    if array.type in (pa.binary(), pa.binary_view()):
+    if array.type == pa.binary():
         return array.cast(BYTES)
     is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type) or pa.types.is_boolean(array.type)
     return array.to_numpy(zero_copy_only=False) if is_number and not array.null_count else array

@@ -75,7 +75,7 @@ def predictions(
     if len(found := world().union(kinds) or {pa.string()}) > 1:
         raise InputError(f"{source.name}: the files give {source.label(ids[0])} different types; make them alike")
     as_table = _tabulator(contents, [source.names[column] if source.has_header else "id" for column in ids])
-    nothing = [pa.array([], found.pop())] * len(ids), outcome(np.empty((0, len(matched.columns))))
+    nothing = [pa.nulls(0, found.pop())] * len(ids), outcome(np.empty((0, len(matched.columns))))
     pieces = Pieces.of_stored(((index, n), band) for index, bands in mine.items() for n, band in enumerate(bands))
     return Result(job, as_table(nothing).schema, pieces.then(as_table))
 
