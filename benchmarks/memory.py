@@ -66,6 +66,19 @@ def lines(path, numbers):
     Path(path).write_text("\n".join(words.to_pylist()) + "\n")
 
 
+def described(path, start, edge, end=""):
+    """A graph file with 1M weighted edges."""
+    ends = draws().integers(1, 200_000, (10**6, 3)).tolist()
+    Path(path).write_text(start + "".join(edge.format(*own) for own in ends) + end)
+
+
+def embeddings(path):
+    cells = pa.array(draws().standard_normal(10_000 * 4000, np.float32))
+    pq.write_table(
+        pa.table({"name": named(np.arange(10_000)), "v": pa.FixedSizeListArray.from_arrays(cells, 4000)}), path
+    )
+
+
 def classes(path, rows):
     x = draws().random((rows, 4))
     pq.write_table(pa.table({**{f"x{n}": x[:, n] for n in range(4)}, "y": named((x[:, 0] * 1000).astype(int))}), path)
@@ -102,6 +115,14 @@ INPUTS = {
     "short.txt": lambda path: lines(path, draws().integers(0, 300_000, (2 * 10**6, 3))),
     "line.txt": lambda path: Path(path).write_text(text(draws().integers(0, 10**5, 10**6)) * 20),
     "vectors.npy": lambda path: np.save(path, draws().standard_normal((10_000, 4000), np.float32)),
+    "vectors.parquet": embeddings,
+    "g.graphml": lambda path: described(
+        path,
+        '<graphml><graph edgedefault="directed">',
+        '<edge source="{}" target="{}"><data key="weight">{}</data></edge>',
+        "</graph></graphml>",
+    ),
+    "g.net": lambda path: described(path, "*Vertices 200000\n*Arcs\n", "{} {} {}\n"),
     "a.npy": lambda path: np.save(path, draws().random((4000, 4000))),
     "a.npz": lambda path: scipy.sparse.save_npz(
         path, scipy.sparse.random_array((10**6, 10**6), density=4e-6, rng=draws(), format="csr")
@@ -127,6 +148,8 @@ GRAPH_JOBS = {
 #: The job, what is large, and the rest of the command.
 CASES = [
     *((job, large, f"{path} {rest}") for job, rest in GRAPH_JOBS.items() for large, path in GRAPHS.items()),
+    ("pagerank", "1M edges in GraphML", "g.graphml"),
+    ("pagerank", "1M edges in Pajek", "g.net"),
     ("route", "10M edges", "edges.csv 1 2 --undirected"),
     ("distances", "4,000 nodes, `floyd-warshall`", "small.csv --directed --method floyd-warshall -o out.npy"),
     ("similar", "two texts of 27 MB", "two.txt --format lines --threshold 0.5"),
@@ -135,6 +158,7 @@ CASES = [
     ("similar", "2M short texts", "short.txt --format lines --tokens words --threshold 0.9"),
     ("similar", "2M sets", "short.txt --sets --threshold 0.9"),
     ("similar", "vectors of 4,000 numbers", "vectors.npy --top 3"),
+    ("similar", "the same in a column of Parquet", "vectors.parquet --vector v --id name --top 3"),
     ("tree fit", "3M rows", "table.parquet --target y --max-depth 8 -o out.json"),
     ("tree fit", "2,000 columns", "wide.parquet --target y --max-depth 4 -o out.json"),
     ("tree fit", "1,000 classes", "few-classes.parquet --target y -o out.json"),

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from contextlib import contextmanager
 from multiprocessing.connection import Client, Listener
@@ -18,7 +19,7 @@ from mapfold.runtime.job import together
 
 BIN = Path(sys.executable).parent
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-TIMEOUT = 180
+TIMEOUT, LIFETIME = 180, 1500
 
 
 def data(name):
@@ -73,6 +74,8 @@ class Ranks:
         if self.size == 1:
             with as_one_program(), mf.options(**options):
                 return [function(*args)]
+        if self._process and time.monotonic() > self._started + LIFETIME - TIMEOUT:
+            self.stop()
         if self._process is None:
             self._start()
         for connection in self._connections:
@@ -104,7 +107,8 @@ class Ranks:
         with tempfile.TemporaryDirectory() as folder, Listener(f"{folder}/socket", backlog=self.size) as listener:
             listener._listener._socket.settimeout(TIMEOUT)
             command = [BIN / "mpiexec", "-n", str(self.size), sys.executable, __file__, listener.address]
-            environment = {**os.environ, "MPIEXEC_TIMEOUT": "1500"}
+            environment = {**os.environ, "MPIEXEC_TIMEOUT": str(LIFETIME)}
+            self._started = time.monotonic()
             self._process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
             self._connections = [listener.accept() for _ in range(self.size)]
 

@@ -99,6 +99,7 @@ def test_names_are_kept_as_written_and_ordered(run, file, text, options, nodes):
         ("e.csv", "a,b\nb,a\nb,c,d\nc,a\n", "line 3: expected 2 field"),
         ("e.csv", 'from,to\na,b\nb,"a\n', "line 3: a quote opens"),
         ("e.csv", "from,to\na,b\n,a\n", "line 3: column 'from' is empty"),
+        ("e.txt", "follower followee\n" + "a b\n" * 30, "--header or --no-header"),
         ("e.txt", "a\nb\n", "one column|--header"),
         ("e.txt", "# Nodes: 3 Edges: 4\n1 2\n2 1\n", "declares 4 edges but holds 2: it is truncated"),
         ("e.txt", "% bip unweighted\n1 1\n", "bipartite"),

@@ -307,8 +307,10 @@ class _TopRows:
             return True
         wordy = self._is_wordy(row)
         if self.expect.edges and (not wordy or self._recurs(row, index + 1)):
-            is_short_list = self.delimiter == BLANKS and len(self.rows) < _MOST_TITLES  # in which few names recur
-            if self._has_numbers(row) or self._recurs(row, index + 1) or is_short_list:
+            # Lists between blanks seldom have a header, and in a short one few names recur.
+            are_words = all(cell.replace("_", "").isalpha() for cell in row.cells)
+            is_bare_list = self.delimiter == BLANKS and (len(self.rows) < _MOST_TITLES or not are_words)
+            if self._has_numbers(row) or self._recurs(row, index + 1) or is_bare_list:
                 return False
         elif not wordy and self._has_numbers(row) and not self._numbers_columns(index):
             return False

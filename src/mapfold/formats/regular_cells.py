@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.formats.read_options import BACKSLASH, NO_QUOTING
+from mapfold.formats.text import count_lines
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.hashing import SPARE_BYTES, text_column
 from mapfold.runtime.intrinsics import load_bytes, lowest_bit, store_bytes
@@ -18,6 +19,7 @@ _QUOTE, _BACKSLASH, _SPACE, _TAB, _LF, _CR = b'"\\ \t\n\r'
 _HARD_SPACE = tuple("\xa0".encode())
 _ONES, _TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _IRREGULAR = -1
+_LONG_BYTES = 1 << 23  # below it, room that is never touched costs less than counting the lines
 
 
 class Cut(NamedTuple):
@@ -34,7 +36,8 @@ def cut_cells(
     distinct = list(dict.fromkeys(wanted))
     places = np.full(width + 1, len(distinct))  # cells that are not wanted go to a spare place
     places[distinct] = np.arange(len(distinct))
-    bounds = np.empty((len(data) // width + 2, len(distinct) + 1, 2), np.int32)  # most of it is never touched
+    most_rows = len(data) // width if len(data) < _LONG_BYTES else count_lines(data)
+    bounds = np.empty((most_rows + 2, len(distinct) + 1, 2), np.int32)
     escape = {NO_QUOTING: 0, BACKSLASH: _BACKSLASH}.get(quoting, _QUOTE)
     rows, skipped = _find_cells(padded, len(data), ord(delimiter), escape, line_breaks, places, bounds)
     if rows == _IRREGULAR:
