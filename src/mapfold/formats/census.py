@@ -17,6 +17,8 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.tasks import all_tasks
 
 _DAY_SECONDS = 86_400
+#: A quick test, which every number, date and error of a spreadsheet passes.
+_MAY_BE_MORE_THAN_WORDS = r"[0-9#]|inf|nan|(?:\A|[^a-z])-|-\z"
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,9 @@ def census(rows: Rows, index: int) -> Census:
     marked = Census(marked=cells.null_count - text.null_count)
     if (values := plain_floats(cells)) is not None:
         return marked + _plain_numbers(cells, values)
-    return marked + _other_text(cells.drop_null())
+    suspects = cells.filter(pc.match_substring_regex(cells, _MAY_BE_MORE_THAN_WORDS, ignore_case=True))
+    words = Census(len(cells) - cells.null_count - len(suspects))
+    return marked + words + (_other_text(suspects) if len(suspects) else Census())
 
 
 def whole_census(table: Table, columns: list[int]) -> list[Census]:
@@ -124,7 +128,7 @@ def _other_text(cells: pa.Array) -> Census:
     )
     distinct, repeats = pc.value_counts(cells).flatten()
     shaped = dates.shaped_like_dates(distinct)
-    moments = _dates(distinct.filter(shaped), repeats.filter(shaped).to_numpy())
+    moments = _dates(distinct.filter(shaped), repeats.filter(shaped).to_numpy()) if shaped.true_count else Census()
     return _plain_numbers(plain, plain.cast(pa.float64()).to_numpy()) + others + moments
 
 

@@ -71,7 +71,8 @@ class Places:
     def of(self, cells: pa.Array, absent: int) -> Array:
         """As floats, with NaN for null."""
         encoded = cells.dictionary_encode()
-        found = (self._exact.get(text, self._loose.get(loosely(text))) for text in encoded.dictionary.to_pylist())
+        texts = encoded.dictionary.to_pylist()
+        found = (self._exact[text] if text in self._exact else self._loose.get(loosely(text)) for text in texts)
         places = np.array([*(absent if place is None else place for place in found), np.nan])
         return places[encoded.indices.fill_null(-1).to_numpy()]
 
