@@ -96,7 +96,7 @@ def cost(name):
         assert filecmp.cmp(*outputs.values(), shallow=False)
 
     ways = {"without": lambda: run(f"without.{ending}", None), "with": lambda: run(f"with.{ending}", "progress")}
-    times = race(ways, check)
+    times = race(ways, check, runs=5)
     row(name, *map(seconds, times.values()), f"{times['with'] / times['without'] - 1:+.1%}")
 
 

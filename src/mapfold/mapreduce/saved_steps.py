@@ -72,6 +72,7 @@ class SavedSteps:
     def __init__(self, scope: CheckpointScope) -> None:
         self._scope, self._checkpoint = scope, Checkpoint(scope, "steps")
         self._checkpoint.claim({})
+        scope.program.follow_hints()
         self._earlier = set(world().on_root(lambda: [path.name for path in self._checkpoint.folder.glob("*-*")]))
         self._visits, self._own, self._said = Counter[int](), list[str](), set[str]()
         self._run, self._snapshot = world().broadcast(scope.program.name), ""

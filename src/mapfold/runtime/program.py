@@ -11,6 +11,7 @@ import os
 import re
 import stat
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -52,6 +53,8 @@ class Program:
         self.facts: list[Fact] = []
         #: How often its own code has connected to a server, whose answers no fact can vouch for.
         self.connections = 0
+        self._hints: set[str] | None = set()  # patterns of files, until a step needs them
+        self._started_ns = time.time_ns()
         self._known, self._sources = set[tuple[str, str]](), set[str]()
         self._environment, self._script = dict(os.environ), next(iter(_arguments()), "")
 
@@ -78,6 +81,7 @@ class Program:
 
     def for_call(self, call: str) -> "Program":
         """For ranks that this program starts."""
+        self.follow_hints()
         program = Program()
         program.add("arguments", "", _hidden(repr([*_arguments(), call])))
         for fact in self.facts:
@@ -105,9 +109,20 @@ class Program:
             if ("likely", path) not in self._known and _may_be_input(path) and (found := _size_and_time(path)):
                 self.add("likely", path, found)
 
+    def follow_hints(self) -> None:
+        """At the first step, so that built-in jobs do not wait. A file written since the start is output."""
+        patterns, self._hints, lately = self._hints or set(), None, range(self._started_ns, time.time_ns())
+        for path in _matches(patterns):
+            with suppress(OSError):
+                self.add_likely([] if os.stat(path).st_mtime_ns in lately else [path])
+
     def add_named(self, texts: Iterable[str]) -> None:
         texts = list(texts)
-        self.add_likely(path for text in texts for path in _hinted(text))
+        patterns = set(filter(None, map(_hint, texts)))
+        if self._hints is None:
+            self.add_likely(_matches(patterns))
+        else:
+            self._hints |= patterns
         for path in map(os.path.abspath, filter(os.path.isfile, texts)):
             if ("named", path) not in self._known and _may_be_input(path):
                 self.add("named", path, _stamp(path))
@@ -177,10 +192,10 @@ def _may_be_input(path: str) -> bool:
     return is_users_file(path) and (not path.startswith(_NOT_FILES) or path.startswith("/dev/shm/"))
 
 
-def _hinted(text: str) -> Iterator[str]:
-    """The files that a name could be made for from this text: a folder, a pattern with fields, or an ending."""
+def _hint(text: str) -> str:
+    """A pattern for the files that this text could help to name: a folder, a name with fields, or an ending."""
     if "\0" in text or not any(map(str.isalpha, _FIELD.sub("", text))):
-        return iter(())
+        return ""
     if os.path.isdir(text):
         is_common = os.path.samefile(text, ".") or os.stat(text).st_mode & stat.S_ISVTX  # as /tmp is
         pattern = "" if is_common else os.path.join(glob.escape(text), "*")
@@ -188,10 +203,12 @@ def _hinted(text: str) -> Iterator[str]:
         pattern = f"*{text}"
     else:
         pattern = _FIELD.sub("*", text) if _FIELD.search(text) or "*" in text else ""
-    if not pattern:
-        return iter(())
-    paths = glob.iglob(os.path.normpath(os.path.join(glob.escape(os.getcwd()), pattern)))
-    return (path for path in islice(paths, _MOST_HINTED) if not path.endswith(_LOGS))
+    return pattern and os.path.normpath(os.path.join(glob.escape(os.getcwd()), pattern))
+
+
+def _matches(patterns: set[str]) -> Iterator[str]:
+    paths = (path for pattern in sorted(patterns) for path in islice(glob.iglob(pattern), _MOST_HINTED))
+    return (path for path in paths if not path.endswith(_LOGS))
 
 
 def _listing(folder: str) -> str | None:

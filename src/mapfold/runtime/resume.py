@@ -2,6 +2,7 @@
 
 import json
 import platform
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -52,7 +53,9 @@ def resumable(job: str, identity: Callable[[], dict[str, Any]]) -> Iterator[None
         yield
         return
     # Another processor may round otherwise.
+    start = time.monotonic()
     own = {"the processor": platform.machine(), "split_bytes": settings().split_bytes, **identity()}
+    scope.spending.seconds += time.monotonic() - start  # a checksum of the input is part of what a checkpoint costs
     own = json.loads(json.dumps(own))
     earlier = scope.jobs.setdefault(job, [])
     if own not in earlier:
