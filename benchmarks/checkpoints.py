@@ -70,7 +70,7 @@ JOBS = {
     "`pagerank`": (lambda: mf.pagerank("large.parquet", iterations=400), "parquet"),
     "`components`": (lambda: mf.components("large.parquet"), "parquet"),
     "`similar`": (lambda: mf.similar("texts.txt", format="lines", tokens="words", top=10), "parquet"),
-    "`tree fit`": (lambda: mf.fit_tree("table.parquet", "y", kind="boosted", trees=50).importance_table(), "csv"),
+    "`tree fit`": (lambda: mf.fit_tree("table.parquet", "y", kind="boosted", trees=50)._importance_table(), "csv"),
     "`tree predict`": (lambda: mf.load_model("model.json").predictions("table.parquet"), "parquet"),
     "`wordcount`": (lambda: mf.wordcount("words.txt"), "parquet"),
     "`backlinks`": (lambda: mf.backlinks("site"), "parquet"),

@@ -1,6 +1,7 @@
 """MapReduce beside DuckDB, Polars and Dask."""
 
 import filecmp
+import math
 import os
 import tempfile
 import time
@@ -8,6 +9,7 @@ import zlib
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,10 @@ import pyarrow.compute as pc
 
 import mapfold as mf
 from benchmarks.harness import DATA, SCALING, in_child, peak_megabytes, race, ratio, row, scaling, seconds, table, timed
+from mapfold.mapreduce import batch
+from mapfold.mapreduce.columns import take
+from mapfold.mapreduce.keys import key_order
+from mapfold.runtime.arrays import stable_order
 
 # DuckDB's fastest way to split at ASCII white space; regexp_split_to_array takes several times as long.
 WORDS_SQL = r"""
@@ -204,6 +210,36 @@ def balance():
             row(f"{count:,} of {cost * 1000:g} ms", slow, seconds(ideal), seconds(spent), ratio(spent / ideal))
 
 
-BENCHMARKS = (fold_sum, out_of_core, balance, *((wordcount, plain_python) if os.path.isdir(DATA) else ()))
+def own_kernels():
+    """Code that stands in for a library call, beside that call, on 2M words or numbers and one core."""
+    random = np.random.default_rng(0)
+    numbers = random.integers(0, 10**6, 2 * 10**6)
+    words = [f"word{number}" for number in (random.zipf(1.2, len(numbers)) % 10**6).tolist()]
+    texts, positions = pa.array(words, pa.large_string()), random.permutation(len(words))
+
+    def drained(least):
+        with mock.patch.object(batch, "_WORTH_A_KERNEL", least):
+            stream = batch.Stream(records=((word, 1) for word in words), values=batch.Values.LENT)
+            return batch.Batch.join(list(stream.batches())).keys
+
+    def are_equal(results):
+        assert pa.array(results["plain"]).cast(results["own"].type) == results["own"]
+
+    rows = {
+        "Python pairs to columns (`unzip.py`)": (partial(drained, math.inf), partial(drained, batch._WORTH_A_KERNEL)),
+        "Sorting texts": (lambda: pc.sort_indices(texts), lambda: pa.array(key_order(texts))),
+        "Taking texts": (lambda: texts.take(positions), lambda: take(texts, positions)),
+        "Sorting integers stably": (
+            lambda: np.argsort(numbers, kind="stable"),
+            lambda: pa.array(stable_order(numbers)),
+        ),
+    }
+    table("Work", "With Python, Arrow or NumPy", "Mapfold", "Ratio")
+    for name, (plain, own) in rows.items():
+        times = race({"plain": plain, "own": own}, are_equal, runs=5)
+        row(name, *map(seconds, times.values()), ratio(times["plain"] / times["own"]))
+
+
+BENCHMARKS = (fold_sum, own_kernels, out_of_core, balance, *((wordcount, plain_python) if os.path.isdir(DATA) else ()))
 if not DATA.is_dir():
     print("The word counts are skipped, because ../shared/data is absent.")

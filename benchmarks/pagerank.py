@@ -1,8 +1,10 @@
 """PageRank beside igraph and NetworKit, beside the same on Pairs, and with and without placement."""
 
+import runpy
 import tempfile
 import zlib
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse
@@ -92,7 +94,7 @@ def beside_pairs():
         return figures
 
     table("Written on", "Time", "Sent")
-    for name, figures in zip(("Shared tables", "Pairs"), mf.run(main, ranks=2, threads=1, quiet=True), strict=True):
+    for name, figures in zip(("The toolkit", "Pairs"), mf.run(main, ranks=2, threads=1, quiet=True), strict=True):
         row(name, *figures)
 
 
@@ -130,4 +132,39 @@ def placement():
         row(name, f"{hashed / 1024:,.0f} KB", f"{placed / 1024:,.0f} KB", f"{placed / hashed:.2f}")
 
 
-BENCHMARKS = (beside_peers, two_cores, beside_pairs, placement)
+def label_propagation():
+    """examples/label_propagation.py beside igraph's, on one core. Only igraph's graph is built ahead."""
+    import igraph
+
+    job = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "label_propagation.py"))["label_propagation"]
+    graphs = {"100,000 pages in sites": web_of_sites()}
+    graphs["R-MAT, 2M edges"] = dict(
+        zip(("from", "to"), rmat_graph(200_000, 2 * 10**6, False).tocoo().coords, strict=True)
+    )
+    for name in ("email-Enron.txt.gz", "facebook_combined.txt", "cal.cedge") if DATA.is_dir() else ():
+        ends = np.loadtxt(DATA / "graphs" / name, usecols=(1, 2) if name == "cal.cedge" else (0, 1), dtype=int)
+        graphs[name] = dict(zip(("from", "to"), np.unique(np.sort(ends), axis=0).T, strict=True))
+    table("Graph", "igraph", "Mapfold", "Ratio", "Modularity: igraph, Mapfold")
+    for name, edges in graphs.items():
+        nodes, ends = np.unique(np.column_stack(list(edges.values())), return_inverse=True)
+        peer, scores = igraph.Graph(len(nodes), ends.reshape(-1, 2)), []
+
+        def ours(edges=edges):
+            return np.unique(job(edges).to_arrow()["community"], return_inverse=True)[1]
+
+        def are_as_good(results, peer=peer, scores=scores):
+            """The method is random, so the two cannot be equal."""
+            scores += map(peer.modularity, results.values())
+            assert scores[1] > scores[0] - 0.1
+
+        contenders = {"igraph": lambda peer=peer: peer.community_label_propagation().membership, "Mapfold": ours}
+        times = race(contenders, are_as_good, runs=5)
+        row(
+            name,
+            *map(seconds, times.values()),
+            ratio(times["igraph"] / times["Mapfold"]),
+            "{:.2f}, {:.2f}".format(*scores),
+        )
+
+
+BENCHMARKS = (beside_peers, two_cores, beside_pairs, placement, label_propagation)

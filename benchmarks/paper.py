@@ -16,10 +16,10 @@ from pathlib import Path
 import mapfold as mf
 from benchmarks.harness import row, table
 from mapfold.algebra.grid import Grid
-from mapfold.formats import charts
-from mapfold.formats.report import html_table, page
+from mapfold.results.report import charts
+from mapfold.results.report.page import html_table, page
 from mapfold.runtime.job import plural
-from mapfold.runtime.launcher import mpiexec
+from mapfold.runtime.supervision.launcher import mpiexec
 
 PAPERS_RANKS = 4096
 #: The sizes in the paper: the nodes of its largest graph for distances, LiveJournal, and its table.

@@ -27,7 +27,7 @@ PEERS = ("SciPy", "igraph", "NetworKit", "rustworkx")
 def public_graph(name):
     """As a SciPy matrix, with the lightest of parallel edges."""
     graph = mf.read_graph(DATA / "graphs" / name, **READING.get(name, {}))
-    parts = [graph.arcs.entries.load(index) for index in range(len(graph.arcs.entries))]
+    parts = [graph._as_graph().arcs.entries.load(index) for index in range(len(graph._as_graph().arcs.entries))]
     rows, columns, values = (np.concatenate([getattr(p, key) for p in parts]) for key in ("rows", "columns", "values"))
     order = np.argsort(values)
     kept = order[np.unique((rows.astype(np.int64) * len(graph) + columns)[order], return_index=True)[1]]

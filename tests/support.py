@@ -49,7 +49,9 @@ def graph_read(source, **options):
     """(nodes, sorted arcs, directed)."""
     graph = mf.read_graph(source, **options)
     nodes = graph.nodes
-    parts = graph.arcs.survey(lambda e: list(zip(e.rows.tolist(), e.columns.tolist(), e.values.tolist(), strict=True)))
+    parts = graph._as_graph().arcs.survey(
+        lambda e: list(zip(e.rows.tolist(), e.columns.tolist(), e.values.tolist(), strict=True))
+    )
     return nodes, [(nodes[s], nodes[t], w) for s, t, w in sorted(arc for part in parts for arc in part)], graph.directed
 
 

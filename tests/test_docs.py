@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 from support import BIN, data, execute
 
-import mapfold as mf
-
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -44,6 +42,13 @@ def test_examples_run(page):
             assert not done.stdout.startswith("|") or done.stdout in page.read_text()  # a row of the page's table
 
 
+def test_the_toolkit_page_quotes_its_example():
+    example = (ROOT / "examples" / "label_propagation.py").read_text()
+    quoted = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "toolkit.md").read_text(), re.S)
+    assert quoted
+    assert [block for block in quoted if block not in example] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -51,8 +56,3 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
         assert path.exists()
         assert not anchor or anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings]
-
-
-def test_the_api_page_names_everything_public():
-    page = (ROOT / "docs" / "api.md").read_text()
-    assert [name for name in dir(mf) if not name.startswith("_") and f"`{name}" not in page] == []

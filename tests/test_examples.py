@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 from pathlib import Path
 
 import networkx as nx
@@ -7,7 +9,7 @@ import pandas as pd
 import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
-from support import mapfold
+from support import execute, mapfold
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -74,3 +76,23 @@ def test_kmeans(example):
     example("kmeans.py", "points.npy", 4, "centres.csv")
     expected = KMeans(4, init=points[:4], n_init=1, tol=0).fit(points).cluster_centers_
     np.testing.assert_allclose(pd.read_csv("centres.csv", index_col=0), expected)
+
+
+def test_label_propagation_finds_planted_communities_and_resumes_to_the_same_bytes():
+    graph = nx.planted_partition_graph(8, 30, 0.5, 0.004, seed=1)
+    nx.write_edgelist(graph, "graph.txt", data=False)
+
+    def propagate(*options):
+        done = execute(
+            sys.executable, EXAMPLES / "label_propagation.py", "graph.txt", "--stats", "stats.json", *options
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    whole = propagate()
+    communities = pd.read_csv(io.StringIO(whole)).groupby("community")["node"].apply(set)
+    assert sorted(communities, key=min) == graph.graph["partition"]
+    saving = ["--checkpoint", "ck", "--checkpoint-every", 0]
+    assert propagate("--ranks", 3, *saving) == whole
+    assert propagate(*saving) == whole
+    assert json.loads(Path("stats.json").read_text())["tasks_restored"] > 0

@@ -11,13 +11,14 @@ from support import RANKS, mapfold
 
 import mapfold as mf
 from benchmarks import memory
-from mapfold.formats import distinct
-from mapfold.runtime import ledger
+from mapfold.data.nodes import distinct
+from mapfold.runtime import statistics
 from mapfold.runtime.job import Job
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.memory.store import Store
+from mapfold.runtime.options import Options
 from mapfold.runtime.settings import parse_size
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store
 from mapfold.similarity import sources, tokens
 
 KINDS = {
@@ -37,9 +38,9 @@ def test_the_peak_is_within_the_budget(job, large):
 
 
 def at_the_advised_budget(run, call):
-    with pytest.raises(mf.InputError, match="use --memory") as refusal:
+    with pytest.raises(mf.InputError, match="use memory=") as refusal:
         run(call, memory="64K")
-    return run(call, memory=re.search(r"--memory (\S+)", str(refusal.value))[1])
+    return run(call, memory=re.search(r"memory='(\S+)'", str(refusal.value))[1])
 
 
 JOBS = {
@@ -68,9 +69,9 @@ def test_the_advice_is_for_the_largest_file(run, file):
 
 def test_stores_make_room_for_what_a_job_requires():
     def spilled():
-        return sum(amount for (_, measure), amount in ledger.reading().items() if measure == "bytes_spilled")
+        return sum(amount for (_, measure), amount in statistics.reading().items() if measure == "bytes_spilled")
 
-    with Job(memory="400M").running("test"):
+    with Job(Options(memory="400M")).running("test"):
         before, store = spilled(), Store()
         items = [store.put(np.full(1 << 20, number), 8 << 20) for number in range(12)]
         assert spilled() == before
@@ -96,7 +97,7 @@ def test_a_row_group_in_pieces_gives_every_row_once_and_in_order(run, groups, bu
     pq.write_table(table, "rows.parquet", 7000 // groups)
 
     def main():
-        splits = mf.read_table("rows.parquet").select([0])
+        splits = mf.read_table("rows.parquet")._as_table().select([0])
         backwards = [splits.load(index).column(0).to_pylist() for index in reversed(range(len(splits)))]
         assert len(backwards) > 4 * groups
         assert [number for part in backwards[::-1] for number in part] == list(range(7000))
@@ -150,9 +151,9 @@ def test_a_few_long_names_do_not_make_the_output_seem_huge():
 
 def test_the_advice_is_enough_where_it_would_let_more_threads_run():
     texts = {"text": ["x" * (1 << 21), "x"]}
-    with pytest.raises(mf.InputError, match="use --memory") as refusal:
+    with pytest.raises(mf.InputError, match="use memory=") as refusal:
         mf.similar(texts, text="text", top=1, threads=16, memory="100M")
-    budget, threads = re.search(r"--memory (\S+) --threads (\d+)", str(refusal.value)).groups()
+    budget, threads = re.search(r"memory='(\S+)' threads=(\d+)", str(refusal.value)).groups()
     assert not len(mf.similar(texts, text="text", top=1, threads=int(threads), memory=budget).to_arrow())
 
 
@@ -164,4 +165,4 @@ def test_texts_without_a_vocabulary(run, kind):
 def test_a_row_group_of_long_repeated_texts_is_cut():
     texts = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 5000])
     pq.write_table(pa.table({"text": texts}), "texts.parquet", store_schema=False)
-    assert mf.read_table("texts.parquet").select([0]).load(0).column(0).nbytes < 8 << 20
+    assert mf.read_table("texts.parquet")._as_table().select([0]).load(0).column(0).nbytes < 8 << 20

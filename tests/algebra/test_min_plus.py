@@ -10,6 +10,7 @@ from llvmlite import ir
 from support import execute
 
 from mapfold.algebra import min_plus
+from mapfold.jit.register_tile import emit_register_loop, register_tile
 
 SIDES = st.integers(1, 70)
 
@@ -34,8 +35,9 @@ def test_every_processors_register_tile_is_right_here_too(tmp_path, tile):
     """LLVM lowers vectors of any width, so this machine can run the other processors' code."""
     program = f"""
 import numpy as np
+from mapfold.jit import register_tile
+register_tile.HOST_TILE = register_tile.RegisterTile({tile})
 from mapfold.algebra import min_plus
-min_plus._TILE = min_plus.RegisterTile({tile})
 for dtype in (np.float64, np.uint16):
     left, right = (np.random.default_rng(0).integers(0, 999, shape).astype(dtype) for shape in ((9, 30), (30, 300)))
     print(np.array_equal(min_plus.product(left, min_plus.pack(right), 300), (left[:, :, None] + right).min(axis=1)))
@@ -58,12 +60,12 @@ def test_the_inner_loop_is_one_minimum_a_vector_and_stays_in_registers(triple, c
         machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3)
     except RuntimeError:
         pytest.skip(f"this llvmlite cannot compile for {triple}")
-    tile = min_plus.register_tile(features)
+    tile = register_tile(features)
     for element, instruction in zip((ir.DoubleType(), ir.IntType(16)), instructions, strict=True):
         module, pointer, index = ir.Module(), element.as_pointer(), ir.IntType(64)
         function = ir.Function(module, ir.FunctionType(ir.VoidType(), [pointer] * 6 + [index]), "tile")
         builder = ir.IRBuilder(function.append_basic_block())
-        min_plus.emit_register_loop(builder, tile, element, function.args[:4], *function.args[4:])
+        emit_register_loop(builder, tile, element, function.args[:4], *function.args[4:])
         builder.ret_void()
         compiled = llvm.parse_assembly(str(module))
         compiled.triple = triple

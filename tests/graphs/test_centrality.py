@@ -68,7 +68,7 @@ def test_public_graphs_agree_with_igraph_and_scipy(name):
 
 def test_published_figures():
     facebook = data("graphs/facebook_combined.txt")
-    with pytest.raises(mf.InputError, match="--undirected"):
+    with pytest.raises(mf.InputError, match="undirected=True"):
         mf.centrality(facebook)
     found = columns(mf.centrality(facebook, undirected=True))
     published = [0.4805180785560152, 0.3377974497301992, 0.23611535735892905, 0.2292953395868782, 0.14901509211665306]
@@ -144,12 +144,12 @@ def test_the_same_bytes_on_any_ranks(weights):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("a b 2\n", {}, "--weights-are length, --weights-are strength or --unweighted"),
+        ("a b 2\n", {}, "weights_are='length', weights_are='strength' or unweighted=True"),
         ("a b 2\nb c 0\n", {"weights_are": "length"}, "from b to c has the weight 0, but betweenness needs"),
         ("a b -2\n", {"weights_are": "strength", "measures": "harmonic"}, "at least 0"),
-        ("a b\n", {"measures": "pagerank"}, "--measures must be one of"),
-        ("a b\n", {"measures": "closeness", "edges": True}, "--measures with --edges"),
-        ("a b\n", {"sample": 1}, "--sample"),
+        ("a b\n", {"measures": "pagerank"}, "measures= must be one of"),
+        ("a b\n", {"measures": "closeness", "edges": True}, "measures= with edges=True"),
+        ("a b\n", {"sample": 1}, "sample="),
     ],
 )
 def test_refusals(run, file, text, options, message):

@@ -11,7 +11,7 @@ from scipy.sparse import csgraph
 from support import RANKS, data, mapfold, rows
 
 import mapfold as mf
-from mapfold.formats.matrix import Entries
+from mapfold.data.matrix import Entries
 
 EDGES = st.lists(
     st.tuples(st.integers(0, 9), st.integers(0, 9), st.sampled_from([0, 1, 1, 0.25, 1e6])), min_size=1, max_size=30
@@ -84,7 +84,7 @@ def test_failing_to_converge_is_an_error():
 @pytest.mark.parametrize("name", GRAPHS)
 def test_public_graphs_agree_with_igraph_and_scipy(name):
     graph = mf.read_graph(data(f"graphs/{name}"), **GRAPHS[name] or {})
-    arcs = Entries.join(graph.arcs.survey(lambda part: part))
+    arcs = Entries.join(graph._as_graph().arcs.survey(lambda part: part))
     peer = igraph.Graph(len(graph), np.column_stack([arcs.rows, arcs.columns]), directed=True)
     assert np.abs(values(mf.pagerank(graph)) - peer.pagerank(weights=arcs.values.tolist())).sum() < 1e-9
     pattern = scipy.sparse.coo_array((np.ones(len(arcs)), (arcs.rows, arcs.columns)), (len(graph),) * 2)

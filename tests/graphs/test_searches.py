@@ -17,7 +17,7 @@ import mapfold as mf
 from mapfold.graphs.paths.arcs import prepare_on_root
 from mapfold.graphs.paths.bit_search import BitSearch
 from mapfold.graphs.paths.request import Request
-from mapfold.runtime import sharing
+from mapfold.runtime.comm import shared_memory
 
 SEEDS = st.integers(0, 2**32)
 
@@ -76,7 +76,7 @@ def test_public_graphs_agree_with_scipy(name):
     sources = np.arange(len(graph)) if everything else np.sort(np.random.default_rng(0).permutation(len(graph))[:256])
     expected = csgraph.dijkstra(matrix, indices=sources)
     for method in ("auto", "dijkstra", "sweeps"):
-        found = mf.distances(graph, method=method, sources=graph.names.take(sources).to_pylist()).to_numpy()
+        found = mf.distances(graph, method=method, sources=graph._as_graph().names.take(sources).to_pylist()).to_numpy()
         np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
@@ -99,7 +99,7 @@ def test_the_same_bytes_on_any_ranks(method, weights):
     graph = as_sparse(random_graph(600, 5, weights, 0))
 
     def main(name):
-        with mock.patch.object(sharing, "SHARED_FROM_BYTES", 0):
+        with mock.patch.object(shared_memory, "SHARED_FROM_BYTES", 0):
             for ending in ("npy", "parquet", "csv.gz"):
                 mf.distances(graph, method=method, cutoff=None if ending == "npy" else 1).write(f"{name}.{ending}")
 
@@ -141,7 +141,7 @@ def test_a_batch_that_outgrows_the_type_that_the_trial_suggests():
 
 def test_hops_past_16_bits():
     request = Request.of(70_000, np.arange(2), None)
-    found = prepare_on_root(mf.read_graph(chain(70_000)), BitSearch).rows(request.sources, request, None)
+    found = prepare_on_root(mf.read_graph(chain(70_000))._as_graph(), BitSearch).rows(request.sources, request, None)
     np.testing.assert_array_equal(found, [np.arange(70_000), [np.inf, *range(69_999)]])
 
 
@@ -184,11 +184,11 @@ def test_a_route_follows_edges_and_is_shortest(run, weights, seed):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sources": [0, 500]}, "--sources: 500 is not a node"),
-        ({"targets": []}, "--targets lists no node"),
+        ({"sources": [0, 500]}, "sources=: 500 is not a node"),
+        ({"targets": []}, "targets= lists no node"),
         ({"sources": 3}, "takes a file or a list"),
-        ({"cutoff": float("nan")}, "--cutoff must be"),
-        ({"method": "bfs"}, "--unweighted"),
+        ({"cutoff": float("nan")}, "cutoff= must be"),
+        ({"method": "bfs"}, "unweighted=True"),
     ],
 )
 def test_bad_requests(run, options, message):
@@ -204,7 +204,7 @@ def test_an_output_that_cannot_fit_is_refused_before_the_work(name):
     free = shutil.disk_usage(".")._replace(free=100_000)
     with mock.patch.object(shutil, "disk_usage", return_value=free), pytest.raises(mf.InputError) as refusal:
         result.write(name)
-    assert refusal.match(r"needs .*\dM, and the disk has 97.7K free; .*--sources, --targets or --cutoff.*float32")
+    assert refusal.match(r"needs .*\dM, and the disk has 97.7K free; .*sources=, targets= or cutoff=.*float32")
     assert result.stats["tasks_run"] == planned
     assert not any(Path().iterdir())
 

@@ -29,7 +29,7 @@ def public_graph(name):
     """As Mapfold reads it, and as a SciPy matrix with the lightest of parallel edges and no loops."""
     graph = mf.read_graph(data(f"graphs/{name}"), **PUBLIC[name])
     lightest = {}
-    for part in map(graph.arcs.entries.load, range(len(graph.arcs.entries))):
+    for part in map(graph._as_graph().arcs.entries.load, range(len(graph._as_graph().arcs.entries))):
         for *ends, length in zip(part.rows.tolist(), part.columns.tolist(), part.values.tolist(), strict=True):
             if ends[0] != ends[1]:
                 lightest[tuple(ends)] = min(length, lightest.get(tuple(ends), np.inf))

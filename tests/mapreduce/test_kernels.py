@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mapfold.jit.hashing import BYTES
 from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.columns import BYTES, take
+from mapfold.mapreduce.columns import take
 from mapfold.mapreduce.keys import hash_keys, key_order
 from mapfold.mapreduce.numbering import numbering_for
 

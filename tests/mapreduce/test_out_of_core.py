@@ -63,7 +63,7 @@ def test_a_streamed_group_behaves_as_a_list(run):
     def main():
         groups = mf.Pairs.from_arrays(np.zeros(len(values), int), values).collate()
         ordered = [
-            groups.sort_values(by, reverse=True).reduce(lambda *group: [group]) for by in (None, lambda v: v % 10)
+            groups.sort_values(by, reverse=True).reduce(lambda *group: [group]) for by in (None, lambda v: [v % 10])
         ]
         probes = groups.reduce(
             lambda key, own: [(key, (isinstance(own, list), own[5], own[-3:], 999 in own, sum(own)))]

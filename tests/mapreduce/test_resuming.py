@@ -30,10 +30,10 @@ class Stopped(Exception):
 
 def in_process(*arguments, checkpoint=None, stop=False, **options):
     """Runs job.py as `mapfold run` does. Returns its `answer`, and how many tasks were restored."""
-    from mapfold.runtime import ledger
+    from mapfold.runtime import statistics
 
     def restored():
-        return sum(amount for (_, measure), amount in ledger.reading().items() if measure == "tasks_restored")
+        return sum(amount for (_, measure), amount in statistics.reading().items() if measure == "tasks_restored")
 
     before, answer = restored(), None
     sys.modules.pop("helper", None)
@@ -256,7 +256,7 @@ answer = mf.read_lines("in.txt").map(lambda place, line: [(int(line) % 5, int(li
 )
 @settings(max_examples=80)
 def test_an_interrupted_pipeline_resumes_to_a_fresh_runs_answer(steps, change, saves, ranks):
-    from mapfold.runtime import journal
+    from mapfold.runtime.checkpoint import journal
 
     shutil.rmtree("ck", ignore_errors=True)
     for name, text in {"job.py": HEAD + PIPELINE.format("".join(steps)), "helper.py": "f = lambda v: v + 1"}.items():

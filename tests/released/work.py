@@ -107,7 +107,7 @@ def store(folder):
         with suppress(KeyError), mf.options(checkpoint="steps"):
             steps()
             raise KeyError
-        stop = mock.patch("mapfold.formats.partial_matrix.PartialMatrix.deliver", side_effect=KeyError)
+        stop = mock.patch("mapfold.results.partial_matrix.PartialMatrix.deliver", side_effect=KeyError)
         with stop, suppress(KeyError), mf.options(checkpoint="unfinished-npy"):
             JOBS["dijkstra"]().write("outcome.npy")
     for path in [*folder.glob("outcome.*"), *folder.rglob(".lock")]:

@@ -241,7 +241,7 @@ except mf.InputError as refusal:
 
 def test_one_process_needs_nothing_that_windows_lacks(file):
     done = execute(BIN / "python", file("job.py", WINDOWS))
-    assert done.stdout.startswith("1/3\n--ranks does not work on this system"), done.stderr
+    assert done.stdout.startswith("1/3\nranks= does not work on this system"), done.stderr
     assert np.load("d.npy")[0, 299] == 299
 
 

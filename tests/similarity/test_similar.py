@@ -16,7 +16,7 @@ from sklearn.preprocessing import normalize
 from support import RANKS, data, mapfold, rows
 
 import mapfold as mf
-from mapfold.formats.forecast import intending
+from mapfold.results.forecast import intending
 from mapfold.runtime.job import Job
 
 
@@ -54,7 +54,7 @@ def test_too_many_pairs_for_the_disk_are_refused(file):
     with (
         mock.patch.object(shutil, "disk_usage", return_value=free),
         intending(Job(), "pairs.csv", dry_run=False),
-        pytest.raises(mf.InputError, match=r"needs .*G.*--groups.*--top.*higher --threshold"),
+        pytest.raises(mf.InputError, match=r"needs .*G.*groups=True.*top=.*higher threshold="),
     ):
         mf.similar(path, text="name", threshold=0.9)
     assert "rows: 2,177,967,000" in mapfold("similar", path, "--text", "name", "--threshold", 0.9, "--dry-run").stdout
@@ -75,7 +75,7 @@ def test_sets(run, file, method):
 
 @pytest.mark.parametrize("text", ["milk,rye bread\n\nrye bread, milk,,\n", '"milk","rye bread"\r\n\r\nrye bread,milk'])
 def test_items_between_commas(file, text):
-    with pytest.raises(mf.InputError, match="--delimiter comma or --delimiter blanks"):
+    with pytest.raises(mf.InputError, match="delimiter='comma' or delimiter='blanks'"):
         mf.similar(file("baskets.csv", text), sets=True, threshold=1)
     assert rows(mf.similar("baskets.csv", sets=True, threshold=1, delimiter=",")) == [(0, 2, 1)]
 
@@ -134,9 +134,9 @@ def test_scikit_learn_clusters_the_result():
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        ({"name": ["a"]}, {"text": "nmae"}, "no column 'nmae' for --text.*did you mean 'name'"),
+        ({"name": ["a"]}, {"text": "nmae"}, "no column 'nmae' for text=.*did you mean 'name'"),
         (np.eye(2), {"against": np.eye(3)}, "has 2 columns but the other matrix has 3"),
-        (np.eye(2), {"id": "x"}, "--id does not apply to a matrix"),
+        (np.eye(2), {"id": "x"}, "id= does not apply to a matrix"),
         (np.eye(2), {"sets": True, "graph": True}, "contradict"),
         (np.eye(2) * 1e200, {"measure": "dot"}, "scale the values"),
     ],
@@ -161,7 +161,7 @@ def test_a_repeated_edge_counts_once_but_weights_add(run, file):
 @pytest.mark.parametrize(
     ("source", "threshold", "message"),
     [
-        (np.eye(2), None, "give --threshold"),
+        (np.eye(2), None, "give threshold="),
         (np.eye(2), 1.5, "at most 1"),
         (np.eye(2), 0, "above 0"),
         ([[np.nan]], 1, "NaN"),
@@ -196,7 +196,7 @@ def test_libsvm_agrees_with_scikit_learn(run, file):
 @pytest.mark.parametrize(
     ("name", "text", "options", "message"),
     [
-        ("a.tsv", "whole milk\trye\nwhole wheat\toats\n", {}, "--delimiter tab or --delimiter blanks"),
+        ("a.tsv", "whole milk\trye\nwhole wheat\toats\n", {}, "delimiter= tab or delimiter='blanks'"),
         ("a.csv", "1,0,0\n0,1,1\n", {"delimiter": ","}, "matrix of 0 and 1"),
         ("a.csv", '"a\nb",c\n', {"delimiter": ","}, "line 1: a quote opens"),
         ("a.jsonl", '{"a": 1}\n', {}, "in the format of jsonl"),
@@ -210,7 +210,7 @@ def test_files_that_are_not_plainly_sets(file, name, text, options, message):
 def test_sets_in_other_forms(file):
     assert rows(mf.similar(iter([{1, 2}, {2, 1}]), sets=True, threshold=1)) == [(0, 1, 1)]
     assert rows(mf.similar(file("a.txt", 'a\xa0b c\na b c\n"z z"\n'), sets=True, threshold=0.1)) == [(0, 1, 1)]
-    with pytest.raises(mf.InputError, match="--measure jaccard"):
+    with pytest.raises(mf.InputError, match="measure= jaccard"):
         mf.similar(np.eye(3), sets=True, threshold=0.5)
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import RANKS
 
 import mapfold as mf
-from mapfold.runtime import codec
+from mapfold.runtime.checkpoint import codec
 
 PLAIN = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary(),
@@ -94,7 +94,7 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before_and_says_so(name, damage
     damage(Path("ck/program/state-000000003", name))
 
     def resume():
-        with mock.patch("mapfold.runtime.checkpoints.notice") as notice:
+        with mock.patch("mapfold.runtime.checkpoint.folder.notice") as notice:
             return program(5), str(notice.call_args)
 
     (saved, *resumed), said = RANKS[3](resume, checkpoint="ck")

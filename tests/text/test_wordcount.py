@@ -87,7 +87,7 @@ def test_books_have_their_published_counts_in_the_same_bytes_on_any_ranks(name, 
     "content", ["one\nné\n".encode("latin-1"), "one two".encode("utf-16"), "one two".encode("utf-16-le")]
 )
 def test_another_encoding_is_refused(run, file, content):
-    with pytest.raises(mf.InputError, match=r"text.txt, line \d.*--encoding"):
+    with pytest.raises(mf.InputError, match=r"text.txt, line \d.*encoding="):
         run(mf.wordcount, file("text.txt", content))
 
 

@@ -76,7 +76,7 @@ def test_boosting_stops_at_the_least_validation_loss(run):
     def main():
         def scores(**options):
             model = mf.fit_tree(x[:600], y[:600], kind="boosted", learning_rate=0.3, **options)
-            return model.description(), model.score(x[600:], y[600:])
+            return repr(model), model.score(x[600:], y[600:])
 
         return scores(validation=(x[600:], y[600:]), patience=3), [scores(trees=n) for n in range(1, 12)]
 

@@ -1,15 +1,14 @@
-"""The finished blocks of a product. They wait in a Store and, for a resumable job, in its journal."""
+"""The finished blocks of a product. They wait in a Store and, for a resumable job, are saved."""
 
-from itertools import count
+from collections.abc import Sequence
 from typing import Any
 
-from mapfold.formats.matrix import Entries
-from mapfold.formats.result import Pieces
-from mapfold.runtime import ledger
+from mapfold.data.matrix import Entries
+from mapfold.results.result import Pieces
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import journal
-from mapfold.runtime.store import Store, Stored
+from mapfold.runtime.checkpoint.resume import journal
+from mapfold.runtime.checkpoint.saved_results import SavedResults
+from mapfold.runtime.memory.store import Store, Stored
 
 
 class Blocks:
@@ -17,31 +16,22 @@ class Blocks:
 
     def __init__(self, name: str | None) -> None:
         """Collective."""
-        self._store, self._journal, self._turns = Store(), journal(name), count()
-        self._mine: dict[int, Stored[Entries | Array]] = {}
+        self._store, self._results = Store(), SavedResults[Any](journal(name), Entries)
+        self._mine: dict[object, list[Stored[Entries | Array]]] = {}
+        self._restored: list[int] = []
 
-    def restore(self, numbers: list[int]) -> bool:
-        """Take these blocks from the journal, if it has them all. Every rank must ask alike."""
-        if not all(str(number) in self._journal.saved for number in numbers):
-            return False
-        for number in numbers:
-            if next(self._turns) % world().size == world().rank:
-                block = self._journal.saved[str(number)]
-                block = Entries(*block) if isinstance(block, tuple) else block
-                self._mine[number] = self._store.put(block, block.nbytes)
-                ledger.count("tasks_restored", 1)
-        return True
+    def restore(self, numbers: Sequence[int]) -> bool:
+        """Take these blocks from the checkpoint, if it has them all. Every rank must ask alike."""
+        if has_all := all(number in self._results for number in numbers):
+            self._restored += numbers
+        return has_all
 
     def add(self, number: int, block: Entries | Array) -> None:
-        stored = self._mine[number] = self._store.put(block, block.nbytes)
-
-        def plain() -> Any:
-            held = stored.get()
-            return (held.rows, held.columns, held.stated) if isinstance(held, Entries) else held
-
-        self._journal.add(str(number), plain)
+        self._mine[number] = [self._store.put(block)]
+        self._results.add(number, self._mine[number])
 
     def pieces(self) -> Pieces:
         """All the blocks, in order. Collective."""
-        self._journal.close()
-        return Pieces.of_stored(self._mine.items())
+        self._results.journal.close()
+        blocks = self._mine | self._results.restored(self._restored)
+        return Pieces.of_stored((number, block) for number, (block,) in blocks.items())

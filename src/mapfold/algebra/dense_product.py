@@ -13,7 +13,7 @@ from mapfold.algebra.grid import Grid
 from mapfold.algebra.semirings import Semiring
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.threads import releases_gil
 
 TILE = 256
@@ -34,7 +34,7 @@ def multiply_tiles(left: Pairs, right: Pairs, depth: int, semiring: Semiring, gr
         return [((place[0], cell), (_RIGHT, place[1], tile)) for cell in grid.along_column(place[1])]
 
     @releases_gil
-    def meeting(key: tuple[int, int]) -> int:
+    def partition_of(key: tuple[int, int]) -> int:
         """Partitions rise with k, which fixes the order of a sum whatever the grid."""
         return key[0] * ranks + (key[1] if grid.size == ranks else key[0] % ranks)
 
@@ -54,5 +54,5 @@ def multiply_tiles(left: Pairs, right: Pairs, depth: int, semiring: Semiring, gr
     def home(place: tuple[int, int]) -> int:
         return (place[0] // grid.rows + place[1] // grid.columns) * ranks + grid.owner(*place)
 
-    met = left.map(by_column).add(right.map(by_row)).collate(depth * ranks, meeting)
+    met = left.map(by_column).add(right.map(by_row)).collate(depth * ranks, partition_of)
     return met.reduce(outer_product).fold(add, _PARTITIONS_PER_RANK * ranks, home, any_order=semiring.any_order)

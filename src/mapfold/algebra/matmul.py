@@ -9,63 +9,59 @@ import pyarrow as pa
 from mapfold.algebra.blocks import Blocks
 from mapfold.algebra.dense_product import TILE, multiply_tiles
 from mapfold.algebra.grid import Grid
+from mapfold.algebra.options import MatmulOptions
 from mapfold.algebra.semirings import SEMIRINGS, Semiring
-from mapfold.algebra.sparse_product import meet, multiply_slabs, sort_entries
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.matrix import Entries, Matrix
-from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
-from mapfold.formats.read_matrix import open_matrix
-from mapfold.formats.read_options import read_options, separate
-from mapfold.formats.result import PIECE_BYTES, Pieces
+from mapfold.algebra.sparse_product import meet, multiply_slabs
+from mapfold.data.matrix import Entries, Matrix
+from mapfold.data.read_options import ReadOptions
+from mapfold.io.read_matrix import open_matrix
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.results.matrix_result import MatrixForm, MatrixResult, Stripe
+from mapfold.results.result import PIECE_BYTES, Pieces
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.errors import InputError, check_choice
-from mapfold.runtime.job import Job, note_method
-from mapfold.runtime.memory import require
+from mapfold.runtime.checkpoint.resume import identify
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import note_method
+from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.processor import one_library_thread, processor_kind
-from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import resumable
 from mapfold.runtime.splits import Splits, spans
-from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.tasks import rounds, tasks
 from mapfold.runtime.threads import releases_gil
+from mapfold.toolkit import job
 
 _ROWS_PER_ROUND = 4 * TILE
 _STRIPE_ENTRIES = PIECE_BYTES // 16
 
 
-def matmul(a: Any, b: Any, *, semiring: str = "plus-times", **options: Any) -> MatrixResult:
-    """The product of two matrices, in float64. Collective.
-
-    With "min-plus", an entry that a sparse matrix does not store is infinite. Other keywords are the reader's options
-    and the common ones.
-    """
-    reading, common = separate(options)
-    with (job := Job(**common)).running("matmul", locals()):
-        check_choice("--semiring", semiring, SEMIRINGS)
-        ring = SEMIRINGS[semiring]
-        left = open_matrix(a, read_options(reading), "the first matrix", ring.zero)
-        right = open_matrix(b, read_options(reading), "the second matrix", ring.zero)
-        if left.shape[1] != right.shape[0]:
-            raise InputError(
-                f"{left.name} has {left.shape[1]:,} columns but {right.name} has {right.shape[0]:,} rows; "
-                "a product needs as many of each"
-            )
-        require("the result's row and column numbers", each=8 * (left.shape[0] + right.shape[1]))
-        dense = [m.dense for m in (left, right) if m.dense is not None and m.dense.size]
-        note_method(method := f"outer products of {'dense' if len(dense) == 2 else 'sparse'} tiles")
-        cells = left.shape[0] * right.shape[1]
-        forecast(OutputSize(lambda: (0, cells), matrix_bytes=8 * cells))
-        identity = {"--semiring": semiring, "the method": method}
-        if len(dense) == 2 and semiring == "plus-times":
-            identity["the processor"] = _common_processor()
-        with resumable("matmul", lambda: {"A": left.fingerprint(), "B": right.fingerprint(), **identity}):
-            stripes = _dense(dense[0], dense[1], ring) if len(dense) == 2 else _sparse(left, right, ring)
-        rows = pa.array(np.arange(left.shape[0]) + left.first)
-        columns = pa.array(np.arange(right.shape[1]) + right.first)
-        form = MatrixForm(("row", "column", "value"), rows, columns, np.dtype(float), ring.zero)
-        return MatrixResult(job, form, stripes)
+@job(MatmulOptions)
+def matmul(options: MatmulOptions) -> MatrixResult:
+    """The product of two matrices, in float64, which is also a table of `row`, `column` and `value`. Collective."""
+    ring, reading = SEMIRINGS[options.semiring], ReadOptions.of(options)
+    left = open_matrix(options.a, reading, "the first matrix", ring.zero)
+    right = open_matrix(options.b, reading, "the second matrix", ring.zero)
+    if left.shape[1] != right.shape[0]:
+        raise InputError(
+            f"{left.name} has {left.shape[1]:,} columns but {right.name} has {right.shape[0]:,} rows; "
+            "a product needs as many of each"
+        )
+    require("the result's row and column numbers", each=8 * (left.shape[0] + right.shape[1]))
+    dense = [m.dense for m in (left, right) if m.dense is not None and m.dense.size]
+    note_method(method := f"outer products of {'dense' if len(dense) == 2 else 'sparse'} tiles")
+    cells = left.shape[0] * right.shape[1]
+    forecast(OutputSize(lambda: (0, cells), matrix_bytes=8 * cells))
+    identity = {"the method": method}
+    if len(dense) == 2 and options.semiring == "plus-times":
+        identity["the processor"] = _common_processor()
+    identify(lambda: {"A": left.fingerprint(), "B": right.fingerprint(), **identity})
+    stripes = _dense(dense[0], dense[1], ring) if len(dense) == 2 else _sparse(left, right, ring)
+    rows = pa.array(np.arange(left.shape[0]) + left.first)
+    columns = pa.array(np.arange(right.shape[1]) + right.first)
+    form = MatrixForm(("row", "column", "value"), rows, columns, np.dtype(float), ring.zero)
+    return MatrixResult(form, stripes)
 
 
 def _common_processor() -> str:
@@ -80,7 +76,7 @@ def _common_processor() -> str:
 
 def _sparse(left: Matrix, right: Matrix, semiring: Semiring) -> Pieces:
     shape, store = (left.shape[0], right.shape[1]), Store()
-    bands, blocks = multiply_slabs(meet(left, right, semiring), shape, semiring, sort_entries, "sparse")
+    bands, blocks = multiply_slabs(meet(left, right, semiring), shape, semiring, Entries.sorted, "sparse")
 
     def cut(index: int, block: Entries) -> list[tuple[int, Stored[Stripe]]]:
         """A block is many times the size that is written at once."""
@@ -106,7 +102,7 @@ def _dense(left: Array, right: Array, semiring: Semiring) -> Pieces:
     inner, columns = spans(len(right), semiring.depth), spans(right.shape[1], TILE)
     bands, kept = spans(len(left), _ROWS_PER_ROUND), Blocks("dense")
     height = min(1 << max(PIECE_BYTES // (8 * right.shape[1]), 1).bit_length() - 1, TILE)  # it divides a tile
-    bands = [band for band in bands if not kept.restore(list(range(band.start, band.stop, height)))]
+    bands = [band for band in bands if not kept.restore(range(band.start, band.stop, height))]
     tile_count = len(spans(min(len(left), _ROWS_PER_ROUND), TILE)) * len(columns)
     grid = Grid.of(world().size if tile_count >= world().size else 1)
 

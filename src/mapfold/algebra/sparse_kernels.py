@@ -4,8 +4,8 @@
 points into the current row at an entry of that column. Terms are added in the order in which they come.
 """
 
+from mapfold.jit.compiler import helper, kernel, lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import helper, kernel, lean_kernel
 
 
 @helper

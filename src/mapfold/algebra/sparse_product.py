@@ -19,13 +19,14 @@ import numpy as np
 from mapfold.algebra.blocks import Blocks
 from mapfold.algebra.semirings import MIN_PLUS, Semiring
 from mapfold.algebra.sparse_kernels import add_rows, multiply_rows
-from mapfold.formats.matrix import Entries, Matrix
-from mapfold.formats.result import Pieces
+from mapfold.data.matrix import Entries, Matrix
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
+from mapfold.mapreduce.plan import map_in_place
+from mapfold.results.result import Pieces
 from mapfold.runtime.arrays import Array, plain, positions_by_label, run_starts, stable_order
-from mapfold.runtime.memory import require, spare
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.reservations import require, spare
 from mapfold.runtime.splits import spans
 from mapfold.runtime.tasks import rounds
 from mapfold.runtime.threads import releases_gil, thread_count
@@ -51,14 +52,6 @@ class Slab:
         return sum(array.nbytes for array in vars(self).values())
 
 
-def sort_entries(entries: Entries, merge: np.ufunc | None = None) -> Entries:
-    """By row and then column. `merge` makes one entry of repeats."""
-    ordered = entries.take(stable_order(entries.rows.astype(np.int64) << 31 | entries.columns))
-    if merge is None or len(starts := run_starts(ordered.rows, ordered.columns)[:-1]) == len(ordered):
-        return ordered
-    return Entries(ordered.rows[starts], ordered.columns[starts], merge.reduceat(ordered.values, starts))
-
-
 def meet(left: Matrix, right: Matrix, semiring: Semiring) -> Pairs:
     """Phase 1: Pairs of (number, Slab). Collective."""
     count = _slab_count(left, right)
@@ -66,7 +59,7 @@ def meet(left: Matrix, right: Matrix, semiring: Semiring) -> Pairs:
     @releases_gil
     def assemble(number: int, tiles: Sequence[tuple[int, Entries]]) -> list[tuple[int, Slab]]:
         own, other = (
-            sort_entries(Entries.join([tile for side, tile in tiles if side == wanted]), semiring.add)
+            Entries.sorted(Entries.join([tile for side, tile in tiles if side == wanted]), semiring.add)
             for wanted in (_LEFT, _RIGHT)
         )
         starts, stops = (np.searchsorted(other.rows, own.columns, side) for side in ("left", "right"))
@@ -85,7 +78,7 @@ def meet_transpose(matrix: Matrix, merge: np.ufunc) -> Pairs:
 
     @releases_gil
     def assemble(number: int, tiles: Sequence[tuple[int, Entries]]) -> list[tuple[int, Slab]]:
-        by_column = sort_entries(Entries.join([tile for _, tile in tiles]).transposed(), merge)
+        by_column = Entries.sorted(Entries.join([tile for _, tile in tiles]).transposed(), merge)
         ends = run_starts(by_column.rows)
         stops, values = np.repeat(ends[1:], np.diff(ends)), by_column.values
         order = stable_order(by_column.columns)
@@ -168,7 +161,7 @@ def _blocks(slabs: Pairs, rows: int) -> tuple[list[slice], int]:
         with lock:
             np.add.at(steps, slab.rows, slab.stops - slab.starts)
 
-    slab_count = world().allreduce(len(slabs.local_records(count)), int.__add__)
+    slab_count = world().allreduce(len(map_in_place(slabs._plan, count)), int.__add__)
     block_steps = max(1 << 19, slab_count << 13)
     before = np.cumsum(total := world().allreduce(steps, np.add)) - total
     return [slice(*ends) for ends in pairwise(run_starts(before // block_steps).tolist())], block_steps

@@ -1,1 +1,1 @@
-"""The command line: each module parses one command, calls the API and prints."""
+"""The command line. It parses, calls the API and prints; a job's command follows from its options class."""

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from mapfold.cli.options import shares
-from mapfold.cli.shell import command
+from mapfold.cli.options import with_options
+from mapfold.cli.shell import command_frame
 from mapfold.runtime import terminal
-from mapfold.runtime.launches import launch
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.launches import detect_launch
+from mapfold.runtime.comm.ranks import world
 
 
-@shares()
+@with_options()
 def doctor(**options: Any) -> None:
     """Check the MPI library, the launcher, cores, memory and scratch, and try a small shuffle.
 
@@ -17,12 +17,12 @@ def doctor(**options: Any) -> None:
 
     Example: srun -N 2 --mpi=pmi2 mapfold doctor
     """
-    from mapfold.runtime import doctor as checks
+    from mapfold.cli import checks
 
-    is_alone = launch() is None and options["ranks"] is None
+    is_alone = detect_launch() is None and options["ranks"] is None
     obstacle = checks.can_start_ranks() if is_alone else None
     options["ranks"] = 2 if is_alone and not obstacle else options["ranks"]
-    with command(options):
+    with command_frame(options):
         for check, finding in checks.findings():
             if world().rank == 0:
                 print(

@@ -2,45 +2,50 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
-from mapfold.cli import (
-    backlinks,
-    centrality,
-    components,
-    distances,
-    doctor,
-    generate,
-    matmul,
-    pagerank,
-    route,
-    run,
-    similar,
-    tree,
-    wordcount,
-)
+from mapfold.algebra.options import MatmulOptions
+from mapfold.cli import doctor, run, tree
+from mapfold.cli.jobs import job_command
+from mapfold.cli.shell import launch_script
+from mapfold.graphs.options import CentralityOptions, ComponentsOptions, DistancesOptions, PageRankOptions, RouteOptions
 from mapfold.runtime import terminal
+from mapfold.runtime.comm.launches import detect_launch, fix_hash_seed, is_surely_a_rank
+from mapfold.runtime.comm.ranks import has_joined, world
 from mapfold.runtime.errors import Failure, InputError, describe
-from mapfold.runtime.launches import is_surely_a_rank, launch
-from mapfold.runtime.ranks import has_joined, world
-from mapfold.runtime.signals import raise_on_sigterm
+from mapfold.runtime.flags import keywords, speak_flags
+from mapfold.runtime.supervision.signals import raise_on_sigterm
+from mapfold.similarity.options import SimilarOptions
+from mapfold.synthetic.options import GenerateGraphOptions, GenerateTableOptions
+from mapfold.text.options import BacklinksOptions, WordCountOptions
 from mapfold.version import __version__
 
-app = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["--help", "-h"]})
-app.command()(distances.distances)
-app.command()(route.route)
-app.command()(centrality.centrality)
-app.command()(pagerank.pagerank)
-app.command()(components.components)
-app.command()(similar.similar)
+_HELP_FLAGS = {"help_option_names": ["--help", "-h"]}
+
+generate = typer.Typer(
+    help="Make a graph or a table to try things on.\n\n"
+    "Example: mapfold generate graph --nodes 1024 --edges 10240 -o graph.csv",
+    no_args_is_help=True,
+)
+generate.command("graph")(job_command(GenerateGraphOptions, "generate_graph"))
+generate.command("table")(job_command(GenerateTableOptions, "generate_table"))
+
+app = typer.Typer(no_args_is_help=True, context_settings=_HELP_FLAGS)
+app.command("distances")(job_command(DistancesOptions, "distances", matrix=True, names=True))
+app.command("route")(job_command(RouteOptions, "route"))
+app.command("centrality")(job_command(CentralityOptions, "centrality"))
+app.command("pagerank")(job_command(PageRankOptions, "pagerank"))
+app.command("components")(job_command(ComponentsOptions, "components"))
+app.command("similar")(job_command(SimilarOptions, "similar"))
 app.add_typer(tree.app, name="tree")
-app.command()(wordcount.wordcount)
-app.command()(backlinks.backlinks)
-app.command()(matmul.matmul)
-app.add_typer(generate.app, name="generate")
+app.command("wordcount")(job_command(WordCountOptions, "wordcount"))
+app.command("backlinks")(job_command(BacklinksOptions, "backlinks"))
+app.command("matmul")(job_command(MatmulOptions, "matmul", matrix=True))
+app.add_typer(generate, name="generate")
 app.command()(doctor.doctor)
 app.command(context_settings={"ignore_unknown_options": True})(run.run)
 
@@ -62,11 +67,30 @@ def _mapfold(
 
 
 def main() -> None:
+    _run(app, "mapfold")
+
+
+def command(job: Callable[..., Any]) -> None:
+    """Run a job of yours as the program's command line, with `--help`, `-o`, `--ranks` and all that Mapfold's own have.
+
+    Args:
+        job: A function that is decorated with `mapfold.toolkit.job`, and returns a `Result`.
+    """
+    fix_hash_seed()
+    script = os.path.abspath(sys.argv[0])
+    launch_script(script)
+    own = typer.Typer(add_completion=False, context_settings=_HELP_FLAGS)
+    own.command(help=(job.__doc__ or "").partition("\nArgs:")[0])(job_command(vars(job)["options"], job))
+    _run(own, os.path.basename(script))
+
+
+def _run(commands: typer.Typer, name: str) -> None:
     raise_on_sigterm()
+    speak_flags(keywords)
     try:
-        _dispatch()
+        _dispatch(commands, name)
     except BaseException as error:
-        if isinstance(error, SystemExit) and (launch() is None or error.code in (None, 0)):
+        if isinstance(error, SystemExit) and (detect_launch() is None or error.code in (None, 0)):
             raise
         try:
             sys.stdout.flush()
@@ -80,21 +104,21 @@ def _end(failure: Failure) -> NoReturn:
     if has_joined() or (is_surely_a_rank() and failure.message):
         with suppress(InputError):
             world().abort(failure)
-    if (started := launch()) is None or started.rank == 0 or started.size is None:
+    if (started := detect_launch()) is None or started.rank == 0 or started.size is None:
         terminal.last_words(failure)
     raise SystemExit(failure.status)
 
 
-def _dispatch() -> None:
+def _dispatch(commands: typer.Typer, name: str) -> None:
     """Typer's own loop is left out, since it would print a mistake once on each rank, and swallow Ctrl-C."""
-    command = typer.main.get_command(app)
+    parser = typer.main.get_command(commands)
     if "_MAPFOLD_COMPLETE" in os.environ:  # the shell is asking what may come next
-        command.main(prog_name="mapfold")
+        parser.main(prog_name=name)
     try:
-        with command.make_context("mapfold", sys.argv[1:] or ["--help"]) as context:
-            command.invoke(context)
+        with parser.make_context(name, sys.argv[1:] or ["--help"]) as context:
+            parser.invoke(context)
     except typer.Exit:
         pass
     except typer.TyperException as mistake:
-        where = getattr(getattr(mistake, "ctx", None), "command_path", "mapfold")
+        where = getattr(getattr(mistake, "ctx", None), "command_path", name)
         raise InputError(f"{mistake.format_message() or 'give a command'} (see {where} --help)") from None

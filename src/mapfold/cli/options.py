@@ -1,95 +1,87 @@
-"""Groups of options that several commands share, and the decorator that adds them to a command."""
+"""The options that only commands have, and the decorator that gives a command those of any options classes."""
 
 import inspect
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-Group = list[inspect.Parameter]
-GraphPath = Annotated[list[str], typer.Argument(metavar="GRAPH", help="A file, a folder, a glob, or - for a pipe.")]
+from mapfold.runtime.flags import flag
+from mapfold.runtime.options import Declared, Option, OptionGroup, Options
+
+Command = Callable[..., None]
+
+_METAVARS = {int: "N", float: "NUMBER", str: "NAME"}
 
 
-def group(panel: str, *options: tuple[str, Any, str, str | None, str]) -> Group:
-    """Each option is (name, type, flags, placeholder, help). Its default, None, leaves the choice to the API."""
-    return [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                kind | None, typer.Option(*flags.split(), metavar=placeholder, help=text, rich_help_panel=panel)
-            ],
-        )
-        for name, kind, flags, placeholder, text in options
+class Running(OptionGroup, section="Running"):
+    ranks: Annotated[int | None, Option("Start N MPI ranks here. Under mpiexec or srun, the launcher's are used.")]
+    stats: Annotated[str | None, Option("Save times, bytes and tasks, by phase and rank.", "FILE.json")]
+    report: Annotated[str | None, Option("The same in pictures, with one of the result.", "FILE.html")]
+
+
+class DryRun(OptionGroup, section="Running"):
+    dry_run: Annotated[bool, Option("Say how the input was read, the method, the memory and the output's size.")]
+
+
+class Output(DryRun, section="Output"):
+    output: Annotated[
+        str | None,
+        Option("One file, its format by its ending. Default: a preview, or CSV to a pipe.", "PATH", flag="--output -o"),
     ]
+    verbatim: Annotated[bool, Option("Leave text that a spreadsheet would run as a formula unchanged.")]
 
 
-RUNNING = group(
-    "Running",
-    ("ranks", int, "--ranks", "N", "Start N MPI ranks here. Under mpiexec or srun, the launcher's are used."),
-    ("threads", int, "--threads", "N", "Threads per rank. Default: this rank's share of the cores."),
-    ("memory", str, "--memory", "SIZE", "Budget per rank, such as 4G. Default: its share of the machine."),
-    ("scratch", str, "--scratch", "DIR", "Where to spill. Default: the temporary folder."),
-    ("checkpoint", str, "--checkpoint", "DIR", "Save progress there; the same command resumes from it."),
-    ("checkpoint_every", float, "--checkpoint-every", "SECONDS", "How often to save. Default: 60."),
-    ("stats", str, "--stats", "FILE.json", "Save times, bytes and tasks, by phase and rank."),
-    ("report", str, "--report", "FILE.html", "The same in pictures, with one of the result."),
-    ("seed", int, "--seed", "N", "For random draws. Default: 0."),
-    ("quiet", bool, "--quiet -q", None, "No progress bar and no summary."),
-)
-OUTPUT = group(
-    "Output",
-    ("output", str, "--output -o", "PATH", "One file, its format by its ending. Default: a preview, or CSV to a pipe."),
-    ("verbatim", bool, "--verbatim", None, "Leave text that a spreadsheet would run as a formula unchanged."),
-)
-DRY_RUN = group(
-    "Running",
-    ("dry_run", bool, "--dry-run", None, "Say how the input was read, the method, the memory and the output's size."),
-)
-OUTPUT += DRY_RUN
-TEXT = group("Reading", ("encoding", str, "--encoding", "NAME", "Such as latin-1 or utf-16. Default: UTF-8."))
-FILE = TEXT + group("Reading", ("format", str, "--format", "NAME", "The format, where the name does not give it."))
-TABLE = FILE + group(
-    "Reading",
-    ("delimiter", str, "--delimiter", "MARK", "One character, or comma, semicolon, tab, bar or blanks."),
-    ("decimal", str, "--decimal", "MARK", "The decimal mark: point or comma."),
-    ("quoting", str, "--quoting", "double|backslash|none", "How a quoted cell holds a quote. Default: double."),
-    ("skip_rows", int, "--skip-rows", "N", "Lines to skip at the top of each file."),
-    ("sheet", str, "--sheet", "NAME", "Of a workbook that has several."),
-    ("header", bool, "--header/--no-header", None, "Whether the first row names the columns."),
-)
-DATES = group(
-    "Reading",
-    ("dates", str, "--dates", "dmy|mdy|ymd", "The order of day, month and year in 03/04/21."),
-    ("first_year", int, "--first-year", "YEAR", "The earliest that a two-digit year can mean."),
-    ("timezone", str, "--timezone", "ZONE", "Of the times that have none, such as Europe/Paris."),
-)
-GRAPH = TABLE + group(
-    "Reading a graph",
-    ("directed", bool, "--directed", None, "Edges lead one way."),
-    ("undirected", bool, "--undirected", None, "Edges lead both ways."),
-    ("source_column", str, "--source-column", "COLUMN", "A name, or a position from 1."),
-    ("target_column", str, "--target-column", "COLUMN", "A name, or a position from 1."),
-    ("weight_column", str, "--weight-column", "COLUMN", "A name, or a position from 1."),
-    ("unweighted", bool, "--unweighted", None, "Count every edge as 1."),
-    ("default_weight", float, "--default-weight", "W", "For an edge whose weight is missing."),
-    ("no_edge", str, "--no-edge", "0|inf", "What stands for no edge in a dense array, or a matrix in a table."),
-    ("node_names", str, "--node-names", "ATTRIBUTE", "What names the nodes in GraphML, GEXF, GML or Pajek."),
-    ("ignore_case", bool, "--ignore-case", None, "Names that differ only in letter case are one node."),
-    ("nodes", str, "--nodes", "FILE", "Further nodes, one name a line, such as those without edges."),
-)
+def with_options(*groups: type[OptionGroup]) -> Callable[[Command], Command]:
+    """Typer passes their fields, and those for running, to the command's **options. None is one that was not given."""
+    groups = (*groups, Running, Options)
+    declared = {name: one for group in groups for name, one in group._declared.items()}
+    parameters = [_parameter(one) for one in declared.values() if one.option.flag != ""]
 
-
-def shares(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Typer passes these options, and those for running, to the command's **options."""
-
-    def extend(command: Callable[..., None]) -> Callable[..., None]:
+    def extend(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
-        shared = [parameter for group in (*groups, RUNNING) for parameter in group]
-        vars(command)["__signature__"] = signature.replace(parameters=[*own, *shared])
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *shared]}
+        vars(command)["__signature__"] = signature.replace(parameters=[*own, *parameters])
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *parameters]}
+        command.__doc__ = command.__doc__ or groups[0].__doc__
         return command
 
     return extend
+
+
+def input_paths(group: type[OptionGroup], options: dict[str, Any]) -> list[str]:
+    """Those that the options name. Each option is left as one path or as Paths, since strings could pass for texts."""
+    found: list[str] = []
+    for name, declared in group._declared.items():
+        if declared.option.is_input and (given := options.get(name)):
+            paths = [given] if isinstance(given, str) else given
+            options[name] = paths[0] if len(paths) == 1 else list(map(Path, paths))
+            found += paths
+    return found
+
+
+def _parameter(declared: Declared) -> inspect.Parameter:
+    option, name = declared.option, declared.name
+    is_own = declared.section is None or option.is_input
+    is_required = declared.default is inspect.Parameter.empty and is_own
+    kind: Any = list[str] if option.repeats else declared.kind
+    metavar = option.metavar or _METAVARS.get(declared.kind)
+    if is_required and option.flag is None and not declared.is_keyword_only:
+        form = typer.Argument(metavar=option.metavar or name.upper(), help=_for_a_shell(declared.help))
+    else:
+        spellings = (option.flag or flag(name)).split()
+        form = typer.Option(
+            *spellings, metavar=metavar, help=_for_a_shell(declared.help), rich_help_panel=declared.section
+        )
+    if is_required:
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=Annotated[kind, form])
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, form]
+    )
+
+
+def _for_a_shell(help: str) -> str:
+    """Without what only Python can give."""
+    return re.sub(r" In Python, also [^.]*\.|(?: or,|;) in Python, [^.]*", "", help)

@@ -8,14 +8,16 @@ from typing import Annotated, Any
 
 import typer
 
-from mapfold.cli.options import shares
-from mapfold.cli.shell import command
+from mapfold.cli.options import Running, with_options
+from mapfold.cli.shell import command_frame
+from mapfold.runtime.comm.launches import fix_hash_seed
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.launches import fix_hash_seed
+from mapfold.runtime.flags import speak_flags
+from mapfold.runtime.options import Options
 from mapfold.runtime.settings import running_program
 
 
-@shares()
+@with_options()
 def run(
     script: Annotated[str, typer.Argument(metavar="SCRIPT.py", help="Every rank runs it.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")] = None,
@@ -28,7 +30,7 @@ def run(
     Example: mapfold run --ranks 4 wordcount.py books/
     """
     fix_hash_seed()
-    with command(options, is_script=True):
+    with command_frame(options, is_script=True):
         if not os.path.isfile(script):
             raise InputError(f"{script}: no such file; check the path")
         sys.argv = [script, *(arguments or ())]
@@ -36,6 +38,7 @@ def run(
         if mpi := sys.modules.get("mpi4py.MPI"):
             # Many scripts end with this call, but the summary still needs MPI. mpi4py finalizes it at exit.
             vars(mpi)["Finalize"] = lambda: None
+        speak_flags({*Options._declared, *Running._declared})  # the script gives all others in Python
         random.seed()  # or a library's draw would pass for the script's own seeding
         try:
             with running_program():

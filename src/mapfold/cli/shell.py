@@ -8,29 +8,39 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
-from mapfold.formats import piped
-from mapfold.formats.atomic import check_writable, columns_path, hidden_beside, names_path, whole_file, writing
-from mapfold.formats.forecast import intending
-from mapfold.formats.report import summary_lines, warning_lines, write_report
-from mapfold.runtime import launcher, leftovers, parent, terminal
+from mapfold.io import piped
+from mapfold.results.atomic import check_writable, columns_path, hidden_beside, names_path, whole_file, writing
+from mapfold.results.forecast import OutputSize, forecast, intending
+from mapfold.results.report.page import summary_lines, warning_lines, write_report
+from mapfold.runtime import terminal
+from mapfold.runtime.comm.launches import detect_launch
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, JobError, mark_shared
 from mapfold.runtime.job import Job
-from mapfold.runtime.launches import launch
-from mapfold.runtime.ranks import world
-from mapfold.runtime.settings import COMMON_OPTIONS, CheckpointScope, settings
+from mapfold.runtime.options import Options
+from mapfold.runtime.settings import CheckpointScope, settings
+from mapfold.runtime.supervision import cleanup, launcher, parent
 
 if TYPE_CHECKING:
-    from mapfold.formats.result import Result
+    from mapfold.results.result import Result
 
 _PREVIEW_ROWS = 20
+#: How the user starts this program, and how Python starts it again on ranks.
+_program = {"typed": ["mapfold"], "started": ["-m", "mapfold"]}
+
+
+def launch_script(script: str) -> None:
+    """The command is a user's script. Its ranks start without its folder on their path, so they are told of that."""
+    _program.update(typed=["python", sys.argv[0]], started=[script])
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.path.dirname(script), os.environ.get("PYTHONPATH")]))
 
 
 class Pictured(Protocol):
-    def figures(self) -> list[tuple[str, str]]: ...
+    def _figures(self) -> list[tuple[str, str]]: ...
 
 
 @contextmanager
-def command(
+def command_frame(
     options: dict[str, Any], inputs: Sequence[str] = (), outputs: Sequence[str | None] = (), *, is_script: bool = False
 ) -> Iterator[list[Pictured]]:
     """Takes the options for running out of `options`. With `--ranks`, the block runs in the ranks and not here.
@@ -39,12 +49,12 @@ def command(
     """
     ranks, stats_path, dry_run = options.pop("ranks"), options.pop("stats"), options.pop("dry_run", False)
     report_path, results, arguments = options.pop("report"), list[Pictured](), [] if is_script else sys.argv[1:]
-    common = {name: options.pop(name) for name in COMMON_OPTIONS & options.keys()}
+    common = {name: options.pop(name) for name in Options._declared.keys() & options.keys()}
     must_launch = launcher.must_launch(ranks)
-    if launch() and not is_script and (folder := parent.automatic_checkpoint()):
+    if detect_launch() and not is_script and (folder := parent.automatic_checkpoint()):
         common["checkpoint"] = CheckpointScope(folder, automatic=True)
-    job = Job(**common)
-    job.is_summarised, job.command = True, arguments and ["mapfold", *arguments]
+    job = Job(Options(**common))
+    job.is_summarised, job.command = True, arguments and [*_program["typed"], *arguments]
     if must_launch:
         with job.together():
             _run_on_ranks(ranks, None if dry_run else next(iter(outputs), None), is_script, piped.PATH in inputs)
@@ -53,13 +63,13 @@ def command(
             world().on_root(lambda: _check_outputs(written, inputs))
         yield results
     with job.together():
-        figures = [figure for result in results for figure in result.figures()] if report_path else []
+        figures = [figure for result in results for figure in result._figures()] if report_path else []
         if world().rank == 0:
             if stats_path is not None:
                 with whole_file(os.path.expanduser(stats_path)) as file:
                     file.write(json.dumps(job.stats, indent=1).encode() + b"\n")
             if report_path is not None:
-                write_report(report_path, shlex.join(["mapfold", *arguments]), job.stats, figures)
+                write_report(report_path, shlex.join([*_program["typed"], *arguments]), job.stats, figures)
             terminal.complain("\n".join((warning_lines if settings().quiet else summary_lines)(job.stats)))
 
 
@@ -78,12 +88,13 @@ def produce(
         if names and output and output.lower().endswith((".npy", ".mtx"))
         else []
     )
-    with command(options, [*inputs, *filter(None, [options.get("nodes")])], [output, *beside]) as results:
-        from mapfold.formats.writers import MATRIX_ENDINGS, TABLE_ENDINGS, output_ending
+    with command_frame(options, inputs, [output, *beside]) as results:
+        from mapfold.results.writers import MATRIX_ENDINGS, TABLE_ENDINGS, output_ending
 
         if output is not None:
             output_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
         results.append(result := call(**options))
+        forecast(OutputSize())  # which ends the dry run of a job that has made none
         if output is None and world().broadcast(terminal.is_terminal("stdout")):
             _preview(result)
         else:
@@ -110,16 +121,14 @@ def _run_on_ranks(ranks: int, output: str | None, is_script: bool, reads_pipe: b
     def may_repeat() -> bool:
         return settings().checkpoint is not None if is_script else not has_written
 
-    with ExitStack() as cleanup:
-        folder, checkpoint = cleanup.enter_context(leftovers.scratch_folder()), None
+    with ExitStack() as stack:
+        folder, checkpoint = stack.enter_context(cleanup.scratch_folder()), None
         if reads_pipe:
             piped.save_input(os.path.join(folder, parent.INPUT))
         if output and settings().checkpoint is None:
             check_writable(output := os.path.expanduser(output))
-            cleanup.enter_context(
-                leftovers.temporary(checkpoint := hidden_beside(os.path.realpath(output), "progress"))
-            )
-        arguments = ["-m", "mapfold", *sys.argv[1:]]
+            stack.enter_context(cleanup.temporary(checkpoint := hidden_beside(os.path.realpath(output), "progress")))
+        arguments = [*_program["started"], *sys.argv[1:]]
         failure = launcher.run(launcher.Launching(ranks, arguments, folder, pass_on, complain, may_repeat, checkpoint))
     if failure:
         mark_shared(error := JobError(), failure)
@@ -128,7 +137,7 @@ def _run_on_ranks(ranks: int, output: str | None, is_script: bool, reads_pipe: b
 
 
 def _check_outputs(outputs: list[str], inputs: Sequence[str]) -> None:
-    from mapfold.formats.files import expand
+    from mapfold.io.files import expand
 
     paths = expand(list(inputs))
     read = {_identity(path) for path in paths} if any(map(os.path.exists, map(os.path.expanduser, outputs))) else set()

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.graph import Graph
-from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
+from mapfold.data.graph import GraphData
 from mapfold.graphs import floyd_warshall, squaring
 from mapfold.graphs.listing import Listed
 from mapfold.graphs.negative_cycles import cycle_error, refuse_negative_cycle
 from mapfold.graphs.paths.request import Request
 from mapfold.graphs.tiled import TiledMatrix
 from mapfold.graphs.weights import Weights, working_types
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.results.matrix_result import MatrixForm, MatrixResult, Stripe
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import Job, note
-from mapfold.runtime.memory import require
-from mapfold.runtime.ranks import world
+from mapfold.runtime.job import note
+from mapfold.runtime.memory.reservations import require
 
 #: Each method, its tile size, and the most memory that it takes as a multiple of the matrix.
 METHODS = {
@@ -34,14 +34,13 @@ _BYTE_COST = 0.022
 _CHECK_COST, _LEAST_CHECKS = 1000, 4
 
 
-def cost(graph: Graph, weights: Weights, request: Request) -> float:
+def cost(graph: GraphData, weights: Weights, request: Request) -> float:
     """Floyd-Warshall's, in the nanoseconds of `paths/choice.py`."""
     return len(graph) ** 3 * working_types(weights, request.working_type)[0].itemsize * _BYTE_COST
 
 
 def dense_distances(
-    job: Job,
-    graph: Graph,
+    graph: GraphData,
     weights: Weights,
     request: Request,
     listed: Listed,
@@ -57,9 +56,9 @@ def dense_distances(
     matrix = _solve(graph, weights, method, types[: types.index(certain) + 1])
     if form.shape != (len(graph), len(graph)) or not listed.is_in_order or request.limit < np.inf:
         stripes = matrix.stripes(request.working_type, listed.sources.nodes, form.shape[1])
-        return MatrixResult(job, form, stripes.then(lambda stripe: _selected(stripe, request, listed)), size=size)
+        return MatrixResult(form, stripes.then(lambda stripe: _selected(stripe, request, listed)), size=size)
     whole = matrix.cells if world().size == 1 and matrix.cells.dtype == request.dtype else None
-    return MatrixResult(job, form, matrix.stripes(request.dtype, listed.sources.nodes), whole, size)
+    return MatrixResult(form, matrix.stripes(request.dtype, listed.sources.nodes), whole, size)
 
 
 def _selected(stripe: Stripe, request: Request, listed: Listed) -> Stripe:
@@ -67,7 +66,7 @@ def _selected(stripe: Stripe, request: Request, listed: Listed) -> Stripe:
     return Stripe(stripe.rows, np.where(cells <= request.limit, cells, np.inf).astype(request.dtype))
 
 
-def _solve(graph: Graph, weights: Weights, method: str, types: list[np.dtype[Any]]) -> TiledMatrix:
+def _solve(graph: GraphData, weights: Weights, method: str, types: list[np.dtype[Any]]) -> TiledMatrix:
     solve, tile_side, _ = METHODS[method]
     if weights.least < 0:
         refuse_negative_cycle(graph, max(_LEAST_CHECKS, len(graph) ** 3 // (_CHECK_COST * weights.count)))
@@ -98,18 +97,18 @@ def _longest(matrix: TiledMatrix) -> int:
     return world().allreduce(max(matrix.each_band(longest), default=0), max)
 
 
-def _require_memory(graph: Graph, method: str, dtype: np.dtype[Any]) -> None:
+def _require_memory(graph: GraphData, method: str, dtype: np.dtype[Any]) -> None:
     _, tile_side, factor = METHODS[method]
     side = len(graph)
     require(
         f"the {side:,} x {side:,} matrix of distances",
         divided=factor * side * side * dtype.itemsize,
         each=_PANELS * min(tile_side(side), side) * side * dtype.itemsize,
-        remedy="--dtype float32" if dtype == np.float64 else "",
+        remedy="--dtype=float32" if dtype == np.float64 else "",
     )
 
 
-def _refuse_missed_cycle(graph: Graph, matrix: TiledMatrix) -> None:
+def _refuse_missed_cycle(graph: GraphData, matrix: TiledMatrix) -> None:
     """A cycle that the early search missed leaves a negative diagonal, though not only at its own nodes."""
     nodes, rows, columns = matrix.diagonal()
     spoiled = nodes[~(matrix.cells[rows, columns] >= 0)]

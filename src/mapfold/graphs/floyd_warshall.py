@@ -9,10 +9,10 @@ import numpy as np
 
 from mapfold.algebra import min_plus
 from mapfold.graphs.tiled import TiledMatrix
-from mapfold.runtime import ledger
+from mapfold.jit.compiler import kernel
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import kernel
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.tasks import rounds, tasks
 from mapfold.runtime.threads import thread_count
@@ -41,7 +41,7 @@ def floyd_warshall(matrix: TiledMatrix, negative: bool) -> None:
 
 def _share(panel: Array | None, line: list[int]) -> Array:
     """From the one rank in a line of the grid that has the panel, a copy for each."""
-    with ledger.phase("collate"):
+    with statistics.phase("collate"):
         (received,) = world().exchange({} if panel is None else dict.fromkeys(line, panel.copy())).values()
         return received
 

@@ -4,14 +4,18 @@ They are sorted by target. Then the sources' shares, which are read at random, f
 is summed in a register; and the sums come out in order, one for each target.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mapfold.formats.matrix import Entries
-from mapfold.runtime.arrays import Array, plain, stable_order
-from mapfold.runtime.errors import InputError
-from mapfold.runtime.kernels import lean_kernel
+from mapfold import InputError
+from mapfold.toolkit import Adjacency, PartitionedGraph, compiled
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
 
 #: Rank travels as an integer in units of 1 / UNIT, so sums are exact whatever the partitions are.
 UNIT = 2.0**62
@@ -21,59 +25,60 @@ _DIGIT_BITS = 11
 
 @dataclass(frozen=True)
 class Links:
-    sources: Array  # from the partition's first node; the top bit marks a target's last link
-    targets: Array  # each once
-    scales: Array  # from a node's rank to what it sends along each link or, with fractions, along all
-    fractions: Array | None  # of its source's rank, for each link
+    sources: Integers  # from the partition's first node; the top bit marks a target's last link
+    targets: Integers  # each once
+    scales: Floats  # from a node's rank to what it sends along each link or, with fractions, along all
+    fractions: Floats | None  # of its source's rank, for each link
 
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in vars(self).values() if array is not None)
+    @staticmethod
+    def of(graph: PartitionedGraph) -> "list[Links]":
+        """Those of each of this rank's partitions. Without weights, a repeated link counts once."""
+        least, greatest = graph.weight_range
+        return graph.map(lambda part: _arranged(part, are_alike=0 < least == greatest, distinct=not graph.weighted))
 
-    def push(self, ranks: Array) -> tuple[Array, int]:
-        """What each target gets, and the total."""
+    def push(self, ranks: Floats) -> tuple[Integers, Integers]:
+        """The targets, and what each gets."""
         sums = np.empty(len(self.targets) + 1, np.int64)
         if self.fractions is None:
-            _push_equal(plain(self.sources), (ranks * self.scales).astype(np.int64), sums)
+            _push_equal(self.sources, (ranks * self.scales).astype(np.int64), sums)
         else:
-            _push_weighted(plain(self.sources), plain(self.fractions), ranks * self.scales, sums)
-        return np.diff(sums), int(sums[-1])
+            _push_weighted(self.sources, self.fractions, ranks * self.scales, sums)
+        return self.targets, np.diff(sums)
 
 
-def arrange(edges: Entries, nodes: int, *, distinct: bool) -> Links:
-    """`edges` go from below `nodes`, in input order. With `distinct`, a repeated one counts once."""
-    if distinct:
-        edges = edges.take(stable_order(edges.rows))
-    payload = edges.rows if edges.stated is None else np.arange(len(edges), dtype=np.int32)
-    packed, spare = np.empty(len(edges), np.uint64), np.empty(len(edges), np.uint64)
-    _pack(plain(edges.columns, np.int32), plain(payload, np.int32), packed)
-    bits = max(int(edges.columns.max(initial=0)).bit_length(), 1)
-    digit = -(-bits // -(-bits // _DIGIT_BITS))  # as few passes as will do, each as narrow as may be
+def _arranged(part: Adjacency, *, are_alike: bool, distinct: bool) -> Links:
+    degrees, weights = np.diff(part.offsets), None if are_alike else part.weights
+    sources = np.repeat(np.arange(len(degrees), dtype=np.int32), degrees)
+    packed, spare = np.empty(len(sources), np.uint64), np.empty(len(sources), np.uint64)
+    _pack(part.neighbours, sources if weights is None else np.arange(len(sources), dtype=np.int32), packed)
+    bits = max(int(part.neighbours.max(initial=0)).bit_length(), 1)
+    passes = math.ceil(bits / _DIGIT_BITS)
+    digit = math.ceil(bits / passes)
     for shift in range(0, bits, digit):
         _sort_by_digit(packed, spare, 32 + shift, np.zeros((1 << digit) + 1, np.int64))
         packed, spare = spare, packed
     marked, targets = spare.view(np.uint32).reshape(2, -1)
     count, target_count = _mark(packed, distinct, marked, targets)
     marked, targets = marked[:count].copy(), targets[:target_count].astype(np.int32)
-    if edges.stated is None:
-        degrees = np.bincount((marked & ~_LAST) if distinct else edges.rows, minlength=nodes)
+    if weights is None:
+        degrees = np.bincount(marked & ~_LAST, minlength=len(degrees)) if count < len(sources) else degrees
         return Links(marked, targets, UNIT / np.maximum(degrees, 1), None)
-    totals, order = np.bincount(edges.rows, edges.stated, nodes), marked & ~_LAST
+    totals = np.bincount(sources, weights, len(degrees))
     if not np.isfinite(totals).all():
         raise InputError("a node's weights add up to more than a float can hold; scale them down")
-    sources = edges.rows[order]
-    fractions = edges.stated[order] / np.where(totals, totals, 1)[sources]
-    return Links(sources.astype(np.uint32) | (marked & _LAST), targets, np.array(UNIT), fractions)
+    fractions = np.empty(count)
+    _weigh(marked, sources, weights, np.where(totals, totals, 1), fractions)
+    return Links(marked, targets, np.array(UNIT), fractions)
 
 
-@lean_kernel
-def _pack(targets: Array, payload: Array, packed: Array) -> None:
+@compiled
+def _pack(targets: Integers, payload: Integers, packed: Integers) -> None:
     for edge in range(len(packed)):
         packed[edge] = np.uint64(targets[edge]) << np.uint64(32) | np.uint64(payload[edge])
 
 
-@lean_kernel
-def _sort_by_digit(packed: Array, ordered: Array, shift: int, starts: Array) -> None:
+@compiled
+def _sort_by_digit(packed: Integers, ordered: Integers, shift: int, starts: Integers) -> None:
     mask = np.uint64(len(starts) - 2)
     for word in packed:
         starts[(word >> np.uint64(shift) & mask) + np.uint64(1)] += 1
@@ -85,8 +90,8 @@ def _sort_by_digit(packed: Array, ordered: Array, shift: int, starts: Array) -> 
         starts[digit] += 1
 
 
-@lean_kernel
-def _mark(packed: Array, distinct: bool, marked: Array, targets: Array) -> tuple[int, int]:
+@compiled
+def _mark(packed: Integers, distinct: bool, marked: Integers, targets: Integers) -> tuple[int, int]:
     count = target_count = np.uint64(0)
     for edge in range(len(packed)):
         word = packed[edge]
@@ -98,8 +103,17 @@ def _mark(packed: Array, distinct: bool, marked: Array, targets: Array) -> tuple
     return int(count), int(target_count)
 
 
-@lean_kernel
-def _push_equal(sources: Array, shares: Array, sums: Array) -> None:
+@compiled
+def _weigh(marked: Integers, sources: Integers, weights: Floats, totals: Floats, fractions: Floats) -> None:
+    """`marked` comes with the places of the edges, and leaves with their sources."""
+    for link in range(len(marked)):
+        edge = marked[link] & (_LAST - np.uint32(1))
+        source = np.uint32(sources[edge])
+        marked[link], fractions[link] = source | marked[link] & _LAST, weights[edge] / totals[source]
+
+
+@compiled
+def _push_equal(sources: Integers, shares: Integers, sums: Integers) -> None:
     """Running totals, stored at every link and kept at a target's last: a branch there would be mispredicted."""
     sums[0] = total = 0
     target = np.uint64(1)
@@ -109,8 +123,8 @@ def _push_equal(sources: Array, shares: Array, sums: Array) -> None:
         target += source >> np.uint32(31)
 
 
-@lean_kernel
-def _push_weighted(sources: Array, fractions: Array, ranks: Array, sums: Array) -> None:
+@compiled
+def _push_weighted(sources: Integers, fractions: Floats, ranks: Floats, sums: Integers) -> None:
     sums[0] = total = 0
     target = np.uint64(1)
     for link in range(len(sources)):

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
-from mapfold.runtime.arrays import Array, Classes, stable_order
+from mapfold.data.matrix import Entries
+from mapfold.runtime.arrays import Array, Classes
 
 
 @dataclass(frozen=True)
@@ -56,5 +56,4 @@ class Listed:
         """From those by distinct nodes. Entries come out by row and then column."""
         if isinstance(distinct, np.ndarray):
             return distinct[np.ix_(self.sources.places, self.targets.places)]
-        listed = self.entries(distinct)
-        return listed.take(stable_order(listed.rows.astype(np.int64) << 32 | listed.columns))
+        return self.entries(distinct).sorted()

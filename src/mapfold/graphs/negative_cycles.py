@@ -6,17 +6,17 @@ edge once and combines two numbers a node across the ranks; most graphs need onl
 
 import numpy as np
 
-from mapfold.formats.graph import Graph
+from mapfold.data.graph import GraphData
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.ranks import world
 from mapfold.runtime.tasks import rounds
 
 #: Rounding alone could keep lowering the nodes of a cycle of length zero.
 _TOLERANCE = 1e-13
 
 
-def cycle_error(graph: Graph, node: int) -> InputError:
+def cycle_error(graph: GraphData, node: int) -> InputError:
     cause = "" if graph.directed else " (an undirected edge of negative weight is one)"
     return InputError(
         f"{graph.name} has a cycle of negative length through the node {graph.names[node].as_py()}{cause}, "
@@ -24,7 +24,7 @@ def cycle_error(graph: Graph, node: int) -> InputError:
     )
 
 
-def refuse_negative_cycle(graph: Graph, most_rounds: int) -> None:
+def refuse_negative_cycle(graph: GraphData, most_rounds: int) -> None:
     """Collective. With no more rounds than nodes, a cycle may be missed."""
     lengths, parents = np.zeros(len(graph)), np.arange(len(graph))
     lowered = np.zeros(len(graph), bool)
@@ -44,7 +44,7 @@ def refuse_negative_cycle(graph: Graph, most_rounds: int) -> None:
                 raise cycle_error(graph, int(on_cycle.min()))
 
 
-def _best_offers(graph: Graph, lengths: Array) -> tuple[Array, Array]:
+def _best_offers(graph: GraphData, lengths: Array) -> tuple[Array, Array]:
     best = np.full(len(graph), np.inf), np.zeros(len(graph), np.int64)
     for edges in graph.arcs.entries.dealt().mine():
         through = lengths[edges.rows] + edges.values

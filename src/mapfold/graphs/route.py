@@ -1,38 +1,34 @@
 """`route`: one shortest path, by a search that stops at its goal."""
 
-from typing import Any
-
 import numpy as np
-import pyarrow as pa
 
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.name_list import read_nodes
-from mapfold.formats.read_graph import open_graph
-from mapfold.formats.read_options import read_options, separate
-from mapfold.formats.result import Result
+from mapfold.data.read_options import ReadOptions
+from mapfold.graphs.options import RouteOptions
 from mapfold.graphs.paths.arcs import Arcs, arranging_needs, prepare_on_root
 from mapfold.graphs.paths.search import Search
 from mapfold.graphs.weights import refuse_overflow, survey_weights
+from mapfold.io.name_list import read_nodes
+from mapfold.io.read_graph import open_graph
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.results.result import Result
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.job import Job, note, note_method
+from mapfold.runtime.job import note, note_method
+from mapfold.toolkit import job
 
 
-def route(graph: Any, source: Any, target: Any, **options: Any) -> Result:
-    """The nodes of a shortest path, each with its distance from `source`; no rows if there is no path. Collective.
-
-    Keywords are those of `read_graph`.
-    """
-    reading, common = separate(options)
-    with (job := Job(**common)).running("route", locals()):
-        network = open_graph(graph, read_options(reading), arranging_needs).for_paths()
-        start, goal = (int(read_nodes([n], network, None, end)[0]) for n, end in ((source, "FROM"), (target, "TO")))
-        refuse_overflow(network, weights := survey_weights(network), np.dtype(np.float64))
-        note_method("bfs" if weights.alike else "dijkstra")
-        nodes, distances = prepare_on_root(network, lambda arcs: _path(arcs, start, goal), arranging_needs)
-        forecast(OutputSize(lambda: (len(nodes), len(nodes))))
-        if not len(nodes):
-            note(f"no path leads from {source} to {target}")
-        return Result.of_table(job, pa.table({"node": network.names.take(nodes), "distance": distances}))
+@job(RouteOptions)
+def route(options: RouteOptions) -> Result:
+    """A shortest path, as each `node` with its `distance` from the source; no rows if there is none. Collective."""
+    graph = open_graph(options.graph, ReadOptions.of(options), arranging_needs).for_paths()
+    start = int(read_nodes([options.source], graph, None, "FROM")[0])
+    goal = int(read_nodes([options.target], graph, None, "TO")[0])
+    refuse_overflow(graph, weights := survey_weights(graph), np.dtype(np.float64))
+    note_method("bfs" if weights.alike else "dijkstra")
+    nodes, distances = prepare_on_root(graph, lambda arcs: _path(arcs, start, goal), arranging_needs)
+    forecast(OutputSize(lambda: (len(nodes), len(nodes))))
+    if not len(nodes):
+        note(f"no path leads from {options.source} to {options.target}")
+    return Result.from_table({"node": graph.names.take(nodes), "distance": distances})
 
 
 def _path(arcs: Arcs, start: int, goal: int) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ from mapfold.runtime.arrays import Array
 
 
 @dataclass(frozen=True)
-class Sample:
+class SourceSample:
     """`drawn` of `population` terms. A node is no source for itself, so `drawn` may differ by node."""
 
     population: int
@@ -42,9 +42,9 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Tallies:
+class Totals:
     columns: dict[int, Array]
-    sample: Sample
+    sample: SourceSample
     directed: bool
 
     def total(self, column: int) -> Array:
@@ -56,9 +56,9 @@ class Tallies:
 
 @dataclass(frozen=True)
 class Measure:
-    score: Callable[[Tallies], Array]
+    score: Callable[[Totals], Array]
     needs: tuple[int, ...]
-    error: Callable[[Tallies], Array] | None = None
+    error: Callable[[Totals], Array] | None = None
     error_needs: tuple[int, ...] = ()
 
 
@@ -68,41 +68,41 @@ def _ratio(top: Any, bottom: Any) -> Array:
     return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom != 0)
 
 
-def _betweenness(scale: Callable[[Tallies], float]) -> Measure:
+def _betweenness(scale: Callable[[Totals], float]) -> Measure:
     return Measure(
-        lambda tallies: _ratio(tallies.total(DEPENDENCY), scale(tallies)),
+        lambda totals: _ratio(totals.total(DEPENDENCY), scale(totals)),
         (DEPENDENCY,),
-        lambda tallies: _ratio(tallies.error(DEPENDENCY, DEPENDENCY_SQUARES), scale(tallies)),
+        lambda totals: _ratio(totals.error(DEPENDENCY, DEPENDENCY_SQUARES), scale(totals)),
         (DEPENDENCY_SQUARES,),
     )
 
 
-def _closeness(tallies: Tallies) -> Array:
-    reach = tallies.total(REACH)
-    return _ratio(reach, tallies.total(TOTAL)) * _ratio(reach, tallies.sample.population)
+def _closeness(totals: Totals) -> Array:
+    reach = totals.total(REACH)
+    return _ratio(reach, totals.total(TOTAL)) * _ratio(reach, totals.sample.population)
 
 
-def _closeness_error(tallies: Tallies) -> Array:
+def _closeness_error(totals: Totals) -> Array:
     """To first order, closeness moves in proportion to the sum of 2 reached / reach - distance / total."""
-    reach, total, squares = (tallies.columns[column] for column in (REACH, TOTAL, TOTAL_SQUARES))
+    reach, total, squares = (totals.columns[column] for column in (REACH, TOTAL, TOTAL_SQUARES))
     terms_squared = _ratio(squares, total * total)  # the other parts of each square cancel
-    relative = _ratio(tallies.sample.error(np.ones(len(reach)), terms_squared), tallies.sample.total(np.ones(1)))
-    return np.multiply(relative, _closeness(tallies), out=np.zeros(len(reach)), where=total > 0)
+    relative = _ratio(totals.sample.error(np.ones(len(reach)), terms_squared), totals.sample.total(np.ones(1)))
+    return np.multiply(relative, _closeness(totals), out=np.zeros(len(reach)), where=total > 0)
 
 
 #: In the order of the result's columns. An undirected path is found from both of its ends.
 MEASURES = {
-    "betweenness": _betweenness(lambda tallies: 1 if tallies.directed else 2),
-    "betweenness_normalized": _betweenness(lambda tallies: tallies.sample.population * (tallies.sample.population - 1)),
+    "betweenness": _betweenness(lambda totals: 1 if totals.directed else 2),
+    "betweenness_normalized": _betweenness(lambda totals: totals.sample.population * (totals.sample.population - 1)),
     "closeness": Measure(_closeness, (REACH, TOTAL), _closeness_error, (TOTAL_SQUARES,)),
     "harmonic": Measure(
-        lambda tallies: tallies.total(INVERSE),
+        lambda totals: totals.total(INVERSE),
         (INVERSE,),
-        lambda tallies: tallies.error(INVERSE, INVERSE_SQUARES),
+        lambda totals: totals.error(INVERSE, INVERSE_SQUARES),
         (INVERSE_SQUARES,),
     ),
-    "eccentricity": Measure(lambda tallies: tallies.columns[LONGEST], (LONGEST,)),
+    "eccentricity": Measure(lambda totals: totals.columns[LONGEST], (LONGEST,)),
     "reach": Measure(
-        lambda tallies: np.rint(tallies.total(REACH)).astype(np.int64), (REACH,), lambda t: t.error(REACH, REACH)
+        lambda totals: np.rint(totals.total(REACH)).astype(np.int64), (REACH,), lambda t: t.error(REACH, REACH)
     ),
 }

@@ -5,17 +5,16 @@ theirs once, at the end or for a checkpoint: five words for each sum.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mapfold.runtime import ledger, sums
+from mapfold.jit import sums
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import State
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.tasks import tasks, waves
+from mapfold.runtime.tasks import LoopState, tasks, waves
 
 BYTES_PER_SUM = 8 * sums.FLOAT_WORDS
 
@@ -38,17 +37,14 @@ def sum_over_sources(batches: Sequence[Array], sizes: tuple[int, int], work: Cal
         return sums.merged_floats(left[0], right[0]), np.maximum(left[1], right[1])
 
     def combined() -> Part:
-        with ledger.phase("collate"):
+        with statistics.phase("collate"):
             return world().allreduce((states, largest), merge)
 
-    def save() -> Iterator[tuple[str, Any]]:
-        return iter([("sums", combined())][: world().rank == 0])
-
-    def load(saved: Mapping[str, Any]) -> None:
+    def load(saved: Part) -> None:
         if world().rank == 0:
-            states[:], largest[:] = saved["sums"]
+            states[:], largest[:] = saved
 
-    for span in waves("search", len(batches), State("sums", save, load)):
+    for span in waves("search", len(batches), LoopState.of_value("sums", combined, load)):
         tasks("search", Splits.of(batches[span]), add)
     states, largest = combined()
     return sums.float_totals(states), largest

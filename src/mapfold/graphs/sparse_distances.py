@@ -9,23 +9,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapfold.formats.computed_matrix import ComputedMatrix, RowMaker
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.graph import Graph
-from mapfold.formats.matrix import Entries
-from mapfold.formats.matrix_result import MatrixForm, MatrixResult, Stripe
-from mapfold.formats.result import PIECE_BYTES, Pieces
+from mapfold.data.graph import GraphData
+from mapfold.data.matrix import Entries
 from mapfold.graphs.listing import Listed, Listing
 from mapfold.graphs.paths.arcs import Arcs, prepare_on_root
 from mapfold.graphs.paths.bit_search import LANES
 from mapfold.graphs.paths.choice import Choice, Trial, choose
 from mapfold.graphs.paths.request import Request
 from mapfold.graphs.paths.search import Search
-from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable_order
+from mapfold.results.computed_matrix import ComputedMatrix, RowMaker
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.results.matrix_result import MatrixForm, MatrixResult, Stripe
+from mapfold.results.result import PIECE_BYTES, Pieces
+from mapfold.runtime.arrays import Array, run_starts
+from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import Job
-from mapfold.runtime.memory import require
-from mapfold.runtime.routing import routed
+from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.threads import thread_count
 
@@ -37,7 +36,7 @@ _ENTRY_BYTES = 16
 
 
 @dataclass(frozen=True)
-class Plan:
+class SearchSetup:
     choice: Choice
     trial: Trial  # of the searches as they run
     backwards: bool
@@ -55,37 +54,39 @@ class Plan:
         return OutputSize(pairs, sample, form.dense_bytes, remedy)
 
 
-def plan_searches(graph: Graph, request: Request, method: str, rival: float) -> Plan:
+def set_up_searches(graph: GraphData, request: Request, method: str, rival: float) -> SearchSetup:
     """Collective. `rival` is the cost of a dense method."""
     backwards = len(request.sources) >= _BACKWARDS_FROM * len(request.targets)
 
-    def plan(arcs: Arcs) -> Plan:
+    def setup(arcs: Arcs) -> SearchSetup:
         if method == "bfs" and not arcs.step:
             raise InputError(
-                f"--method bfs counts hops, but {graph.name} has weights; add --unweighted, or leave it out"
+                f"--method=bfs counts hops, but {graph.name} has weights; add --unweighted, or leave it out"
             )
         trial = Trial.of(arcs.reversed(), request.reversed()) if backwards else Trial.of(arcs, request)
         choice = choose(trial, method, rival)
         is_listed = isinstance(choice.method, Search) and choice.method.sparse
-        return Plan(choice, trial, backwards, trial.row_lengths if is_listed else None)
+        return SearchSetup(choice, trial, backwards, trial.row_lengths if is_listed else None)
 
-    return prepare_on_root(graph, plan)
+    return prepare_on_root(graph, setup)
 
 
-def search_distances(job: Job, plan: Plan, listed: Listed, form: MatrixForm, size: OutputSize) -> MatrixResult:
+def search_distances(setup: SearchSetup, listed: Listed, form: MatrixForm, size: OutputSize) -> MatrixResult:
     """Collective."""
-    request = plan.trial.request
-    maker = _maker(plan, Listed(Listing(request.sources), Listing(request.targets)) if plan.backwards else listed)
-    each = thread_count() * (plan.choice.method.working_bytes + (8 if plan.backwards else 2) * maker.stripe_bytes)
-    require(f"searches on {thread_count()} thread(s)", each=each, remedy="fewer --threads" * (thread_count() > 1))
+    request = setup.trial.request
+    maker = _maker(setup, Listed(Listing(request.sources), Listing(request.targets)) if setup.backwards else listed)
+    each = thread_count() * (setup.choice.method.working_bytes + (8 if setup.backwards else 2) * maker.stripe_bytes)
+    require(
+        f"searches on {thread_count()} thread(s)", each=each, remedy="fewer --threads" if thread_count() > 1 else ""
+    )
     forecast(size)
-    if plan.backwards:
-        return MatrixResult(job, form, _turned(maker.kept(), listed, form), size=size)
-    return ComputedMatrix(job, form, maker, size)
+    if setup.backwards:
+        return MatrixResult(form, _turned(maker.kept(), listed, form), size=size)
+    return ComputedMatrix(form, maker, size)
 
 
-def _maker(plan: Plan, listed: Listed) -> RowMaker:
-    method, request, sources = plan.choice.method, plan.trial.request, listed.sources
+def _maker(setup: SearchSetup, listed: Listed) -> RowMaker:
+    method, request, sources = setup.choice.method, setup.trial.request, listed.sources
 
     def make(rows: slice, room: Array | None) -> Array | Entries:
         if listed.is_in_order:
@@ -95,8 +96,8 @@ def _maker(plan: Plan, listed: Listed) -> RowMaker:
             cells = band.cells(method.rows(np.unique(band.sources.nodes).astype(np.uint32), request, None))
         return Entries(cells.rows + rows.start, cells.columns, cells.stated) if isinstance(cells, Entries) else cells
 
-    if plan.row_lengths is not None:
-        lengths = plan.row_lengths[sources.places] * listed.targets.repetition
+    if setup.row_lengths is not None:
+        lengths = setup.row_lengths[sources.places] * listed.targets.repetition
         sizes = _ENTRY_BYTES * lengths + PIECE_BYTES // _MOST_SPARSE_ROWS
         tops = run_starts((np.cumsum(sizes) - sizes) // PIECE_BYTES).tolist()
         return RowMaker(list(map(slice, tops[:-1], tops[1:])), PIECE_BYTES + int(sizes.max()), make)
@@ -117,12 +118,12 @@ def _turned(maker: RowMaker, listed: Listed, form: MatrixForm) -> Pieces:
             sources, places = (index.astype(np.int32) for index in np.nonzero(np.inf > found.T))
             found = Entries(places + targets.start, sources, found[places, sources])
         cells = listed.entries(found.transposed())
-        return ((band, cells.take(at)) for band, at in positions_by_label(cells.rows // height))
+        return cells.by_label(cells.rows // height)
 
-    arrived = routed("search", Splits.of(maker.bands), search, bands.owners)
+    arrived = shuffle("search", Splits.of(maker.bands), search, bands.owners)
 
     def assemble(band: int) -> Stripe:
-        cells = Entries.join([part.get() for part in arrived.get(band, [])])
-        return Stripe(bands.load(band), cells.take(stable_order(cells.rows.astype(np.int64) * columns + cells.columns)))
+        cells = Entries.of_stored(arrived.get(band, []))
+        return Stripe(bands.load(band), cells.sorted())
 
     return Pieces.of(Splits(bands.owners, assemble))

@@ -11,8 +11,9 @@ from mapfold.algebra.semirings import MIN_PLUS
 from mapfold.graphs.tiled import TiledMatrix
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
+from mapfold.mapreduce.plan import map_in_place
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.tasks import rounds
 from mapfold.runtime.threads import releases_gil
@@ -48,7 +49,8 @@ def squaring(matrix: TiledMatrix, negative: bool) -> None:
         changes = []
         for rows, columns in blocks:
             left, right = _tiles(matrix, rows, everything), _tiles(matrix, everything, columns)
-            changes += multiply_tiles(left, right, matrix.tiles, MIN_PLUS, matrix.grid).local_records(replace)
+            product = multiply_tiles(left, right, matrix.tiles, MIN_PLUS, matrix.grid)
+            changes += map_in_place(product._plan, replace)
         if not world().any(any(changes)):
             break
 

@@ -1,23 +1,22 @@
 """A matrix of distances, dealt in tiles to a grid of ranks. A rank keeps all its tiles in one array."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from mapfold.algebra.grid import Grid
 from mapfold.algebra.min_plus import infinity
-from mapfold.formats.graph import Graph
-from mapfold.formats.matrix import Entries
-from mapfold.formats.matrix_result import Stripe
-from mapfold.formats.result import PIECE_BYTES, Pieces
-from mapfold.runtime import ledger
-from mapfold.runtime.arrays import Array, positions_by_label
-from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import State
+from mapfold.data.graph import GraphData
+from mapfold.data.matrix import Entries
+from mapfold.results.matrix_result import Stripe
+from mapfold.results.result import PIECE_BYTES, Pieces
+from mapfold.runtime import statistics
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.splits import Splits, spans
-from mapfold.runtime.store import Store, Stored, deliver
-from mapfold.runtime.tasks import tasks
+from mapfold.runtime.tasks import LoopState
 from mapfold.runtime.threads import parallel
 
 
@@ -48,16 +47,16 @@ class TiledMatrix:
         """work(rows) over this rank's rows, on its threads, in bands that fit the cache."""
         return parallel(work, spans(len(self.cells), max(1, (1 << 16) // max(len(self.columns), 1))))
 
-    def fill(self, graph: Graph) -> None:
+    def fill(self, graph: GraphData) -> None:
         """The lightest edge between each two nodes, and zeros on the diagonal. Collective."""
-        with ledger.phase("collate"):
+        with statistics.phase("collate"):
             if graph.arcs.dense is None:
                 self._fill_from_entries(graph.arcs.entries)
             else:
                 self._fill_from_array(graph.arcs.dense, graph.no_edge)
             self.cells[self.diagonal()[1:]] = 0
 
-    def state(self) -> State:
+    def state(self) -> LoopState:
         """For checkpoints: tile by tile, so that another grid can take it up."""
         own = [
             (row, column)
@@ -69,7 +68,7 @@ class TiledMatrix:
             for row, column in own:
                 self.at(row, column)[:] = saved[f"{row},{column}"]
 
-        return State(
+        return LoopState(
             self.cells.dtype.name, lambda: ((f"{row},{column}", self.at(row, column)) for row, column in own), load
         )
 
@@ -132,16 +131,14 @@ class TiledMatrix:
         self.each_band(fill)
 
     def _fill_from_entries(self, entries: Splits[Entries]) -> None:
-        store, grid, tile = Store(), self.grid, self.tile
+        grid, tile = self.grid, self.tile
 
-        def route(_: int, part: Entries) -> list[tuple[int, None, Stored[Entries]]]:
-            owners = part.rows // tile % grid.rows * grid.columns + part.columns // tile % grid.columns
-            pieces = ((owner, part.take(at)) for owner, at in positions_by_label(owners))
-            return [(owner, None, store.put(piece, piece.nbytes)) for owner, piece in pieces]
+        def cut(part: Entries) -> Iterable[tuple[int, Entries]]:
+            return part.by_label(part.rows // tile % grid.rows * grid.columns + part.columns // tile % grid.columns)
 
         self.cells.fill(self.infinity)
         for span in spans(len(entries), 8 * world().size):  # a few at a time, since edges may outweigh the matrix
-            for _, stored in deliver(p for part in tasks("collate", entries.part(span), route).values() for p in part):
+            for stored in shuffle("collate", entries.part(span), cut)[world().rank]:
                 piece = stored.get()
                 cells = np.searchsorted(self.rows, piece.rows) * len(self.columns) + np.searchsorted(
                     self.columns, piece.columns

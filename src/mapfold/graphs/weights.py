@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.algebra.min_plus import infinity
-from mapfold.formats.graph import Graph
+from mapfold.data.graph import GraphData
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import Splits, spans
@@ -30,7 +30,7 @@ class Weights:
         return Weights(least, greatest, self.whole and other.whole, self.count + other.count)
 
 
-def survey_weights(graph: Graph) -> Weights:
+def survey_weights(graph: GraphData) -> Weights:
     """Collective."""
     if (array := graph.arcs.dense) is None:
         parts = graph.arcs.survey(lambda entries: _survey(entries.values))
@@ -55,7 +55,7 @@ def _survey(values: Array) -> Weights:
     return Weights(float(values.min()), float(values.max()), whole, len(values))
 
 
-def refuse_overflow(graph: Graph, weights: Weights, result: np.dtype[Any]) -> None:
+def refuse_overflow(graph: GraphData, weights: Weights, result: np.dtype[Any]) -> None:
     if max(weights.greatest, -weights.least) * 2 * len(graph) > float(np.finfo(result).max):
         raise InputError(f"{graph.name} has weights so large that a distance could overflow {result}; scale them down")
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.jit import sums
 from mapfold.mapreduce.columns import Column
-from mapfold.runtime import sums
 from mapfold.runtime.arrays import Array, read_only
 
 #: Takes the states of all elements, the element that each input goes to, and the inputs.

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mapfold.jit.hashing import move_by_range, order_by_range
+from mapfold.jit.unzip import simple_kind, unzip
 from mapfold.mapreduce.columns import (
     Column,
     column_bytes,
@@ -21,16 +23,14 @@ from mapfold.mapreduce.columns import (
     concatenate,
     from_objects,
     is_numbers,
-    kind_of,
+    storage_kind,
     take,
     to_objects,
 )
 from mapfold.mapreduce.copies import own_records
 from mapfold.mapreduce.keys import canonical, hash_keys, key_order
-from mapfold.mapreduce.unzip import simple_kind, unzip
 from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.hashing import move_by_range, order_by_range
 
 Record = tuple[Any, Any]
 
@@ -71,7 +71,11 @@ class Batch:
     def by_hash(self, ranges: int) -> "tuple[Batch, list[int]]":
         """Stably sorted into ranges of the canonical keys' hashes, and the bounds of the ranges."""
         bounds = np.zeros(ranges + 1, np.int64)
-        if is_numbers(self.values) and self.values.itemsize == 8 and kind_of(self.keys) == (np.dtype(np.int64), ()):
+        if (
+            is_numbers(self.values)
+            and self.values.itemsize == 8
+            and storage_kind(self.keys) == (np.dtype(np.int64), ())
+        ):
             # Arrow's allocator keeps freed memory for a while, which saves a page fault for every 4 KB.
             keys, values = np.frombuffer(pa.allocate_buffer(16 * len(self)), np.int64).reshape(2, -1)
             move_by_range(read_only(self.keys), read_only(self.values).view(np.int64), bounds, keys, values)

@@ -8,14 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.frames import plain_type
+from mapfold.data.frames import plain_type
+from mapfold.jit.hashing import BYTES, SPARE_BYTES, TEXT, measure_texts, take_texts, text_buffers, text_column
 from mapfold.runtime.arrays import Array, plain
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.hashing import SPARE_BYTES, measure_texts, take_texts, text_buffers, text_column
 
 Column: TypeAlias = Any  # Array | pa.Array; PyArrow has no types of its own
 
-TEXT, BYTES = pa.large_string(), pa.large_binary()
 _OBJECT_BYTES = 56
 _SAMPLE = 64
 _WORTH_A_KERNEL = 1000
@@ -94,7 +93,7 @@ def _from_arrow(array: pa.Array) -> Column:
     return array.to_numpy(zero_copy_only=False) if is_number and not array.null_count else array
 
 
-def kind_of(column: Column) -> Hashable:
+def storage_kind(column: Column) -> Hashable:
     """Columns of one kind join without becoming objects."""
     return (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else column.type
 
@@ -102,7 +101,7 @@ def kind_of(column: Column) -> Hashable:
 def concatenate(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
-    if len(set(map(kind_of, columns))) > 1:
+    if len(set(map(storage_kind, columns))) > 1:
         return np.concatenate([as_objects(column) for column in columns])
     return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(columns)
 

@@ -23,7 +23,7 @@ _LEAST_WAITING = 1 << 26
 _ROWS_AT_ONCE = 1 << 15
 
 
-class Table:
+class HashTable:
     def __init__(self, how: Accumulator, like: Batch, expected: int = 0) -> None:
         self._numbering, self._how, self._states = numbering_for(like.keys, expected), how, how.empty(expected)
         self._latest = np.empty(0, np.int64)
@@ -57,7 +57,7 @@ def merged(how: Accumulator, states: list[Batch], values: list[Batch]) -> list[B
     states, values = list(filter(len, states)), list(filter(len, values))
     if len(states) < 2 and not values:
         return states
-    table = Table(how, [*states, *values][0], max(map(len, states), default=0) * 5 // 4)
+    table = HashTable(how, [*states, *values][0], max(map(len, states), default=0) * 5 // 4)
     for batches, step in ((states, how.merge), (values, how.add)):
         if batches:
             table.absorb(Batch.join(batches), step)
@@ -75,7 +75,7 @@ class _Bucketed:
 class Combiner:
     def __init__(self, how: Accumulator, like: Batch, limit: int) -> None:
         self._how, self._limit = how, limit
-        self.table: Table | None = Table(how, like)
+        self.table: HashTable | None = HashTable(how, like)
         self._may_bucket = not is_objects(like.keys)
         self._buckets: list[list[Batch]] = []
         self._waiting: list[_Bucketed] = []

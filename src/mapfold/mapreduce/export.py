@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.parts import WritePart
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.columns import Column, is_objects
 from mapfold.mapreduce.plan import Plan
+from mapfold.results.parts import WritePart
+from mapfold.results.result import Pieces
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.ranks import world
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.tasks import tasks
 
 _REMEDY = "map them to one type first, or use collect()"
@@ -38,11 +39,19 @@ def tabulated(
         for batch in coalesced(stream.batches()):
             table = as_table(batch.compacted())
             schemas.add(table.schema)
-            held.append(store.put(table, table.nbytes))
+            held.append(store.put(table))
         return held
 
     mine = plan.run(tabulate)
     return common_schema(sorted(world().union(schemas), key=str) or ([empty] if empty else []), names), mine
+
+
+def as_pieces(plan: Plan[Stream], columns: Sequence[str] | pa.Schema | None) -> tuple[pa.Schema, Pieces]:
+    """The pairs as tables of one schema, in the order that they have. Collective."""
+    empty = columns if isinstance(columns, pa.Schema) else None
+    schema, mine = tabulated(plan, columns if empty is None else empty.names, empty)
+    pieces = Pieces.of_stored(((index, n), table) for index, tables in mine.items() for n, table in enumerate(tables))
+    return schema, pieces.then(lambda table: conformed(table, schema))
 
 
 def save_parts(plan: Plan[Stream], names: Sequence[str] | None, write: WritePart) -> None:

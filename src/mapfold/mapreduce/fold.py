@@ -19,13 +19,13 @@ from mapfold.mapreduce.combiner import merged
 from mapfold.mapreduce.grouping import grouped
 from mapfold.mapreduce.keys import checked_key
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
+from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
 from mapfold.mapreduce.plan import Plan, shuffled
 from mapfold.mapreduce.rank_totals import RankTotals
-from mapfold.mapreduce.shuffle import Partitioner, Shuffle
 from mapfold.mapreduce.steps import blame
-from mapfold.runtime import ledger
-from mapfold.runtime.memory import working_bytes
-from mapfold.runtime.ranks import world
+from mapfold.runtime import statistics
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.reservations import working_bytes
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import thread_count
@@ -54,14 +54,14 @@ def _built_in_totals(plan: Plan[Stream], fold: str, partitioner: Partitioner, pa
     if settings().checkpoint and plan.seeds and not plan.threaded:
         plan = plan.then(lambda stream, fold=fold: Stream(batches=_shrunk(stream, fold)))  # type: ignore[misc]
         fold = "sum" if fold == "count" else fold
-    totals, leftovers = RankTotals(fold, partitioner), Shuffle(partitioner)
+    totals, leftovers = RankTotals(fold, partitioner), PairShuffle(partitioner)
 
     def combine(index: int, stream: Stream) -> None:
         others = (batch for batch in coalesced(stream.batches()) if not totals.add(index, batch))
         leftovers.add_split(index, Stream(records=_split_totals(Stream(batches=others).records(), BUILT_IN[fold])))
 
     plan.run(combine, partition_by)
-    with ledger.phase("collate"):
+    with statistics.phase("collate"):
         parts = totals.finish()
         if world().any(leftovers.used) or not parts:
             parts.append(leftovers.finish())
@@ -90,7 +90,7 @@ def _totals_in_any_order(
     plan: Plan[Stream], combine: Combine, partitioner: Partitioner, partition_by: Any
 ) -> Splits[Stream]:
     """A rank's threads share one total per key."""
-    shuffle, lock, numbers = Shuffle(partitioner), threading.Lock(), count()
+    shuffle, lock, numbers = PairShuffle(partitioner), threading.Lock(), count()
     totals = _Totals(combine, working_bytes() * thread_count())
 
     def send() -> None:

@@ -14,9 +14,9 @@ from mapfold.mapreduce.copies import own_objects
 from mapfold.mapreduce.keys import group_starts, sort_key_at
 from mapfold.mapreduce.sorting import sort_batches
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.memory import require, working_bytes
+from mapfold.runtime.memory.reservations import require, working_bytes
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import spans
-from mapfold.runtime.store import Store, Stored
 
 _MOST_VALUES = 1 << 17
 _LIST_BYTES_PER_VALUE = 40
@@ -76,8 +76,8 @@ class SpilledValues(Streamed):
     def nbytes(self) -> int:
         return sum(chunk.nbytes for chunk in self._chunks)
 
-    def columns(self) -> Iterator[Column]:
-        return (own_objects(chunk.get()) for chunk in self._chunks)
+    def columns(self, *, backwards: bool = False) -> Iterator[Column]:
+        return (own_objects(chunk.get()) for chunk in (reversed(self._chunks) if backwards else self._chunks))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 from mapfold.mapreduce.batch import Batch, Record, Stream
 from mapfold.mapreduce.columns import is_objects, to_objects
 from mapfold.mapreduce.steps import Mapper
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_choice
-from mapfold.runtime.ranks import world
 from mapfold.runtime.threads import releases_gil
 
 RIGHT, LEFT = 0, 1

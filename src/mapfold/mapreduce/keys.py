@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.mapreduce.columns import BYTES, TEXT, Column, from_objects, is_objects, to_objects
+from mapfold.jit.hashing import BYTES, TEXT, hashes_of, text_buffers
+from mapfold.jit.text_order import text_order
+from mapfold.mapreduce.columns import Column, from_objects, is_objects, to_objects
 from mapfold.runtime.arrays import Array, run_starts, stable_order
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.hashing import hashes_of, text_buffers
-from mapfold.runtime.text_order import text_order
 
 _SIMPLE = frozenset((int, str, bytes, bool, type(None)))
 _INT64 = 2**63
@@ -89,7 +89,10 @@ def key_order(keys: Column) -> Array:
     if keys.dtype == np.int64:
         return stable_order(keys)
     items = keys.tolist()
-    distinct = list(dict.fromkeys(items))
+    try:
+        distinct = list(dict.fromkeys(items))
+    except TypeError:  # `sort_values` may rank by lists
+        return np.array(sorted(range(len(items)), key=items.__getitem__), np.int64)
     try:
         distinct.sort()  # where Python can compare the keys, it agrees with sort_key and is far faster
     except TypeError:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mapfold.jit.numbering import Numbering, Numbers, Texts
 from mapfold.mapreduce.columns import Column, column_bytes, is_objects, objects
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.numbering import Numbering, Numbers, Texts
 
 
 def numbering_for(keys: Column, expected: int) -> Numbering:

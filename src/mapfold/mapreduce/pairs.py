@@ -8,41 +8,46 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.atomic import check_writable
-from mapfold.formats.files import find_files, is_path
-from mapfold.formats.parts import folder_of_parts
-from mapfold.formats.result import Pieces, Result, answer
-from mapfold.formats.writers import TABLE_ENDINGS, output_ending
+from mapfold.data.frames import spread_table
+from mapfold.data.table import TableData, TableSource
+from mapfold.io.files import find_files, is_path
 from mapfold.mapreduce.batch import Batch, Record, Stream, Values, coalesced
 from mapfold.mapreduce.copies import own_objects, own_records
-from mapfold.mapreduce.export import as_table, common_schema, conformed, save_parts, tabulated
+from mapfold.mapreduce.export import as_pieces, as_table, common_schema, conformed, save_parts
 from mapfold.mapreduce.fold import folded
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, grouped
 from mapfold.mapreduce.join import LEFT, RIGHT, Join, tagger
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
 from mapfold.mapreduce.partition_check import CheckedByKey
+from mapfold.mapreduce.partitioning import PairShuffle, Partitioner, by_key
 from mapfold.mapreduce.plan import Plan, gathered, kept, shuffled
 from mapfold.mapreduce.ranges import even_ranges, in_key_order
 from mapfold.mapreduce.saved_steps import Origin
-from mapfold.mapreduce.shuffle import Partitioner, Shuffle, by_key
 from mapfold.mapreduce.steps import Mapper, batch_of, each_batch, each_record, like, visiting
-from mapfold.mapreduce.table_source import Columns, table_splits
+from mapfold.mapreduce.table_source import FromTableOptions, table_splits
 from mapfold.mapreduce.value_order import Rank, largest, with_sorted_values
-from mapfold.runtime.digests import Unchanging
+from mapfold.results.atomic import check_writable
+from mapfold.results.parts import folder_of_parts
+from mapfold.results.result import Result, answer
+from mapfold.results.writers import TABLE_ENDINGS, output_ending
+from mapfold.runtime.checkpoint.digests import Unchanging
+from mapfold.runtime.comm.consistency import check_same
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_choice, check_whole, is_users
-from mapfold.runtime.job import Job, collective, together
-from mapfold.runtime.ranks import world
-from mapfold.runtime.sameness import check_same
+from mapfold.runtime.job import Job, collective
+from mapfold.runtime.options import takes
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Local, Splits, row_spans, spans, unwrap
 from mapfold.runtime.threads import releases_gil
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    import pandas
+
 PartitionBy = Callable[[Any], int] | None
 Reducer = Callable[[Any, Sequence[Any]], Iterable[Record] | None]
 Names = Sequence[str] | None
@@ -51,19 +56,26 @@ Path = str | os.PathLike[str]
 _MOST_ITEM_SPLITS = 256
 
 
-class Pairs:
-    """Key-value pairs, spread over the ranks. Steps return new objects and leave this one as it is."""
+class Pairs(TableSource):
+    """Key-value pairs, spread over the ranks. Steps return new objects and leave this one as it is.
+
+    Any job takes them as a table, with the columns that `write` would give. Pairs whose key is two names are edges.
+    """
 
     def __init__(self, splits: Splits[Stream] | Plan[Stream], origin: Origin = None) -> None:
-        self.plan = splits if isinstance(splits, Plan) else Plan(splits)
-        self.plan = replace(self.plan, origin=origin) if origin else self.plan
+        self._plan = splits if isinstance(splits, Plan) else Plan(splits)
+        self._plan = replace(self._plan, origin=origin) if origin else self._plan
 
     def __repr__(self) -> str:
-        return f"<Pairs in {len(self.plan.splits):,} splits>"
+        return f"<Pairs in {len(self._plan.splits):,} splits>"
 
     @staticmethod
     def from_items(items: Iterable[Record] | Mapping[Any, Any] | Local) -> "Pairs":
-        """From (key, value) pairs or a dict. Collective."""
+        """Pairs from Python objects. Collective.
+
+        Args:
+            items: (key, value) pairs or a dict, which every rank has; or this rank's, in `mf.local`.
+        """
         with collective("from_items"):
             part, as_splits = unwrap(items)
             if isinstance(part, set | frozenset):
@@ -81,7 +93,12 @@ class Pairs:
 
     @staticmethod
     def from_arrays(keys: Any, values: Any) -> "Pairs":
-        """From two arrays of one length, which are not copied. A value may be a row of an array. Collective."""
+        """Pairs from two arrays of one length, which are not copied. Collective.
+
+        Args:
+            keys: A NumPy, Arrow, pandas or Polars array, or a list.
+            values: The same. A value may be a row of an array.
+        """
         with collective("from_arrays"):
             if isinstance(keys, Local) != isinstance(values, Local):
                 raise InputError("wrap both the keys and the values in mf.local, or neither")
@@ -95,35 +112,47 @@ class Pairs:
 
     @staticmethod
     def from_tasks(count: int) -> "Pairs":
-        """(number, count) for each number below `count`, each a task of its own."""
+        """(number, count) for each number below `count`, each a task of its own.
+
+        Args:
+            count: The number of tasks.
+        """
         check_whole("count", count, 0)
         return Pairs(Splits.of(range(count)).then(lambda number: Stream(records=[(number, count)])), (count,))
 
     @staticmethod
-    def from_table(
-        table: Any, key: Columns = None, value: Columns = None, *, text: Columns = None, **reading: Any
-    ) -> "Pairs":
-        """A pair for each row of a table in a file or in memory. Collective.
-
-        `key` is a column, or a list of them for a tuple; by default, the row's number from 0. `value` is a column, or
-        a list of them for a dict; by default, all the others. Columns in `text` are not read as numbers. Other
-        keywords are the reader's options.
-        """
+    @takes(FromTableOptions)
+    def from_table(options: FromTableOptions) -> "Pairs":
+        """A pair for each row of a table. Collective."""
         with collective("from_table"):
-            source = find_files(table) if is_path(table) else table
-            origin = None if isinstance(table, Local) else (Unchanging(source, key, value, text, reading),)
-            return Pairs(table_splits(table, key, value, text, reading), origin)
+            table = options.table
+            given = {**vars(options), "table": find_files(table) if is_path(table) else table}
+            return Pairs(
+                table_splits(options), None if isinstance(table, Local | TableSource) else (Unchanging(given),)
+            )
 
     def map(self, mapper: Mapper) -> "Pairs":
-        """mapper(key, value) returns or yields any number of pairs."""
-        return Pairs(self.plan.then(lambda s: each_record(mapper, s.records(), "mapping", s.values), mapper))
+        """Each pair becomes any number of pairs.
+
+        Args:
+            mapper: mapper(key, value) yields pairs, or returns a list of them, a dict or None.
+        """
+        return Pairs(self._plan.then(lambda s: each_record(mapper, s.records(), "mapping", s.values), mapper))
 
     def map_values(self, function: Callable[[Any], Any]) -> "Pairs":
-        """Each value becomes function(value)."""
+        """The same keys with new values.
+
+        Args:
+            function: function(value) returns the new value.
+        """
         return self.map(like(function, lambda key, value: [(key, function(value))]))
 
     def filter(self, wanted: Callable[[Any, Any], Any]) -> "Pairs":
-        """The pairs for which wanted(key, value) is true."""
+        """Some of the pairs.
+
+        Args:
+            wanted: wanted(key, value) is true for those to keep.
+        """
         mapper = like(wanted, lambda *pair: [pair] if wanted(*pair) else None)
 
         def step(stream: Stream) -> Stream:
@@ -131,43 +160,64 @@ class Pairs:
             passed.values = Values.OWN if is_users(wanted) else stream.values  # a user's function was given copies
             return passed
 
-        return Pairs(self.plan.then(step, mapper))
+        return Pairs(self._plan.then(step, mapper))
 
-    def map_batches(self, kernel: Callable[[Any, Any], Any]) -> "Pairs":
-        """kernel(keys, values) returns (keys, values). Numbers come as NumPy arrays, and text as Arrow arrays."""
+    def map_batches(self, function: Callable[[Any, Any], Any]) -> "Pairs":
+        """Each batch of pairs becomes another.
+
+        Args:
+            function: function(keys, values) returns (keys, values). Numbers come as NumPy arrays, and text as Arrow
+                arrays.
+        """
 
         def step(stream: Stream) -> Stream:
             inputs = ((batch.keys, batch.values) for batch in coalesced(stream.batches()))
-            return Stream(batches=each_batch(kernel, inputs, "map_batches"))
+            return Stream(batches=each_batch(function, inputs, "map_batches"))
 
-        return Pairs(self.plan.then(step, kernel))
+        return Pairs(self._plan.then(step, function))
 
     def add(self, *others: "Pairs") -> "Pairs":
-        """These pairs, and then the others'."""
-        plans = [self.plan, *(other.plan for other in others)]
+        """These pairs, and then the others'.
+
+        Args:
+            others: Further Pairs.
+        """
+        plans = [self._plan, *(other._plan for other in others)]
         splits = Splits.chain([plan.splits for plan in plans])
         origins = [plan.origin for plan in plans]
         origin = None if None in origins else (*(part for own in origins for part in own or ()), len(origins))
         seeds = tuple(seed for plan in plans for seed in plan.seeds)
-        return Pairs(Plan(splits, self.plan.phase, all(plan.threaded for plan in plans), False, origin, seeds))
+        return Pairs(Plan(splits, self._plan.phase, all(plan.threaded for plan in plans), False, origin, seeds))
 
     def aggregate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Pairs":
-        """Bring all the pairs of a key into one partition: partition_by(key) modulo `partitions`. Collective."""
+        """Bring all the pairs of a key into one partition. Collective.
+
+        Args:
+            partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
+            partition_by: Gives a key's partition: an integer, which is taken modulo their number, or another key, which
+                is hashed.
+        """
         with collective(f"aggregate(partitions={partitions})"):
 
             def shuffle(partitioner: Partitioner) -> Plan[Stream]:
-                splits = shuffled(self.plan, partitioner, partition_by)
-                return Plan(splits, "reduce", checked=True, origin=self.plan.following("aggregate"))
+                splits = shuffled(self._plan, partitioner, partition_by)
+                return Plan(splits, "reduce", checked=True, origin=self._plan.following("aggregate"))
 
             return self._partitioned(shuffle, partitions, partition_by)
 
     def convert(self) -> "Groups":
         """Group by key within each split or, after `aggregate`, each partition."""
-        checked = self.plan.checked
-        return Groups(self.plan.then(lambda s: grouped(s.batches() if checked else map(Batch.checked, s.batches()))))
+        checked = self._plan.checked
+        return Groups(self._plan.then(lambda s: grouped(s.batches() if checked else map(Batch.checked, s.batches()))))
 
     def collate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Groups":
-        """`aggregate`, then `convert`: one group for each key. Collective."""
+        """`aggregate`, then `convert`: one group for each key. Collective.
+
+        Args:
+            partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
+            partition_by: Gives a key's partition: an integer, which is taken modulo their number, or another key, which
+                is hashed.
+        """
         return self.aggregate(partitions, partition_by).convert()
 
     def fold(
@@ -180,15 +230,20 @@ class Pairs:
     ) -> "Pairs":
         """One pair for each key, combined before the shuffle. Collective.
 
-        `how` is "sum", "min", "max", "count", or an associative function of two values. With `any_order` you promise
-        that the function gives exactly the same in any order, so that a rank may combine across its splits.
+        Args:
+            how: "sum", "min", "max", "count", or an associative function of two values.
+            partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
+            partition_by: Gives a key's partition: an integer, which is taken modulo their number, or another key, which
+                is hashed.
+            any_order: A promise that the function gives exactly the same in any order, so that a rank may combine
+                across its splits.
         """
         how = "sum" if how is sum else how  # which would be called as sum(values, start)
         with collective(f"fold({how if isinstance(how, str) else 'a function'}, partitions={partitions})"):
             if not callable(how):
                 check_choice("fold", how, BUILT_IN)
             return self._partitioned(
-                lambda partitioner: folded(self.plan, how, partitioner, partition_by, any_order=any_order),
+                lambda partitioner: folded(self._plan, how, partitioner, partition_by, any_order=any_order),
                 partitions,
                 partition_by,
             )
@@ -196,7 +251,7 @@ class Pairs:
     def _partitioned(
         self, step: Callable[[Partitioner], Plan[Stream]], partitions: int | None, partition_by: PartitionBy
     ) -> "Pairs":
-        partitioner = by_key(len(self.plan.splits), partitions, partition_by)
+        partitioner = by_key(len(self._plan.splits), partitions, partition_by)
         if not is_users(partition_by):
             return Pairs(step(partitioner))
         plan = step(checked := CheckedByKey(partitioner))
@@ -204,18 +259,26 @@ class Pairs:
         return Pairs(plan, plan.origin and (*plan.origin, places))
 
     def compress(self, reducer: Reducer) -> "Pairs":
-        """A combiner: `reduce` within each split, so that less is left to shuffle."""
+        """A combiner: `reduce` within each split, so that less is left to shuffle.
+
+        Args:
+            reducer: As for `Groups.reduce`.
+        """
         return self.convert().reduce(reducer)
 
     def join(self, other: "Pairs", how: str = "inner", partitions: int | None = None) -> "Pairs":
         """(key, (own value, other's value)) for every two pairs with equal keys. Collective.
 
-        With `how` "left", "right" or "outer", that side's unmatched pairs are kept, with None for the other value.
+        Args:
+            other: The right side.
+            how: "inner"; or "left", "right" or "outer" to keep that side's unmatched pairs too, with None for the other
+                value.
+            partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
         """
         with collective("join"):
             join = Join(how)
-            both = other.map(tagger(RIGHT)).add(self.map(tagger(LEFT))).plan
-            shuffle, rights = Shuffle(by_key(len(both.splits), partitions, None)), len(other.plan.splits)
+            both = other.map(tagger(RIGHT)).add(self.map(tagger(LEFT)))._plan
+            shuffle, rights = PairShuffle(by_key(len(both.splits), partitions, None)), len(other._plan.splits)
             both.run(
                 lambda index, stream: shuffle.add_split(index, join.noted(RIGHT if index < rights else LEFT, stream))
             )
@@ -224,7 +287,11 @@ class Pairs:
             return Pairs(met).convert().reduce(join.reducer())
 
     def distinct(self, partitions: int | None = None) -> "Pairs":
-        """Each (key, value) once. The values must be of the kinds that keys may be. Collective."""
+        """Each (key, value) once. The values must be of the kinds that keys may be. Collective.
+
+        Args:
+            partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
+        """
         with collective("distinct"):
             once = self.map(releases_gil(lambda *pair: [(pair, 0)])).fold("count", partitions)
             return once.map(releases_gil(lambda pair, _: [pair]))
@@ -232,84 +299,132 @@ class Pairs:
     def sort(self) -> "Pairs":
         """In the order of the keys, across all partitions; equal keys stay in their order. Collective."""
         with collective("sort"):
-            splits, lengths = kept(self.plan)
+            splits, lengths = kept(self._plan)
             ranges = shuffled(Plan(splits, "sort"), even_ranges(splits, lengths))
-            return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True), self.plan.following("sort"))
+            return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True), self._plan.following("sort"))
 
     def top(self, k: int, by: Rank = None) -> "Pairs":
-        """The k pairs with the largest values, or the largest by(value): those first, and ties by key. Collective.
+        """The pairs with the largest values: the largest first, and ties by key. Collective.
 
-        Results are sorted by key as a rule, so pass sort=False to see this order.
+        Results are sorted by key as a rule, so give them sort=False to see this order.
+
+        Args:
+            k: How many.
+            by: by(value) gives what to compare. By default, the value itself.
         """
         with collective("top"):
             check_whole("k", k, 1)
-            best = largest(self.plan, k, by)
+            best = largest(self._plan, k, by)
             splits = Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else []))
             return Pairs(splits, (Unchanging(best and (best.keys, best.values)),))
 
     def keep(self) -> "Pairs":
         """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
         with collective("keep"):
-            return Pairs(Plan(kept(self.plan)[0], checked=self.plan.checked), self.plan.following("keep"))
+            return Pairs(Plan(kept(self._plan)[0], checked=self._plan.checked), self._plan.following("keep"))
 
     def gather(self, ranks: int = 1) -> "Pairs":
-        """The same splits, kept on the first `ranks` ranks, where the next steps will run. Collective."""
+        """The same splits, kept on the first few ranks, where the next steps will run. Collective.
+
+        Args:
+            ranks: How many ranks.
+        """
         with collective("gather"):
             check_whole("ranks", ranks, 1)
-            used, splits = min(ranks, world().size), len(self.plan.splits)
-            moved = kept(self.plan, lambda index: index * used // splits)[0]
-            return Pairs(Plan(moved, checked=self.plan.checked), self.plan.following("keep"))
+            used, splits = min(ranks, world().size), len(self._plan.splits)
+            moved = kept(self._plan, lambda index: index * used // splits)[0]
+            return Pairs(Plan(moved, checked=self._plan.checked), self._plan.following("keep"))
 
     def broadcast(self) -> dict[Any, Any]:
         """A dict of the pairs on every rank, for mappers to look things up in. Keys must not repeat. Collective."""
         with collective("broadcast"):
-            pairs = self.collect() or []
+            pairs = self.collect()
             if len(table := dict(pairs)) < len(pairs):
                 key = next(first for (first, _), (second, _) in pairwise(pairs) if first == second)
                 raise InputError(f"broadcast found the key {key!r} more than once; fold or collate the pairs first")
             return table
 
     def scan(self, visitor: Callable[[Any, Any], Any]) -> None:
-        """Call visitor(key, value) for each pair, on the rank where it is. Collective."""
+        """Visit each pair, on the rank where it is. Collective.
+
+        Args:
+            visitor: It is called as visitor(key, value).
+        """
         with collective("scan"):
             visit = visiting(visitor)
-            plan = self.plan.then(lambda stream: each_record(visit, stream.records(), "visiting"), visit)
+            plan = self._plan.then(lambda stream: each_record(visit, stream.records(), "visiting"), visit)
             plan.run(lambda _, stream: stream.count(), saved=False)
 
     def count(self) -> int:
         """The number of pairs. Collective."""
         with collective("count"):
-            return sum(world().allgather(sum(self.plan.run(lambda _, stream: stream.count()).values())))
+            return sum(world().allgather(sum(self._plan.run(lambda _, stream: stream.count()).values())))
 
+    @overload
+    def collect(self, root: None = None, *, sort: bool = ...) -> list[Record]: ...
+    @overload
+    def collect(self, root: int, *, sort: bool = ...) -> list[Record] | None: ...
     def collect(self, root: int | None = None, *, sort: bool = True) -> list[Record] | None:
-        """A list of the pairs, on every rank or on the root alone. Collective.
+        """A list of the pairs. Collective.
 
-        It is sorted by key or, without `sort`, in the order that the pairs have. So are the results below.
+        Args:
+            root: The one rank that gets it, where the others get None. By default, every rank gets it.
+            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
         """
         with collective(f"collect(root={root})"):
-            batch = answer(gathered(self.plan, root, sort), root)
+            batch = answer(gathered(self._plan, root, sort), root)
             if root not in (None, world().rank):
                 return None
             return list(Batch(batch.keys, own_objects(batch.values)).records()) if batch else []
 
+    @overload
+    def to_arrow(self, root: None = None, *, columns: Names = ..., sort: bool = ...) -> pa.Table: ...
+    @overload
+    def to_arrow(self, root: int, *, columns: Names = ..., sort: bool = ...) -> pa.Table | None: ...
     def to_arrow(self, root: int | None = None, *, columns: Names = None, sort: bool = True) -> pa.Table | None:
-        """A table of the pairs, on every rank or on the root alone. Collective."""
+        """A table of the pairs. Collective.
+
+        Args:
+            root: The one rank that gets it, where the others get None. By default, every rank gets it.
+            columns: Names for the columns.
+            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
+        """
         with collective("to_arrow"):
-            tables = [as_table(batch)] if (batch := gathered(self.plan, root, sort)) else []
+            tables = [as_table(batch)] if (batch := gathered(self._plan, root, sort)) else []
             schema = common_schema([table.schema for table in tables], columns)
             return answer(conformed(tables[0], schema) if tables else schema.empty_table(), root)
 
-    def to_pandas(self, root: int | None = None, *, columns: Names = None, sort: bool = True) -> Any:
+    @overload
+    def to_pandas(self, root: None = None, *, columns: Names = ..., sort: bool = ...) -> "pandas.DataFrame": ...
+    @overload
+    def to_pandas(self, root: int, *, columns: Names = ..., sort: bool = ...) -> "pandas.DataFrame | None": ...
+    def to_pandas(
+        self, root: int | None = None, *, columns: Names = None, sort: bool = True
+    ) -> "pandas.DataFrame | None":
+        """A data frame of the pairs. Collective.
+
+        Args:
+            root: The one rank that gets it, where the others get None. By default, every rank gets it.
+            columns: Names for the columns.
+            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
+        """
         table = self.to_arrow(root, columns=columns, sort=sort)
         return None if table is None else table.to_pandas()
 
     def write(self, path: Path, *, columns: Names = None, sort: bool = True, verbatim: bool = False) -> None:
-        """Stream to one file, whose ending gives the format and which appears whole or not at all. Collective."""
-        with (job := Job()).running("write"):
+        """Stream to one file, whose ending gives the format and which appears whole or not at all. Collective.
+
+        Args:
+            path: The file to write.
+            columns: Names for the columns.
+            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
+            verbatim: Leave text that a spreadsheet would run as a formula unchanged.
+        """
+        with Job().running("write"):
             name = os.path.expanduser(os.fspath(path))
             output_ending(name, TABLE_ENDINGS)
             world().on_root(lambda: check_writable(name))
-            (self.sort() if sort else self).as_result(job, columns).write(path, verbatim=verbatim)
+            self.to_result(columns=columns, sort=sort).write(path, verbatim=verbatim)
 
     def write_parts(
         self,
@@ -320,46 +435,68 @@ class Pairs:
         sort: bool = False,
         verbatim: bool = False,
     ) -> None:
-        """A folder with a file for each split, which replaces an earlier one whole. All ranks write. Collective."""
+        """A folder with a file for each split, which replaces an earlier one whole. All ranks write. Collective.
+
+        Args:
+            folder: The folder to write.
+            format: The ending of its files, such as "csv".
+            columns: Names for the columns.
+            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
+            verbatim: Leave text that a spreadsheet would run as a formula unchanged.
+        """
         name = os.path.expanduser(os.fspath(folder))
         with collective(f"write_parts({name})"), folder_of_parts(name, format, verbatim=verbatim) as write:
-            save_parts((self.sort() if sort else self).plan, columns, write)
+            save_parts((self.sort() if sort else self)._plan, columns, write)
 
-    def as_result(self, job: Job, columns: Names, empty: pa.Schema | None = None) -> Result:
-        """For jobs: the pairs as a table, in the order that they have. Collective."""
-        schema, mine = tabulated(self.plan, columns, empty)
-        pieces = Pieces.of_stored(((i, n), table) for i, tables in mine.items() for n, table in enumerate(tables))
-        return Result(job, schema, pieces.then(lambda table: conformed(table, schema)))
+    def to_result(self, *, columns: Names | pa.Schema = None, sort: bool = True) -> Result:
+        """The pairs as the result of the job in progress. Collective.
 
-    def local_records(self, work: Callable[[Any, Any], T]) -> list[T]:
-        """For jobs: work(key, value) for each pair, where it lies. Returns this rank's answers. Collective."""
-        with together():
-            answers = self.plan.run(lambda _, stream: [work(*record) for record in stream.records()], work)
-            return [each for split in answers.values() for each in split]
+        Args:
+            columns: Names for the columns. An Arrow schema also gives the types of an empty result.
+            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
+        """
+        with collective("to_result"):
+            return Result(*as_pieces((self.sort() if sort else self)._plan, columns))
+
+    def _as_table(self) -> TableData:
+        schema, pieces = as_pieces(self._plan, None)
+        table = spread_table("the pairs", schema, pieces.fetch(slice(0, pieces.count)))
+        return replace(table, starts_with_ends=schema.names[:2] == ["key_1", "key_2"] and "key_3" not in schema.names)
 
 
 class Groups:
     """Keys, each with its values. Within a partition, keys come in order and values in input order."""
 
     def __init__(self, plan: Plan[Iterator[Grouped | LargeGroup]]) -> None:
-        self.plan = plan
+        self._plan = plan
 
     def __repr__(self) -> str:
-        return f"<Groups in {len(self.plan.splits):,} partitions>"
+        return f"<Groups in {len(self._plan.splits):,} partitions>"
 
     def sort_values(self, by: Rank = None, *, reverse: bool = False) -> "Groups":
-        """Each group's values in their own order, or that of by(value). Equal ones stay in input order."""
-        return Groups(self.plan.then(lambda parts: (with_sorted_values(part, by, reverse) for part in parts), by))
+        """Each group's values in order. Equal ones stay in input order.
+
+        Args:
+            by: by(value) gives what to compare. By default, the value itself.
+            reverse: Put the largest first.
+        """
+        return Groups(self._plan.then(lambda parts: (with_sorted_values(part, by, reverse) for part in parts), by))
 
     def scan(self, visitor: Callable[[Any, Sequence[Any]], Any]) -> None:
-        """Call visitor(key, values) for each group, on the rank where it is. Collective."""
+        """Visit each group, on the rank where it is. Collective.
+
+        Args:
+            visitor: It is called as visitor(key, values).
+        """
         with collective("scan"):
             self._each_group(visiting(visitor), "visiting").run(lambda _, stream: stream.count(), saved=False)
 
     def reduce(self, reducer: Reducer) -> Pairs:
-        """reducer(key, values) returns or yields any number of pairs.
+        """Each group becomes any number of pairs.
 
-        `values` is a list or, for a group too large for one, a read-only sequence that streams from scratch.
+        Args:
+            reducer: reducer(key, values) yields or returns pairs. `values` is a list or, for a group too large for one,
+                a read-only sequence that streams from scratch.
         """
         return Pairs(self._each_group(reducer, "reducing"))
 
@@ -367,18 +504,31 @@ class Groups:
         def step(parts: Iterator[Grouped | LargeGroup]) -> Stream:
             return each_record(function, (group for part in parts for group in part.records()), verb)
 
-        return self.plan.then(step, function)
+        return self._plan.then(step, function)
 
-    def reduce_batches(self, kernel: Callable[[Any, Any, Any], Any]) -> Pairs:
-        """kernel(keys, offsets, values) returns (keys, values). Key i has values[offsets[i]:offsets[i + 1]]."""
+    def reduce_batches(self, function: Callable[[Any, Any, Any], Any]) -> Pairs:
+        """Each batch of groups becomes a batch of pairs.
+
+        Args:
+            function: function(keys, offsets, values) returns (keys, values). Key i has values[offsets[i]:offsets[i +
+                1]].
+        """
 
         def step(parts: Iterator[Grouped | LargeGroup]) -> Stream:
             wholes = (part.whole() for part in parts)
             inputs = ((whole.keys, whole.offsets.astype(np.int64), whole.values) for whole in wholes)
-            return Stream(batches=each_batch(kernel, inputs, "reduce_batches"))
+            return Stream(batches=each_batch(function, inputs, "reduce_batches"))
 
-        return Pairs(self.plan.then(step, kernel))
+        return Pairs(self._plan.then(step, function))
 
+    @overload
+    def collect(self, root: None = None) -> list[Record]: ...
+    @overload
+    def collect(self, root: int) -> list[Record] | None: ...
     def collect(self, root: int | None = None) -> list[Record] | None:
-        """A list of (key, values), sorted by key. Collective."""
+        """A list of (key, values), sorted by key. Collective.
+
+        Args:
+            root: The one rank that gets it, where the others get None. By default, every rank gets it.
+        """
         return self.reduce(lambda key, values: [(key, list(values))]).collect(root)

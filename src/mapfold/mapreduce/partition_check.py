@@ -12,9 +12,9 @@ import numpy as np
 from mapfold.mapreduce.batch import Batch, Stream
 from mapfold.mapreduce.columns import to_objects
 from mapfold.mapreduce.keys import hash_keys
+from mapfold.mapreduce.partitioning import ByKey, by_number
 from mapfold.mapreduce.rank_totals import RankTotals
-from mapfold.mapreduce.shuffle import ByKey, by_number
-from mapfold.runtime import ledger
+from mapfold.runtime import statistics
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.tasks import all_tasks
 
@@ -41,7 +41,7 @@ class CheckedByKey:
                 total += int((hash_keys(batch.checked().keys) * (least + 1).astype(np.uint64)).sum())
             return total
 
-        with ledger.phase("collate"):
+        with statistics.phase("collate"):
             parts = self._extremes.finish()
         return sum(total for part in parts for total in all_tasks("collate", part, check)) % 2**64
 

@@ -1,24 +1,25 @@
 """Splits with local steps attached, and the collective ways to run them: a task for each split."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from mapfold.formats.result import checked_root
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.handover import handed_over
+from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
 from mapfold.mapreduce.saved_steps import Origin, resuming, shortened
-from mapfold.mapreduce.shuffle import Partitioner, Shuffle
 from mapfold.mapreduce.steps import blaming
-from mapfold.runtime import ledger
-from mapfold.runtime.draws import Seed, agree_on, step_seed, taking_turns
+from mapfold.results.result import checked_root
+from mapfold.runtime import statistics
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shuffle import Shuffle
 from mapfold.runtime.errors import is_users
 from mapfold.runtime.job import note
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.processor import one_library_thread
-from mapfold.runtime.ranks import world
+from mapfold.runtime.random_state import Seed, agree_on, step_seed, taking_turns
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored, deliver
 from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import runs_on_threads, thread_count
 
@@ -84,7 +85,7 @@ class Plan(Generic[T]):
 
 
 def shuffled(plan: Plan[Stream], partitioner: Partitioner, *functions: Any) -> Splits[Stream]:
-    shuffle = Shuffle(partitioner)
+    shuffle = PairShuffle(partitioner)
     plan.run(shuffle.add_split, *functions)
     return shuffle.finish()
 
@@ -102,10 +103,11 @@ def kept(plan: Plan[Stream], home: Callable[[int], int] | None = None) -> tuple[
     owners = [home(index) if home else places[index][0] for index in range(len(places))]
     mine = {index: results.pop(index)[1] for index in list(results)}
     if home:
-        parcels = ((owners[i], (i, n), batch) for i in list(mine) for n, batch in enumerate(mine.pop(i)))
-        with ledger.phase("collate"):
-            for (index, _), batch in sorted(deliver(parcels), key=lambda parcel: parcel[0]):
-                mine.setdefault(index, []).append(batch)
+        moved = Shuffle[Batch](owners)
+        for index in list(mine):
+            for number, batch in enumerate(mine.pop(index)):
+                moved.add(index, number, batch)
+        mine = moved.finish()
     splits = Splits(owners, lambda index: Stream(batches=(batch.get() for batch in mine.get(index, ()))))
     return splits, [places[index][1] for index in range(len(places))]
 
@@ -114,8 +116,20 @@ def gathered(plan: Plan[Stream], root: int | None, sort: bool) -> Batch | None:
     """All the pairs on the root; None elsewhere, or if there are none."""
     target = checked_root(root)
     mine = plan.run(lambda _, stream: [batch.checked() if sort else batch for batch in coalesced(stream.batches())])
-    with ledger.phase("gather"):
+    with statistics.phase("gather"):
         splits = {index: part for parts in world().gather(mine, target) for index, part in parts.items()}
         if not (batches := [batch for index in sorted(splits) for batch in splits[index]]):
             return None
         return Batch.join(batches).sorted() if sort else Batch.join(batches).compacted()
+
+
+def call_in_tasks(phase: str, owners: Sequence[int], function: Any, work: Callable[[int], U]) -> dict[int, U]:
+    """work(index) calls a user's function, with the threads and random numbers that a mapper would get. Collective."""
+    plan = Plan(Splits(owners, lambda _: None), phase).then(lambda _: None, function)
+    return plan.run(lambda index, _: work(index), saved=False)
+
+
+def map_in_place(plan: Plan[Stream], work: Callable[[Any, Any], U]) -> list[U]:
+    """work(key, value) for each pair, on the rank where it lies. Returns this rank's answers. Collective."""
+    answers = plan.run(lambda _, stream: [work(*record) for record in stream.records()], work)
+    return [each for split in answers.values() for each in split]

@@ -9,7 +9,7 @@ from typing import Any
 from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream, recut
 from mapfold.mapreduce.columns import to_objects
 from mapfold.mapreduce.keys import canonical, sort_key, sort_key_at
-from mapfold.mapreduce.shuffle import default_partitions
+from mapfold.mapreduce.partitioning import default_partitions
 from mapfold.mapreduce.sorting import sort_batches
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks

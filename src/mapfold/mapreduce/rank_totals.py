@@ -10,9 +10,9 @@ from mapfold.mapreduce.accumulators import Accumulator, Kind, accumulator, kind_
 from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream, coalesced, recut
 from mapfold.mapreduce.combiner import BUCKETS, Combiner, merged
 from mapfold.mapreduce.grouping import Grouped, grouped
-from mapfold.mapreduce.shuffle import Partitioner, Shuffle
-from mapfold.runtime.memory import working_bytes
-from mapfold.runtime.ranks import world
+from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.reservations import working_bytes
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.threads import parallel
 
@@ -25,7 +25,7 @@ class RankTotals:
         self._limit = 3 * working_bytes()
         #: By kind of value, kind of key and thread; with the number of keys that it had as each split began.
         self._combiners: dict[tuple[Kind, str, int], tuple[Combiner, dict[int, int]]] = {}
-        self._shuffles: dict[Kind, Shuffle] = {}
+        self._shuffles: dict[Kind, PairShuffle] = {}
         self._sent = count()
 
     def add(self, split: int, batch: Batch) -> bool:
@@ -56,7 +56,7 @@ class RankTotals:
         return [self._totals(kind) for kind in sorted(world().union(set(self._shuffles)))]
 
     def _send(self, kind: Kind, keys: str, entries: list[tuple[Combiner, dict[int, int]]]) -> None:
-        shuffle, how = self._shuffles.setdefault(kind, Shuffle(self._partitioner)), accumulator(kind)
+        shuffle, how = self._shuffles.setdefault(kind, PairShuffle(self._partitioner)), accumulator(kind)
         tables = [(combiner.table.batch(), marks) for combiner, marks in entries if combiner.table is not None]
 
         def send(batches: Iterable[Batch], split: int = 0) -> None:
@@ -91,7 +91,7 @@ class RankTotals:
                 batches=(Batch(batch.keys, how.finish(np.ascontiguousarray(batch.values))) for batch in merged)
             )
 
-        return self._shuffles.setdefault(kind, Shuffle(self._partitioner)).finish().then(finished)
+        return self._shuffles.setdefault(kind, PairShuffle(self._partitioner)).finish().then(finished)
 
 
 def _merged_states(stream: Stream, how: Accumulator) -> Iterator[Batch]:

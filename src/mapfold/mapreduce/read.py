@@ -8,33 +8,50 @@ import re
 from itertools import chain, repeat
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.formats.files import File, find_files, stamps
-from mapfold.formats.read_options import read_options
-from mapfold.formats.splitting import Body, split_text
-from mapfold.formats.text import LINE_END, Text, require_whole, whole_text
-from mapfold.mapreduce.batch import Stream, Values
+from mapfold.data.read_options import TextReading
+from mapfold.io.files import File, find_files, label, stamps
+from mapfold.io.splitting import Body, split_text
+from mapfold.io.text import BOM, LINE_END, Text, check_plain_text, require_whole, whole_text
+from mapfold.jit.hashing import TEXT, text_column
+from mapfold.mapreduce.batch import Batch, Stream, Values
 from mapfold.mapreduce.columns import to_objects
 from mapfold.mapreduce.pairs import Pairs
-from mapfold.runtime.digests import Unchanging
+from mapfold.mapreduce.saved_steps import journalled
+from mapfold.mapreduce.words import count_words
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.runtime.checkpoint.digests import Unchanging
+from mapfold.runtime.checkpoint.resume import fingerprint, identify, journal, next_series
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import collective
-from mapfold.runtime.resume import fingerprint
+from mapfold.runtime.job import collective, note, plural
 from mapfold.runtime.splits import Splits, spans
 
 _LINES_AT_ONCE = 1 << 12
+_BLANK = re.compile(rb"[ \t-\r]")
 
 
 def read_lines(source: Any, *, encoding: str | None = None) -> Pairs:
-    """Pairs of ((path, byte offset), line), without the line end."""
+    """Pairs of ((path, byte offset), line), without the line end. Collective.
+
+    Args:
+        source: A file, a folder, a glob, or a list of those.
+        encoding: Such as latin-1 or utf-16. By default, UTF-8.
+    """
     with collective("read_lines"):
         files = text_files(source, encoding)
         return Pairs(split_text([Body(file) for file in files]).then(_lines), (Unchanging(files, "lines"),))
 
 
 def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None = None) -> Pairs:
-    """Pairs of ((path, byte offset), text): large pieces of whole lines, or of records that end in `ending`."""
+    """Pairs of ((path, byte offset), text), where a text is many whole lines or records. Collective.
+
+    Args:
+        source: A file, a folder, a glob, or a list of those.
+        ending: What ends a record, if not a line break.
+        encoding: Such as latin-1 or utf-16. By default, UTF-8.
+    """
     with collective("read_chunks"):
         ends, reach = (LINE_END, 1) if ending is None else (_pattern(ending), len(ending.encode()))
         files = text_files(source, encoding)
@@ -43,8 +60,31 @@ def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None 
         return Pairs(chunks, (Unchanging(files, "chunks", ending),))
 
 
+def read_words(source: Any, *, encoding: str | None = None) -> Pairs:
+    """Pairs of (word, how often it occurs in one split), so that `.fold("sum")` counts the words. Collective.
+
+    Words lie between ASCII white space. Within a job that has a checkpoint, finished splits are saved.
+
+    Args:
+        source: A file, a folder, a glob, or a list of those.
+        encoding: Such as latin-1 or utf-16. By default, UTF-8.
+    """
+    with collective("read_words"):
+        files = text_files(source, encoding)
+        note(f"{label(source)}: {plural(len(files), 'file')}")
+        forecast(OutputSize())
+        identify(lambda: text_identity(files) | ({"revision": 2} if len(files) > 1 else {}))
+        counts = split_text([Body(file, ends=_BLANK, kin=0) for file in files]).then(_words)
+        return Pairs(journalled(counts, journal(next_series("counts"))), (Unchanging(files, "words"),))
+
+
 def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
-    """Pairs of (path, the file's whole text), a task for each file."""
+    """Pairs of (path, the file's whole text), a task for each file. Collective.
+
+    Args:
+        source: A file, a folder, a glob, or a list of those.
+        encoding: Such as latin-1 or utf-16. By default, UTF-8.
+    """
     with collective("read_files"):
         files = text_files(source, encoding)
         require_whole(files, 6, remedy="read_lines or read_chunks")
@@ -53,7 +93,11 @@ def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
 
 
 def list_files(source: Any) -> Pairs:
-    """Pairs of (path, size in bytes), a task for each file, for a mapper that opens the files itself."""
+    """Pairs of (path, size in bytes), a task for each file, for a mapper that opens the files itself. Collective.
+
+    Args:
+        source: A file, a folder, a glob, or a list of those.
+    """
     with collective("list_files"):
         files = find_files(source)
         sizes = Splits.of(files).then(lambda file: Stream(records=[(file.path, file.size)]))
@@ -61,7 +105,7 @@ def list_files(source: Any) -> Pairs:
 
 
 def text_files(source: Any, encoding: str | None) -> list[File]:
-    return find_files(source, read_options({"encoding": encoding}).encoding)
+    return find_files(source, TextReading(encoding=encoding).encoding)
 
 
 def text_identity(files: list[File]) -> dict[str, Any]:
@@ -72,7 +116,7 @@ def text_identity(files: list[File]) -> dict[str, Any]:
 
 def _pattern(ending: str) -> re.Pattern[bytes]:
     """Where an ending lies must not depend on where the search starts. For two line breaks, the whole run ends it."""
-    if len(set(ending)) == 1 < len(ending):
+    if len(ending) > 1 and len(set(ending)) == 1:
         return re.compile(b"(?:%s){%d,}" % (re.escape(ending[0].encode()), len(ending)))
     if not ending or any(ending.endswith(ending[:length]) for length in range(1, len(ending))):
         raise InputError(f"the ending {ending!r} is empty or can overlap itself; shorten it so that it cannot")
@@ -90,3 +134,14 @@ def _lines(text: Text) -> Stream:
         for span in spans(len(lines), _LINES_AT_ONCE)
     )
     return Stream(records=chain.from_iterable(lots), values=Values.OWN)
+
+
+def _words(text: Text) -> Stream:
+    check_plain_text(text)
+    offsets, data, counts = count_words(text.data if text.data.isascii() else text.data.replace(BOM, b""))
+    words = text_column(TEXT, offsets, data)
+    try:
+        words.validate(full=True)  # the distinct words are far less to check than the text
+    except pa.ArrowInvalid:
+        text.decoded()
+    return Stream(batches=[Batch(words, counts)])

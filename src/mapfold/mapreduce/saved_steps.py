@@ -17,15 +17,15 @@ from pathlib import Path
 from typing import Any
 
 from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.saved_splits import journalled, saved_batches
-from mapfold.runtime import counters, ledger, terminal
-from mapfold.runtime.checkpoints import Checkpoint
-from mapfold.runtime.digests import Digest
-from mapfold.runtime.draws import Turns
+from mapfold.runtime import counters, statistics, terminal
+from mapfold.runtime.checkpoint.digests import Digest
+from mapfold.runtime.checkpoint.folder import Checkpoint
+from mapfold.runtime.checkpoint.journal import Journal, Records
+from mapfold.runtime.checkpoint.saved_results import SavedResults
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import is_users_file
-from mapfold.runtime.journal import Journal, Records
 from mapfold.runtime.processor import processor_kind
-from mapfold.runtime.ranks import world
+from mapfold.runtime.random_state import Turns
 from mapfold.runtime.settings import CheckpointScope, settings
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
@@ -40,6 +40,16 @@ _CONSULTS_A_SERVER = (
     "A step is not saved, since it depends on a server whose answers may change; "
     "fetch the data before the step, or save its result with mf.checkpoint."
 )
+
+
+def journalled(splits: Splits[Stream], journal: Journal) -> Splits[Stream]:
+    """Splits whose pairs go to the journal as they are used, and come from it on resuming."""
+    results = SavedResults(journal, Batch)
+
+    def load(index: int) -> Stream:
+        return Stream(batches=results.through(index, lambda: splits.load(index).batches(), Batch.compacted))
+
+    return Splits(splits.owners, load) if journal.is_kept else splits
 
 
 def shortened(origin: Origin) -> Origin:
@@ -95,7 +105,7 @@ class SavedSteps:
         given = (origin, len(splits), settings().split_bytes, settings().seed, __version__)
         journal = self._checkpoint.new_journal(place, {})
         if place in self._earlier and not self.has_connected:
-            with ledger.phase("checkpoint"):
+            with statistics.phase("checkpoint"):
                 earlier = self._checkpoint.journal(place)
                 journal = earlier if self._is_current(earlier, given, splits, turns) else journal
                 if journal is not earlier:
@@ -199,7 +209,7 @@ def _comes_out_as_saved(journal: Journal, splits: Splits[Stream], turns: Turns) 
         return True
 
     def compare(_: int, stream: Stream) -> bool:
-        saved = saved_batches(journal, index, journal.saved[str(index)])
+        saved = SavedResults(journal, Batch).parts(index)
         is_same = all(_are_equal(*pair) for pair in zip_longest(stream.batches(), saved))
         turns.end_task()
         return is_same

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import as_objects, kind_of
+from mapfold.mapreduce.columns import as_objects, storage_kind
 from mapfold.mapreduce.keys import sort_key_at
-from mapfold.runtime.memory import working_bytes
+from mapfold.runtime.memory.reservations import working_bytes
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import spans
-from mapfold.runtime.store import Store, Stored
 
 _MOST_RUNS = 32
 
@@ -38,8 +38,8 @@ def sort_batches(batches: Iterable[Batch]) -> tuple[Iterator[Batch], float]:
             runs.append(_stored([_drained(pending)], store))
             held = 0
         pending.append(batch)
-        key_kinds.add(kind_of(batch.keys))
-        value_kinds.add(kind_of(batch.values))
+        key_kinds.add(storage_kind(batch.keys))
+        value_kinds.add(storage_kind(batch.values))
         rows, total, held = rows + len(batch), total + batch.nbytes, held + batch.nbytes
     if not runs:
         return iter([_drained(pending)] if pending else []), total / max(rows, 1)
@@ -64,7 +64,7 @@ def _stored(ordered: Iterable[Batch], store: Store) -> list[_Chunk]:
     for batch in ordered:
         for span in spans(len(batch), max(1, chunk_bytes * len(batch) // (batch.nbytes + 1))):
             chunk = batch[span].compacted()
-            chunks.append(_Chunk(sort_key_at(chunk.keys)(0), store.put(chunk, chunk.nbytes)))
+            chunks.append(_Chunk(sort_key_at(chunk.keys)(0), store.put(chunk)))
     return chunks
 
 

@@ -1,30 +1,39 @@
 """A table's rows as pairs."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.layout import Expect
-from mapfold.formats.read_options import ColumnName, read_options
-from mapfold.formats.read_table import names_among, open_table
-from mapfold.formats.typed import typed_rows
+from mapfold.data.read_options import TABLE_INPUT, Columns, ReadOptions, TableReading, listed
+from mapfold.data.types.typed_rows import typed_rows
+from mapfold.io.csv.layout import Expect
+from mapfold.io.read_table import names_among, open_table
 from mapfold.mapreduce.batch import Batch, Stream
 from mapfold.mapreduce.columns import Column, as_column, objects, to_objects
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.options import Option
 from mapfold.runtime.splits import Splits, row_spans
 
-Columns = ColumnName | Sequence[ColumnName] | None
 
-
-def table_splits(source: Any, key: Columns, value: Columns, text: Columns, reading: dict[str, Any]) -> Splits[Stream]:
-    """Collective."""
-    table = open_table(
-        source, read_options(reading), Expect([names_among([*_listed(key), *_listed(value), *_listed(text)])])
+class FromTableOptions(TableReading):
+    table: Annotated[Any, TABLE_INPUT]
+    key: Annotated[Columns, Option("A column, or a list of them for a tuple. By default, the row's number from 0.")] = (
+        None
     )
+    value: Annotated[Columns, Option("A column, or a list of them for a dict. By default, all the others.")] = None
+    _: KW_ONLY
+    text: Annotated[Columns, Option("Columns that are not to be read as numbers.")] = None
+
+
+def table_splits(options: FromTableOptions) -> Splits[Stream]:
+    """Collective."""
+    key, value, text = options.key, options.value, options.text
+    expect = Expect([names_among([*listed(key), *listed(value), *listed(text)])])
+    table = open_table(options.table, ReadOptions.of(options), expect)
     keys, values, texts = (
-        [table.find(column, name) for column in _listed(given)]
+        [table.find(column, name) for column in listed(given)]
         for name, given in (("key", key), ("value", value), ("text", text))
     )
     if value is None:
@@ -57,7 +66,3 @@ def table_splits(source: Any, key: Columns, value: Columns, text: Columns, readi
 
 def _is_one(columns: Columns) -> bool:
     return isinstance(columns, str | int)
-
-
-def _listed(columns: Columns) -> list[ColumnName]:
-    return [columns] if isinstance(columns, str | int) else list(columns or ())

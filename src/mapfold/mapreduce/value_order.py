@@ -1,27 +1,35 @@
 """Orders pairs by their values: within each group, or to find the largest of all."""
 
-import heapq
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import Column, column_bytes, from_objects, is_numbers, take, to_objects
+from mapfold.mapreduce.batch import Batch, Stream, coalesced, recut
+from mapfold.mapreduce.columns import (
+    Column,
+    column_bytes,
+    compacted,
+    from_objects,
+    is_numbers,
+    is_objects,
+    take,
+    to_objects,
+)
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, SpilledValues
+from mapfold.mapreduce.keys import canonical
 from mapfold.mapreduce.plan import Plan
+from mapfold.mapreduce.sorting import sort_batches
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.memory import working_bytes
-from mapfold.runtime.ranks import world
+from mapfold.runtime.memory.store import Store
 from mapfold.runtime.splits import spans
-from mapfold.runtime.store import Store
 
 Rank = Callable[[Any], Any] | None
 
-_MOST_RUNS = 32
-_OBJECT_BYTES = 100
+_LOT = 1 << 12
 
 
 def with_sorted_values(groups: Grouped | LargeGroup, by: Rank, reverse: bool) -> Grouped | LargeGroup:
@@ -41,30 +49,22 @@ def with_sorted_values(groups: Grouped | LargeGroup, by: Rank, reverse: bool) ->
 
 
 def _sorted_stream(values: SpilledValues, by: Rank, reverse: bool) -> SpilledValues:
-    """Sorted runs that fit in memory, merged a few at a time."""
-    run_length = max(2, working_bytes() // (_OBJECT_BYTES + values.nbytes // len(values)))
-    chunk = max(1, run_length // _MOST_RUNS)
+    """Sorts pairs of (rank, value). A stable falling order is the rising order of the reversed values, reversed."""
 
-    sample = next(values.columns())
+    def ranked(column: Column) -> Batch:
+        ranks = _checked(column) if by is None and is_numbers(column) else from_objects(_ranks(column, by))
+        return Batch(ranks if is_objects(ranks) else canonical(ranks), column)
 
-    def as_before(items: list[Any]) -> Column:
-        return np.array(items, sample.dtype) if is_numbers(sample) else from_objects(items)
+    def turned(column: Column) -> Column:
+        return take(column, np.arange(len(column))[::-1]) if reverse else compacted(column)
 
-    def stored(ordered: Iterable[Any], store: Store) -> SpilledValues:
-        rest = iter(ordered)
-        held = [
-            (store.put(c, column_bytes(c)), len(c)) for c in map(as_before, iter(lambda: list(islice(rest, chunk)), []))
-        ]
-        return SpilledValues([column for column, _ in held], [length for _, length in held])
-
-    store, runs, rest = Store(), [], iter(values)
-    while run := list(islice(rest, run_length)):
-        column = from_objects(run)
-        runs.append(stored(map(run.__getitem__, _order(column, by, reverse).tolist()), store))
-    while len(runs) > 1:
-        store = Store()
-        runs = [stored(heapq.merge(*runs[s], key=by, reverse=reverse), store) for s in spans(len(runs), _MOST_RUNS)]
-    return runs[0]
+    whole = map(turned, values.columns(backwards=reverse))
+    columns = (column[span] for column in whole for span in spans(len(column), _LOT))
+    store, chunks, lengths = Store(), [], []
+    for batch in recut(sort_batches(map(ranked, columns))[0], _LOT):
+        chunks.append(store.put(column := turned(batch.values), column_bytes(column)))
+        lengths.append(len(column))
+    return SpilledValues(chunks[::-1], lengths[::-1]) if reverse else SpilledValues(chunks, lengths)
 
 
 def largest(plan: Plan[Stream], count: int, by: Rank) -> Batch | None:
@@ -84,7 +84,7 @@ def largest(plan: Plan[Stream], count: int, by: Rank) -> Batch | None:
         return (batch for index in sorted(parts) for batch in parts[index])
 
     store = Store()
-    mine = plan.run(lambda _, stream: [store.put(b, b.nbytes) for b in best_of(coalesced(stream.batches()))], by)
+    mine = plan.run(lambda _, stream: [store.put(b) for b in best_of(coalesced(stream.batches()))], by)
     best: list[Batch] = []
     for span in spans(len(plan.splits), 4 * world().size):  # a few at a time, since `count` may be large
         wave = {

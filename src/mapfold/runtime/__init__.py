@@ -1,1 +1,1 @@
-"""Ranks, collectives, tasks, memory and statistics. The only layer that knows MPI."""
+"""Jobs, settings, tasks, threads, statistics and errors. The only layer that knows MPI."""

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from mapfold.runtime import ledger
+from mapfold.runtime import statistics
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.job import collective, counted
-from mapfold.runtime.ranks import world
 
 T = TypeVar("T")
 
@@ -17,10 +17,15 @@ _ignored: ContextVar[bool] = ContextVar("mapfold_ignores_counts", default=False)
 
 
 def count(name: str, amount: int = 1) -> None:
-    """Add a whole number to a counter. A step that runs twice counts twice."""
+    """Add a whole number to a counter. A step that runs twice counts twice.
+
+    Args:
+        name: The counter's name.
+        amount: What to add.
+    """
     if _ignored.get():
         return
-    ledger.count(ledger.COUNTER + name, operator.index(amount))
+    statistics.count(statistics.COUNTER + name, operator.index(amount))
     if (own := _noted.get()) is not None:
         own[name] = own.get(name, 0) + operator.index(amount)
 
@@ -47,4 +52,4 @@ def ignored() -> Iterator[None]:
 def counters() -> dict[str, int]:
     """Each counter's total over all ranks since the program began, by name. Collective."""
     with collective("counters"):
-        return counted(world().allgather(ledger.reading()))
+        return counted(world().allgather(statistics.reading()))

@@ -1,5 +1,6 @@
 """The errors that users see, and the one message that describes any failure."""
 
+import operator
 import os
 import signal
 import site
@@ -9,7 +10,10 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from numbers import Real
 from typing import Any
+
+from mapfold.runtime.flags import respelled
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _SHARED = "_mapfold_failure"
@@ -17,7 +21,12 @@ _SHARED = "_mapfold_failure"
 SUSPENDED, LOST_RANK = 75, 76
 
 
-class InputError(ValueError):
+class _NamesOptions(Exception):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(respelled(message))
+
+
+class InputError(_NamesOptions, ValueError):
     """Bad input or usage. The message names the place and the remedy; a command exits with status 2."""
 
 
@@ -29,7 +38,7 @@ class MissingExtra(InputError, ImportError):
     """An optional package is not installed."""
 
 
-class JobError(RuntimeError):
+class JobError(_NamesOptions, RuntimeError):
     """A failure that is not the input's fault, such as a full disk or a lost rank."""
 
 
@@ -47,6 +56,15 @@ class Failure:
 
     message: str
     status: int
+
+
+@dataclass
+class _Ending:
+    status: int = 0
+
+
+#: The status with which the program is ending, for exit handlers.
+ending = _Ending()
 
 
 def describe(error: BaseException) -> Failure:
@@ -108,14 +126,26 @@ def shared_failure(error: BaseException) -> Failure | None:
 
 
 def check_choice(option: str, value: Any, choices: Collection[str]) -> None:
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         raise InputError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def check_whole(option: str, value: Any, least: int, most: int | None = None) -> None:
-    if not hasattr(value, "__index__") or value < least or (most is not None and value > most):
-        bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
-        raise InputError(f"{option} must be a whole number {bounds}, not {value!r}")
+    check_number(option, value, int, least=least, above=None, most=most)
+
+
+def check_number(
+    option: str, value: Any, kind: type, *, least: float | None, above: float | None, most: float | None
+) -> None:
+    bounds = {"of at least": (least, operator.ge), "above": (above, operator.gt), "at most": (most, operator.le)}
+    given = [(words, bound, holds) for words, (bound, holds) in bounds.items() if bound is not None]
+    is_number = hasattr(value, "__index__") if kind is int else isinstance(value, Real) and value == value
+    if is_number and all(holds(value, bound) for _, bound, holds in given):
+        return
+    limits = " and".join(f" {words} {bound:,}" for words, bound, _ in given)
+    if least is not None and most is not None:
+        limits = f" from {least:,} to {most:,}"
+    raise InputError(f"{option} must be {'a whole number' if kind is int else 'a number'}{limits}, not {value!r}")
 
 
 @contextmanager

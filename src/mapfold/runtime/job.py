@@ -5,18 +5,21 @@ import shlex
 import sys
 import traceback
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import takewhile
+from dataclasses import dataclass, field
+from itertools import chain, takewhile
 from numbers import Number
 from typing import Any
 
-from mapfold.runtime import ledger
+from mapfold.runtime import statistics
+from mapfold.runtime.comm.ranks import refuse_other_threads, world
 from mapfold.runtime.errors import InputError, InputWarning
-from mapfold.runtime.ranks import refuse_other_threads, world
-from mapfold.runtime.settings import COMMON_OPTIONS, changed, in_force, settings
+from mapfold.runtime.flags import flag, respelled
+from mapfold.runtime.options import OptionGroup, Options
+from mapfold.runtime.settings import changed, in_force, settings
 from mapfold.runtime.threads import in_task, thread_count
 
 _MEASURES = ("bytes_sent", "bytes_spilled", "tasks_run", "tasks_restored")
@@ -25,12 +28,27 @@ _PLAIN, _LONGEST_OPTION = (str, Number, os.PathLike, type, type(None)), 1000
 _enclosing: ContextVar[tuple["Job", ...]] = ContextVar("mapfold_jobs", default=())
 
 
+@dataclass
+class Progress:
+    """What a job's checkpoint needs to know of it."""
+
+    name: str = ""  # of its folder; empty if it saves nothing
+    options: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Any] = field(default_factory=dict)
+    #: Each describes a further input. That may be slow, so it waits until a checkpoint is used.
+    undescribed: list[Callable[[], dict[str, Any]]] = field(default_factory=list)
+    checkpoint: Any = None
+    series: Counter[str] = field(default_factory=Counter)  # how often each name has been used
+    is_in_saved_loop: bool = False
+    is_users: bool = False
+
+
 class Job:
     """Work that is reported as one. A result keeps its Job, so that writing it counts as well."""
 
-    def __init__(self, **common: Any) -> None:
+    def __init__(self, options: Options | None = None) -> None:
         with together():
-            self._settings = changed(settings(), common)
+            self._settings = changed(settings(), options) if options else settings()
         self.method: str | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []  # those of the notes that a user must know
@@ -40,8 +58,9 @@ class Job:
         self.kept: dict[str, float] = {}
         self.reserved = 0.0  # the largest of its own needs, as against those of jobs within it
         self.stats: dict[str, Any] = {}
+        self.progress = Progress()
         self._checks: list[Callable[[], None]] = []
-        self._spent: ledger.Reading = defaultdict(int)
+        self._spent: statistics.Reading = defaultdict(int)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -50,22 +69,22 @@ class Job:
             yield
 
     @contextmanager
-    def running(self, call: str, arguments: Mapping[str, Any] | None = None) -> Iterator["Job"]:
+    def running(self, call: str, options: OptionGroup | None = None) -> Iterator["Job"]:
         """Collective. `stats` is up to date, and the same on every rank, after the block.
 
-        `arguments` are the public function's locals. Ranks that differ in a plain one are refused.
+        Ranks that differ in a plain one of the `options` are refused.
         """
         token = _enclosing.set((*_enclosing.get(), self))
-        before = ledger.reading()
+        before = statistics.reading()
         try:
-            with in_force(self._settings), collective(call, arguments):
+            with in_force(self._settings), collective(call, options):
                 if (scope := self._settings.checkpoint) and scope.lock:
                     scope.lock.acquire()
                 yield self
                 for check in self._checks:
                     check()
                 world().barrier(f"the end of {call}")
-                for key, amount in ledger.reading().items():
+                for key, amount in statistics.reading().items():
                     if amount != before.get(key, 0):
                         self._spent[key] += amount - before.get(key, 0)
                 told = self.stats.get("warnings", [])
@@ -77,11 +96,11 @@ class Job:
         finally:
             _enclosing.reset(token)
 
-    def _summarise(self, reports: list[tuple[ledger.Reading, int, list[str], list[str]]]) -> dict[str, Any]:
+    def _summarise(self, reports: list[tuple[statistics.Reading, int, list[str], list[str]]]) -> dict[str, Any]:
         readings, threads, notes, warned = zip(*reports, strict=True)
         names = dict.fromkeys(name for reading in readings for name, _ in reading)
 
-        def total(reading: ledger.Reading, measure: str) -> float:
+        def total(reading: statistics.Reading, measure: str) -> float:
             return sum(reading.get((name, measure), 0) for name in names)
 
         def by_rank(name: str) -> dict[str, list[float]]:
@@ -101,12 +120,27 @@ class Job:
         }
 
 
-def counted(readings: Sequence[ledger.Reading]) -> dict[str, int]:
+@contextmanager
+def running_job(name: str, options: OptionGroup) -> Iterator[Job]:
+    """A public call with these options. Its progress is saved under the name. Collective."""
+    job = Job(options if isinstance(options, Options) else None)
+    job.progress = Progress(name, options._identity())
+    with job.running(name, options):
+        yield job
+
+
+def current_job() -> Job:
+    """The one that a result made now belongs to."""
+    jobs = _enclosing.get()
+    return jobs[-1] if jobs and not jobs[-1].is_summarised else Job()
+
+
+def counted(readings: Sequence[statistics.Reading]) -> dict[str, int]:
     """The totals of users' counters."""
     totals: dict[str, int] = defaultdict(int)
     for (_, measure), amount in (entry for reading in readings for entry in reading.items()):
-        if measure.startswith(ledger.COUNTER):
-            totals[measure.removeprefix(ledger.COUNTER)] += int(amount)
+        if measure.startswith(statistics.COUNTER):
+            totals[measure.removeprefix(statistics.COUNTER)] += int(amount)
     return dict(sorted(totals.items()))
 
 
@@ -123,7 +157,7 @@ def together() -> Iterator[None]:
     except BaseException as error:
         if in_task():
             raise
-        if isinstance(error, KeyboardInterrupt) and (journals := sys.modules.get("mapfold.runtime.journal")):
+        if isinstance(error, KeyboardInterrupt) and (journals := sys.modules.get("mapfold.runtime.checkpoint.journal")):
             journals.flush_journals()  # a job that has any has imported that
         first = ranks.share(error)
         if first is error:
@@ -132,34 +166,35 @@ def together() -> Iterator[None]:
 
 
 @contextmanager
-def collective(call: str, arguments: Mapping[str, Any] | None = None) -> Iterator[None]:
+def collective(call: str, options: OptionGroup | None = None) -> Iterator[None]:
     """A public call that every rank must make. It returns on all of them, or raises on all of them."""
-    if in_task():
-        raise InputError(f"{call} is collective, so it cannot be called from inside a mapper, reducer or kernel")
+    refuse_in_task(call)
     with together():
         if world().size > 1:
-            _agree(call, arguments or {})
+            _agree(call, vars(options) if options else {})
         yield
         world().barrier(f"the end of {call}")
 
 
+def refuse_in_task(call: str) -> None:
+    if in_task():
+        raise InputError(f"{call} is collective, so it cannot be called from inside a mapper, a reducer or a task")
+
+
 def _agree(call: str, arguments: Mapping[str, Any]) -> None:
     chosen = settings()
-    common = {"seed": chosen.seed, "split_bytes": chosen.split_bytes}
-    common |= {"checkpoint": chosen.checkpoint and chosen.checkpoint.path}  # type: ignore[dict-item]
-    world().barrier("\n".join([call, *_spelled({**arguments, **common})]))
+    compared = {name: value for name, value in arguments.items() if name not in Options._declared}
+    compared |= {"seed": chosen.seed, "split_bytes": chosen.split_bytes}
+    compared["checkpoint"] = chosen.checkpoint and chosen.checkpoint.path
+    world().barrier("\n".join([call, *(_spelled(*option) for option in compared.items() if _is_plain(option[1]))]))
     if len(machines := world().machines) > 1:
         raise InputError(
             f"the ranks run on {' and '.join(machines)}, which round differently; choose nodes of one kind"
         )
 
 
-def _spelled(arguments: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in arguments.items():
-        if name == "options":
-            yield from _spelled({option: value[option] for option in sorted(value.keys() - COMMON_OPTIONS)})
-        elif name not in ("reading", "common") and _is_plain(value):
-            yield f"{name}={os.fspath(value) if isinstance(value, os.PathLike) else value!r}".replace("\n", " ")
+def _spelled(name: str, value: Any) -> str:
+    return f"{name}={os.fspath(value) if isinstance(value, os.PathLike) else value!r}".replace("\n", " ")
 
 
 def _is_plain(value: Any) -> bool:
@@ -174,7 +209,12 @@ def check_at_end(check: Callable[[], None]) -> None:
 
 
 def note(line: str) -> None:
-    """Add a line to the summary of the jobs in progress."""
+    """Add a line to the summary of the job in progress, and to its `stats["notes"]`.
+
+    Args:
+        line: What the user may want to know, such as how many rounds were needed.
+    """
+    line = respelled(line)
     for job in _enclosing.get():
         if line not in job.notes:
             job.notes.append(line)
@@ -182,7 +222,7 @@ def note(line: str) -> None:
 
 def warn(line: str) -> None:
     """As `note`. Python prints no summary, so there it is an InputWarning when the outermost job ends."""
-    note(line)
+    note(line := respelled(line))
     for job in _enclosing.get():
         if line not in job.warnings:
             job.warnings.append(line)
@@ -200,10 +240,13 @@ def note_method(method: str) -> None:
         job.method = method
 
 
-def advice(*flags: str) -> str:
+def advice(**options: Any) -> str:
     """How to run the job with these further options: under a command, as a line to copy."""
     command = next((job.command for job in _enclosing.get() if job.command), None)
-    return f"run: {shlex.join([*command, *flags])}" if command else f"give {shlex.join(flags)}"
+    if command is None:
+        return "give " + ", ".join(f"{name}={value!r}" for name, value in options.items())
+    words = ([flag(name)] if value is True else [flag(name), str(value)] for name, value in options.items())
+    return f"run: {shlex.join(chain(command, *words))}"
 
 
 def jobs_in_progress() -> tuple[Job, ...]:

@@ -1,4 +1,8 @@
-"""Locks on folders and on parts of files, which hold across a shared file system and end with their process."""
+"""Locks on folders and on parts of files, which hold across a shared file system and end with their process.
+
+They are POSIX record locks. The filelock package uses `flock`, which some cluster file systems keep within one node,
+and it cannot lock part of a file.
+"""
 
 import errno
 import os

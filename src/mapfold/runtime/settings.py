@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mapfold.runtime.errors import InputError, check_whole
+from mapfold.runtime.checkpoint.pacing import Spending
+from mapfold.runtime.errors import InputError
 from mapfold.runtime.forks import after_fork
-from mapfold.runtime.pacing import Spending
+from mapfold.runtime.options import Options, takes
 
 _UNITS = "BKMGT"
 
@@ -70,7 +71,6 @@ class Settings:
     seed_series: tuple[SeedSeries, SeedSeries] = field(default_factory=lambda: (SeedSeries(), SeedSeries()))
 
 
-COMMON_OPTIONS = frozenset(field.name for field in fields(Settings)) - {"seed_series"}
 _current: ContextVar[Settings] = ContextVar("mapfold_settings", default=Settings())  # noqa: B039 (it is frozen)
 
 
@@ -81,14 +81,10 @@ def settings() -> Settings:
 after_fork(lambda: _current.set(replace(settings(), checkpoint=None)))  # the folder is the parent's
 
 
+@takes(Options)
 @contextmanager
-def options(**changes: Any) -> Iterator[None]:
-    """Set common options for the calls inside the block. None leaves an option as it is.
-
-    threads: per rank. memory: the budget per rank, in bytes or as "4G". scratch: where to spill.
-    checkpoint: a folder in which to save progress. checkpoint_every: how often, in seconds.
-    split_bytes: the size of a piece of input. seed: for random draws. quiet: no progress bars or notices.
-    """
+def options(changes: Options) -> Iterator[None]:
+    """Set common options for the calls inside a `with` block. None leaves an option as it is."""
     chosen = changed(settings(), changes)
     is_new = chosen.checkpoint is not settings().checkpoint
     with in_force(chosen), running_program() if is_new else nullcontext():
@@ -101,7 +97,7 @@ def running_program() -> Iterator[None]:
     if (scope := settings().checkpoint) is None:
         yield
         return
-    from mapfold.runtime.program import Program
+    from mapfold.runtime.checkpoint.program import Program
 
     scope.program = scope.program or Program()
     has_ended_well, process = False, os.getpid()
@@ -132,15 +128,8 @@ def in_force(chosen: Settings) -> Iterator[None]:
                 scope.lock.release()
 
 
-def changed(base: Settings, changes: dict[str, Any]) -> Settings:
-    if "ranks" in changes:
-        raise TypeError("a single call cannot start ranks: use mf.run(main, ranks=N), or `mapfold run --ranks N`")
-    if unknown := sorted(changes.keys() - COMMON_OPTIONS):
-        raise TypeError(f"unknown option {unknown[0]!r}")
-    given = {name: value for name, value in changes.items() if value is not None}
-    for name, least in (("threads", 1), ("split_bytes", 1), ("seed", 0)):
-        if name in given:
-            check_whole(f"--{name.replace('_', '-')}", given[name], least)
+def changed(base: Settings, changes: Options) -> Settings:
+    given = {name: value for name in Options._declared if (value := getattr(changes, name)) is not None}
     if "seed" in given:
         given["seed_series"] = tuple(SeedSeries(int(given["seed"]), is_fixed=True) for _ in range(2))
     if "memory" in given:
@@ -148,11 +137,9 @@ def changed(base: Settings, changes: dict[str, Any]) -> Settings:
     if "scratch" in given:
         given["scratch"] = os.fspath(given["scratch"])
         if not os.path.isdir(given["scratch"]) or not os.access(given["scratch"], os.W_OK):
-            raise InputError(f"--scratch {given['scratch']} is not a folder that can be written; create it first")
+            raise InputError(f"{given['scratch']} is not a folder that can be written; create it, or change --scratch")
     if "checkpoint" in given and not isinstance(given["checkpoint"], CheckpointScope):
         given["checkpoint"] = CheckpointScope(os.path.abspath(os.path.expanduser(given["checkpoint"])))
-    if not isinstance(every := given.get("checkpoint_every", 0), int | float) or not every >= 0:
-        raise InputError(f"--checkpoint-every takes a number of seconds, not {every!r}")
     return replace(base, **given)
 
 

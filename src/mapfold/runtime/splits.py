@@ -1,12 +1,13 @@
 """Input cut into numbered pieces. The cut depends on the input alone; only who loads a piece depends on the ranks."""
 
+import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.settings import settings
 
 T = TypeVar("T")
@@ -73,7 +74,11 @@ class Local:
 
 
 def local(part: Any) -> Local:
-    """Say that an object in memory is this rank's part of the input, and not the whole. Parts join in rank order."""
+    """Say that an object in memory is this rank's part of the input, and not the whole. Parts join in rank order.
+
+    Args:
+        part: A table, a matrix, an array or a list.
+    """
     return Local(part)
 
 
@@ -95,3 +100,12 @@ def row_spans(rows: int, total_bytes: int) -> list[slice]:
     """Rows in memory need no parsing, so their splits are of the largest size."""
     size = settings().split_bytes or min(max(total_bytes // 32, 1 << 20), 1 << 22)
     return spans(rows, max(1, size * rows // max(total_bytes, 1)))
+
+
+def balanced(work: Sequence[int], count: int) -> list[int]:
+    """One of `count` places for each piece of work: the largest first, to the place with the least."""
+    loads, places = [(0, place) for place in range(count)], [0] * len(work)
+    for piece in sorted(range(len(work)), key=lambda piece: -work[piece]):
+        load, places[piece] = loads[0]
+        heapq.heapreplace(loads, (load + work[piece], places[piece]))
+    return places

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from mapfold.runtime import parent
 from mapfold.runtime.errors import Failure
+from mapfold.runtime.flags import respelled
 from mapfold.runtime.settings import settings
+from mapfold.runtime.supervision import parent
 
 _TERMINALS = "MAPFOLD_TERMINALS"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -64,7 +65,7 @@ def last_words(failure: Failure) -> None:
 
 def notice(message: str) -> None:
     if not settings().quiet:
-        complain(message)
+        complain(respelled(message))
 
 
 @contextmanager

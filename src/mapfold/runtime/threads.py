@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
-from mapfold.runtime.budget import budget
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.forks import after_fork
-from mapfold.runtime.ranks import world
+from mapfold.runtime.memory.budget import budget
 from mapfold.runtime.resources import share_of_cores
 from mapfold.runtime.settings import settings
 
@@ -42,7 +42,11 @@ def in_task() -> bool:
 
 
 def releases_gil(function: F) -> F:
-    """Mark a function as safe to call from several threads, and as spending its time in NumPy, Arrow or Numba."""
+    """Mark a function as safe to call from several threads, and as spending its time in NumPy, Arrow or Numba.
+
+    Args:
+        function: A mapper, a reducer, a table kernel or a task. It is returned.
+    """
     vars(function)["releases_gil"] = True
     return function
 

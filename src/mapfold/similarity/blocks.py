@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.matrix import Entries
+from mapfold.data.matrix import Entries
+from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import lean_kernel
 
 
 @dataclass(frozen=True)

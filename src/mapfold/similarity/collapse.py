@@ -8,37 +8,37 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mapfold.runtime import ledger
+from mapfold.jit.compiler import lean_kernel
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, Classes, positions_by_label, stable_order
-from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.ranks import world
-from mapfold.runtime.routing import routed
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shuffle import shuffle
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.tasks import tasks
-from mapfold.similarity.rows import Rows
+from mapfold.similarity.rows import SparseRows
 
 _PARTITION_BYTES, _MOST_PARTITIONS = 1 << 16, 32
 _LARGEST_PARTITION_BYTES = 1 << 24
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def collapse(blocks: Splits[Rows], size: int) -> tuple[Splits[Rows], tuple[Array, Array]]:
+def collapse(blocks: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows], tuple[Array, Array]]:
     """Partitions of the first rows; and this rank's other rows, with their firsts. `size` is in bytes. Collective."""
     count = max(min(size // _PARTITION_BYTES, _MOST_PARTITIONS), size // _LARGEST_PARTITION_BYTES, 1)
     partitions, store = Splits.of(range(count)).dealt(), Store()
 
-    def cut(rows: Rows) -> Iterator[tuple[int, Rows]]:
+    def cut(rows: SparseRows) -> Iterator[tuple[int, SparseRows]]:
         return ((part, rows.take(at)) for part, at in positions_by_label((_hashes(rows) >> 24) % count))
 
-    arrived = routed("collate", blocks, cut, partitions.owners)
+    arrived = shuffle("collate", blocks, cut, partitions.owners)
 
-    def merge(part: int, _: int) -> tuple[Stored[Rows], Array]:
-        rows = Rows.join([piece.get() for piece in arrived.pop(part, [])])
+    def merge(part: int, _: int) -> tuple[Stored[SparseRows], Array]:
+        rows = SparseRows.join([piece.get() for piece in arrived.pop(part, [])])
         order = stable_order(_hashes(rows))
         _mark_firsts(rows.offsets, rows.features, rows.values, order, is_first := np.ones(rows.size, bool))
         ids, kept = rows.ids[order], rows.take(order[is_first])
-        return store.put(kept, kept.nbytes), np.array([ids, kept.ids[np.cumsum(is_first) - 1]])[:, ~is_first]
+        return store.put(kept), np.array([ids, kept.ids[np.cumsum(is_first) - 1]])[:, ~is_first]
 
     merged = tasks("reduce", partitions, merge)
     copies, firsts = np.concatenate([np.empty((2, 0), np.int32), *(pairs for _, pairs in merged.values())], axis=1)
@@ -48,13 +48,13 @@ def collapse(blocks: Splits[Rows], size: int) -> tuple[Splits[Rows], tuple[Array
 def classes_of(count: int, copies: list[tuple[Array, Array]]) -> Classes:
     """Collective."""
     first = np.arange(count, dtype=np.int32)
-    with ledger.phase("collate"):
+    with statistics.phase("collate"):
         for rows, firsts in (pair for pairs in world().allgather(copies) for pair in pairs):
             first[rows] = firsts
     return Classes(first)
 
 
-def _hashes(rows: Rows) -> Array:
+def _hashes(rows: SparseRows) -> Array:
     words = rows.values.view(np.uint32).reshape(len(rows.values), rows.values.itemsize // 4)
     _hash(rows.offsets, rows.features, words, hashes := np.empty(rows.size, np.int64))
     return hashes

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
-from mapfold.runtime import ledger
+from mapfold.data.matrix import Entries
+from mapfold.jit.compiler import lean_kernel
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, stable_order
-from mapfold.runtime.kernels import lean_kernel
 from mapfold.runtime.splits import spans
 from mapfold.similarity.measures import DOT, Question, least_wanted, offer, score
-from mapfold.similarity.rows import Rows
+from mapfold.similarity.rows import SparseRows
 
 _TILE_ROWS, _TILE_COLUMNS, _SCAN = 256, 1024, 32
 #: Scoring a pair again costs as much as this many of a tile's products of whole rows.
@@ -41,19 +41,19 @@ class DenseSearch:
     def thread_bytes(self, rows: int) -> float:
         return 16 * _TILE_ROWS * (_TILE_COLUMNS + self.question.top)
 
-    def turns_and_work(self, rows: Rows, before: int) -> tuple[Array, Array]:
+    def turns_and_work(self, rows: SparseRows, before: int) -> tuple[Array, Array]:
         """`before` rows lie in earlier partitions."""
         turns = np.arange(before, before + rows.size)
         return turns, (turns if self.once else np.full(rows.size, self.count)) * self.width // 64 + 1
 
-    def index(self, rows: Rows, turns: Array) -> "DenseIndex":
+    def index(self, rows: SparseRows, turns: Array) -> "DenseIndex":
         order = stable_order(turns)
         rows = rows if (order == np.arange(len(order))).all() else rows.take(order)
         masses = rows.masses()
         head = self._head(rows, masses)
         return DenseIndex(self, rows, turns[order], masses, head, self.bounding(rows, masses, head))
 
-    def bounding(self, rows: Rows, masses: Array, head: int) -> Array:
+    def bounding(self, rows: SparseRows, masses: Array, head: int) -> Array:
         """Vectors whose products are at least the rows' cosines."""
         vectors = np.empty((rows.size, min(head + 1, self.width)), np.float32)
         _bounding(rows.values.reshape(-1, self.width), masses, head, vectors)
@@ -63,7 +63,7 @@ class DenseSearch:
         """What turns a cosine into a score."""
         return np.sqrt(masses) if self.question.measure == DOT else np.ones(len(masses))
 
-    def _head(self, rows: Rows, masses: Array) -> int:
+    def _head(self, rows: SparseRows, masses: Array) -> int:
         if self.question.least <= 0 or rows.size < 4 * _SAMPLE_ROWS:
             return self.width
         picked = np.arange(0, rows.size, rows.size // _SAMPLE_ROWS)
@@ -80,13 +80,13 @@ class DenseSearch:
 @dataclass(frozen=True)
 class DenseIndex:
     search: DenseSearch
-    rows: Rows
+    rows: SparseRows
     turns: Array
     masses: Array
     head: int
     vectors: Array
 
-    def matches(self, rows: Rows, turns: Array) -> Iterator[Entries]:
+    def matches(self, rows: SparseRows, turns: Array) -> Iterator[Entries]:
         question, width, masses = self.search.question, self.search.width, rows.masses()
         vectors, scales = self.search.bounding(rows, masses, self.head), self.search.scales(self.masses)
         limits = np.searchsorted(self.turns, turns) if self.search.once else np.full(rows.size, len(self.turns))
@@ -100,7 +100,7 @@ class DenseIndex:
                 bounds = products[: len(sizes) * len(other[1])].reshape(len(sizes), -1)
                 np.matmul(vectors[band], self.vectors[tile].T, out=bounds)
                 _sift(question, bounds, limits[band] - tile.start, scales[tile], own, other, rights, values, sizes)
-                ledger.count("steps", bounds.size)
+                statistics.count("steps", bounds.size)
                 if sizes.any() and (not question.top or tile is tiles[-1]):
                     found = np.arange(most := sizes.max()) < sizes[:, None]
                     yield Entries(np.repeat(own[2], sizes), *(m[: len(sizes), :most][found] for m in (rights, values)))

@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
-from mapfold.formats.result import PIECE_BYTES, Pieces
-from mapfold.runtime import ledger
-from mapfold.runtime.arrays import Array, Classes, positions_by_label, run_starts, stable_order
-from mapfold.runtime.ranks import world
-from mapfold.runtime.routing import routed
+from mapfold.data.matrix import Entries
+from mapfold.results.result import PIECE_BYTES, Pieces
+from mapfold.runtime import statistics
+from mapfold.runtime.arrays import Array, Classes, run_starts, stable_order
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shuffle import shuffle
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored
 from mapfold.similarity.measures import standing
 
 _PIECE_PAIRS = PIECE_BYTES // 16
@@ -33,7 +33,7 @@ class Expansion:
     def count(self, matches: Entries) -> Array:
         """The pairs that each match stands for, before any but the best are dropped."""
         left, right = (self.classes.sizes[ends].astype(float) for ends in (matches.rows, matches.columns))
-        return np.where(matches.rows == matches.columns, left * (left - 1) / (1 + self.once), left * right)
+        return np.where(matches.rows == matches.columns, left * (left - 1) / (2 if self.once else 1), left * right)
 
     def pieces(self, found: list[Stored[Entries]]) -> Pieces:
         """Collective. It empties `found`."""
@@ -46,12 +46,10 @@ class Expansion:
 
         def cut(part: Stored[Entries]) -> Iterator[tuple[int, Entries]]:
             for half in self._by_left_row(part.get()):
-                yield from ((piece, half.take(at)) for piece, at in positions_by_label(piece_of[half.rows]))
+                yield from half.by_label(piece_of[half.rows])
 
-        arrived = routed("collate", Splits.own(found), cut, pieces.owners)
-        return Pieces.of(
-            pieces.then(lambda piece: self._pairs(Entries.join([p.get() for p in arrived.get(piece, [])])))
-        )
+        arrived = shuffle("collate", Splits.own(found), cut, pieces.owners)
+        return Pieces.of(pieces.then(lambda piece: self._pairs(Entries.of_stored(arrived.get(piece, [])))))
 
     def _coalesced(self, found: list[Stored[Entries]]) -> list[Stored[Entries]]:
         """Each part is cut for every piece, so there should be few."""
@@ -69,7 +67,7 @@ class Expansion:
         by_class = np.zeros(len(first), np.int64)
         for matches in (self._directed(part.get()) for part in found):
             np.add.at(by_class, matches.rows, self.classes.sizes[matches.columns])
-        with ledger.phase("collate"):
+        with statistics.phase("collate"):
             lengths = world().allreduce(by_class, np.add)[first]
         return np.minimum(lengths, self.top) if self.top else lengths
 

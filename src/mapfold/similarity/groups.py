@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
-from mapfold.runtime import ledger
+from mapfold.data.matrix import Entries
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, Classes
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.ranks import world
 
 
 def forest(matches: Entries) -> Entries:
@@ -27,7 +27,7 @@ def first_of_groups(classes: Classes, matches: Iterable[Entries]) -> Array:
         parts.append(Entries(part.rows, part.columns))
         if sum(map(len, parts[1:])) > max(len(parts[0]), 1 << 18):
             parts = [forest(Entries.join(parts))]
-    with ledger.phase("collate"):
+    with statistics.phase("collate"):
         whole = world().allreduce(forest(Entries.join(parts)), lambda left, right: forest(Entries.join([left, right])))
     # Copies join only through a match, which for rows of one input is usually that of their class with itself.
     groups = np.full(len(classes.labels), -1)

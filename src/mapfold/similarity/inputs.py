@@ -6,25 +6,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mapfold.formats.detect import has_known_ending
-from mapfold.formats.files import is_path
-from mapfold.formats.frames import as_arrow, is_column
-from mapfold.formats.graph import Graph
-from mapfold.formats.matrix import Matrix
-from mapfold.formats.networks.objects import is_igraph, is_networkx
-from mapfold.formats.read_graph import open_graph
-from mapfold.formats.read_matrix import open_matrix
-from mapfold.formats.read_options import ColumnName, ReadOptions
-from mapfold.formats.room import followed_by
-from mapfold.formats.vectors import Wanted
-from mapfold.runtime.errors import InputError, check_choice
-from mapfold.runtime.ranks import world
+from mapfold.data.frames import as_arrow, is_column
+from mapfold.data.graph import Graph
+from mapfold.data.matrix import Matrix, check_side
+from mapfold.data.needs import followed_by
+from mapfold.data.read_options import ColumnName, Columns, ReadOptions, listed
+from mapfold.io.detect import has_known_ending
+from mapfold.io.files import is_path
+from mapfold.io.formats.vectors import Wanted
+from mapfold.io.networks.objects import is_igraph, is_networkx
+from mapfold.io.read_graph import open_graph
+from mapfold.io.read_matrix import open_matrix
+from mapfold.io.text import costly_lines
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.flags import flag
 from mapfold.runtime.splits import unwrap
-from mapfold.similarity.room import search_needs
+from mapfold.similarity.needs import similarity_needs
+from mapfold.similarity.options import SimilarOptions
 from mapfold.similarity.sources import Source, from_graph, from_matrix, from_parsed, parse_sets, parse_texts
-from mapfold.similarity.tokens import TOKENISERS
-
-Columns = ColumnName | Sequence[ColumnName] | None
+from mapfold.similarity.tokens import BYTES_PER_LETTER
 
 _FEW_PATHS = 100
 _OTHER_USES = " (for a column of text give --text, for one set a line --sets, and for a graph --graph)"
@@ -39,7 +40,24 @@ class Input:
     vector: ColumnName | None
 
 
-def texts_or_paths(source: Any, text: Columns) -> Any:
+def open_sources(options: SimilarOptions) -> tuple[str, list[Source]]:
+    """The kind of the rows, and those of one input or two. Collective."""
+    reading, source, against = ReadOptions.of(options), options.source, options.against
+    against_text, against_id = options.against_text or options.text, options.against_id or options.id
+    if not (options.sets or options.graph) and reading.nodes is None and reading == ReadOptions():
+        source, against = _texts_or_paths(source, options.text), _texts_or_paths(against, against_text)
+    inputs = [Input(source, reading, options.text, options.id, options.vector)]
+    if against is not None:
+        reading = replace(reading, encoding=options.against_encoding or reading.encoding)
+        inputs.append(Input(against, reading, against_text, against_id, options.vector))
+    kind = _input_kind(inputs[0], options)
+    with costly_lines(BYTES_PER_LETTER):
+        sources = _open(inputs, kind, options.tokens or "trigrams", options.show_text)
+    check_side(sum(len(one.names) for one in sources), "the two inputs")
+    return kind, sources
+
+
+def _texts_or_paths(source: Any, text: Columns) -> Any:
     """A list of strings is a column of texts, unless they name files. Collective."""
     if not isinstance(source, list | tuple) or not is_column(source) or isinstance(text, str | list | tuple):
         return source
@@ -61,19 +79,17 @@ def _is_found(name: str) -> bool:
     return name == "-" or os.path.exists(path := os.path.expanduser(name)) or any(glob.iglob(path))
 
 
-def kind_of(given: Input, *, sets: bool, graph: bool, for_text: dict[str, Any]) -> str:
-    """`for_text` has the options, by their flags, that only text takes."""
-    flags = {"text": given.text is not None or given.options.format == "lines", "sets": sets, "graph": graph}
-    flags["vector"] = given.vector is not None
-    if len(chosen := [name for name, flag in flags.items() if flag]) > 1:
+def _input_kind(given: Input, options: SimilarOptions) -> str:
+    flags = {"text": given.text is not None or given.options.format == "lines", "sets": options.sets}
+    flags |= {"graph": options.graph, "vector": given.vector is not None}
+    if len(chosen := [name for name, is_given in flags.items() if is_given]) > 1:
         raise InputError(f"--{chosen[0]} and --{chosen[1]} contradict each other; give one")
     kind = chosen[0] if chosen else "vector" if is_path(given.source) else _kind_of_object(unwrap(given.source)[0])
     if kind in ("sets", "graph") and given.id is not None:
         raise InputError(f"--id does not apply with --{kind}; leave it out")
-    if kind != "text" and (
-        flag := next((flag for flag, value in for_text.items() if value not in (None, False)), None)
-    ):
-        raise InputError(f"{flag} applies only to a column of text; name that with --text, or leave {flag} out")
+    for name in ("tokens", "show_text", "against_text"):
+        if kind != "text" and getattr(options, name) not in (None, False):
+            raise InputError(f"{flag(name)} applies only to a column of text; name that with --text, or leave it out")
     return kind
 
 
@@ -87,20 +103,19 @@ def _kind_of_object(source: Any) -> str:
     return "vector" if hasattr(first, "__len__") and not isinstance(first, str) else "text"
 
 
-def open_inputs(inputs: Sequence[Input], kind: str, tokens: str | None, show_text: bool) -> list[Source]:
+def _open(inputs: Sequence[Input], kind: str, tokens: str, show_text: bool) -> list[Source]:
     """Collective."""
     if kind == "text":
-        check_choice("--tokens", tokens := tokens or "trigrams", TOKENISERS)
         return from_parsed(
             [parse_texts(i.source, i.options, _columns(i.text), i.id, tokens, show_text) for i in inputs]
         )
     if kind == "sets":
         return from_parsed([parse_sets(one.source, one.options) for one in inputs])
     if kind == "graph":
-        graphs = [open_graph(one.source, one.options, search_needs) for one in inputs]
+        graphs = [open_graph(one.source, one.options, similarity_needs) for one in inputs]
         return [from_graph(graph, by_name=len(inputs) > 1) for graph in graphs]
     names, matrices = ("the matrix", "the other matrix"), list[Matrix]()
-    with followed_by(search_needs):
+    with followed_by(similarity_needs):
         for one, name in zip(inputs, names, strict=False):
             wanted = Wanted(_OTHER_USES, one.vector, one.id, matrices[0].column_names if matrices else None)
             matrices.append(open_matrix(one.source, one.options, name, wanted=wanted))
@@ -120,7 +135,7 @@ def _from_index_0(matrix: Matrix) -> Matrix:
 
 
 def _columns(text: Columns) -> list[ColumnName]:
-    columns = [1] if text is None or text is True else [text] if isinstance(text, str | int) else list(text)
+    columns = [1] if text is None or text is True else listed(text)
     if not columns:
         raise InputError("--text names no column; name at least one")
     return list(columns)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mapfold.jit.compiler import helper, lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import helper, lean_kernel
+from mapfold.similarity.options import MEASURES
 
-MEASURES = ("cosine", "dot", "jaccard", "dice", "overlap")
 COSINE, DOT, JACCARD, DICE, OVERLAP = range(len(MEASURES))
 
 #: A score this close below the threshold is taken to be at it, since sums round.

@@ -10,22 +10,22 @@ import numpy as np
 
 from mapfold.algebra.semirings import PLUS_TIMES
 from mapfold.algebra.sparse_product import meet_transpose, multiply_slabs, only_diagonal
-from mapfold.formats.matrix import Entries, Matrix
+from mapfold.data.matrix import Entries, Matrix
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored
 from mapfold.similarity.expansion import best_of
 from mapfold.similarity.measures import Question, scores
-from mapfold.similarity.rows import Rows
+from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.vectors import Vectors
 
 
 def outer_search(vectors: Vectors, question: Question) -> list[Stored[Entries]]:
     """This rank's share of the matches. Two inputs are multiplied as one. Collective."""
     count, is_against = sum(vectors.counts), len(vectors.sides) > 1
-    matrix = Matrix("the rows", (count, vectors.width), Splits.chain(vectors.sides).then(Rows.entries))
+    matrix = Matrix("the rows", (count, vectors.width), Splits.chain(vectors.sides).then(SparseRows.entries))
     slabs = meet_transpose(matrix, np.add)
     masses = _masses(slabs, count)
 
@@ -40,7 +40,7 @@ def outer_search(vectors: Vectors, question: Question) -> list[Stored[Entries]]:
         return best_of(found if is_against else found.mirrored(), question.top) if question.top else found
 
     blocks, store = multiply_slabs(slabs, (count, count), PLUS_TIMES, keep_matches, "pairs")[1], Store()
-    return [store.put(block, block.nbytes) for block in blocks.fetch(slice(0, blocks.count)).mine()]
+    return [store.put(block) for block in blocks.fetch(slice(0, blocks.count)).mine()]
 
 
 def _masses(slabs: Pairs, count: int) -> Array:

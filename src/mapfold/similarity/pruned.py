@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
+from mapfold.data.matrix import Entries
 from mapfold.runtime.arrays import Classes
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.job import note, note_method, plural
-from mapfold.runtime.ranks import world
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored
 from mapfold.runtime.tasks import tasks
 from mapfold.similarity.collapse import classes_of, collapse
 from mapfold.similarity.dense_index import DenseSearch
 from mapfold.similarity.expansion import Expansion
+from mapfold.similarity.grid_join import GridJoin, Search
 from mapfold.similarity.measures import Question, scores
-from mapfold.similarity.meeting import Meeting, Search
-from mapfold.similarity.rows import Rows
+from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.sparse_index import SparseSearch
 from mapfold.similarity.vectors import Survey, Vectors
 
@@ -47,8 +47,8 @@ class PrunedSearch:
         note_method(search.name)
         self.expansion, self._top = Expansion(classes, question.top, once), question.top
         self._within = _within_classes(collapsed[0][0], classes, question) if len(collapsed) == 1 else []
-        self._meeting = Meeting(search, [partitions for partitions, _ in collapsed], reduce)
-        self._sampled = self._meeting.matches(self._meeting.sample)
+        self._join = GridJoin(search, [partitions for partitions, _ in collapsed], reduce)
+        self._sampled = self._join.matches(self._join.sample)
         self._left_rows = vectors.counts[0]
 
     def estimate(self) -> Estimate:
@@ -64,7 +64,7 @@ class PrunedSearch:
         counts = np.bincount(ends, np.concatenate([report[1] for report in reports]))
         if self._top:
             counts = np.minimum(counts, self._top * self.expansion.classes.sizes[searchers])
-        population, drawn = self._meeting.searching, max(sum(b.stop - b.start for b in self._meeting.sample), 1)
+        population, drawn = self._join.searching, max(sum(b.stop - b.start for b in self._join.sample), 1)
         total = counts.sum() * population / drawn + sum(report[2] for report in reports)
         spread = max((counts**2).sum() / drawn - (counts.sum() / drawn) ** 2, 1 / drawn)
         error = 2 * math.sqrt(spread * population * max(population - drawn, 0) / drawn)
@@ -75,8 +75,8 @@ class PrunedSearch:
 
     def matches(self) -> list[Stored[Entries]]:
         """This rank's share. It ends the search."""
-        found = [*self._within, *self._sampled, *self._meeting.matches(self._meeting.rest)]
-        del self._meeting, self._within, self._sampled
+        found = [*self._within, *self._sampled, *self._join.matches(self._join.rest)]
+        del self._join, self._within, self._sampled
         return found
 
 
@@ -87,11 +87,11 @@ def _search(vectors: Vectors, surveys: list[Survey], question: Question, once: b
     return SparseSearch(question, vectors.frequencies, extremes, once)
 
 
-def _within_classes(partitions: Splits[Rows], classes: Classes, question: Question) -> list[Stored[Entries]]:
+def _within_classes(partitions: Splits[SparseRows], classes: Classes, question: Question) -> list[Stored[Entries]]:
     """The matches of classes with themselves."""
     store, sizes = Store(), classes.sizes
 
-    def match(_: int, rows: Rows) -> Stored[Entries]:
+    def match(_: int, rows: SparseRows) -> Stored[Entries]:
         rows = rows.take(np.flatnonzero(sizes[rows.ids] > 1))
         found = Entries(rows.ids, rows.ids, scores(question, masses := rows.masses(), masses, masses))
         return store.put(found := found.take(found.values >= question.least), found.nbytes)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
+from mapfold.data.matrix import Entries
+from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array, plain, run_starts, stable_order
-from mapfold.runtime.kernels import lean_kernel
 
 _NO_FEATURES, NO_VALUES = np.empty(0, np.uint32), np.empty(0)
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """No row is empty. Sparse rows list their features from the rarest; dense ones list none."""
 
     ids: Array  # int32: places in the input
@@ -29,10 +29,10 @@ class Rows(NamedTuple):
         return sum(array.nbytes for array in self)
 
     @staticmethod
-    def sparse(entries: Entries, features: Array) -> "Rows":
+    def sparse(entries: Entries, features: Array) -> "SparseRows":
         """The entries are by row, and their columns are places in `features`."""
         offsets, values = run_starts(entries.rows), NO_VALUES if entries.stated is None else plain(entries.stated)
-        rows = Rows(entries.rows[offsets[:-1]], offsets, np.empty(len(entries), np.uint32), np.empty_like(values))
+        rows = SparseRows(entries.rows[offsets[:-1]], offsets, np.empty(len(entries), np.uint32), np.empty_like(values))
         columns, order = plain(entries.columns).view(np.uint32), stable_order(features)
         ends = np.empty(len(features), np.int64)
         counts = np.bincount(entries.columns, minlength=len(features))[order]
@@ -42,25 +42,25 @@ class Rows(NamedTuple):
         return rows
 
     @staticmethod
-    def dense(first: int, cells: Array) -> "Rows":
+    def dense(first: int, cells: Array) -> "SparseRows":
         filled = np.flatnonzero(cells.any(axis=1))
         offsets = np.arange(len(filled) + 1) * cells.shape[1]
-        return Rows((first + filled).astype(np.int32), offsets, _NO_FEATURES, cells[filled].ravel())
+        return SparseRows((first + filled).astype(np.int32), offsets, _NO_FEATURES, cells[filled].ravel())
 
     @staticmethod
-    def join(parts: "Sequence[Rows]") -> "Rows":
+    def join(parts: "Sequence[SparseRows]") -> "SparseRows":
         if not parts:
-            return Rows(np.empty(0, np.int32), np.zeros(1, np.int64), _NO_FEATURES, NO_VALUES)
+            return SparseRows(np.empty(0, np.int32), np.zeros(1, np.int64), _NO_FEATURES, NO_VALUES)
         ids, _, features, values = zip(*parts, strict=True)
         offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
-        return Rows(np.concatenate(ids), offsets, np.concatenate(features), np.concatenate(values))
+        return SparseRows(np.concatenate(ids), offsets, np.concatenate(features), np.concatenate(values))
 
-    def part(self, span: slice) -> "Rows":
+    def part(self, span: slice) -> "SparseRows":
         offsets = self.offsets[span.start : span.stop + 1]
         entries = slice(offsets[0], offsets[-1])
-        return Rows(self.ids[span], offsets - offsets[0], self.features[entries], self.values[entries])
+        return SparseRows(self.ids[span], offsets - offsets[0], self.features[entries], self.values[entries])
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array) -> "SparseRows":
         starts = self.offsets[rows]
         offsets = np.concatenate([[0], np.cumsum(self.offsets[rows + 1] - starts)])
 
@@ -68,7 +68,7 @@ class Rows(NamedTuple):
             _copy_runs(array, starts, offsets, copy := np.empty(offsets[-1] if len(array) else 0, array.dtype))
             return copy
 
-        return Rows(self.ids[rows], offsets, taken(self.features), taken(self.values))
+        return SparseRows(self.ids[rows], offsets, taken(self.features), taken(self.values))
 
     def entries(self) -> Entries:
         lengths = np.diff(self.offsets)
@@ -86,7 +86,7 @@ class Rows(NamedTuple):
 
 @lean_kernel
 def _order_features(
-    rows: Rows,
+    rows: SparseRows,
     columns: Array,
     values: Array,
     ends: Array,

@@ -9,25 +9,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.formats.distinct import TEXT
-from mapfold.formats.graph import Graph
-from mapfold.formats.layout import Expect
-from mapfold.formats.lines import read_sets
-from mapfold.formats.matrix import Entries, Matrix, check_side
-from mapfold.formats.names import as_names, joined_names
-from mapfold.formats.read_options import ColumnName, ReadOptions
-from mapfold.formats.read_table import names_among, open_table
-from mapfold.formats.table import Rows as Cells
-from mapfold.runtime.arrays import positions_by_label, run_starts, stable_order
+from mapfold.data.graph import GraphData
+from mapfold.data.matrix import Entries, Matrix, check_side
+from mapfold.data.nodes.names import as_names, joined_names
+from mapfold.data.read_options import ColumnName, ReadOptions
+from mapfold.data.table import Rows
+from mapfold.io.csv.layout import Expect
+from mapfold.io.formats.lines import read_sets
+from mapfold.io.read_table import names_among, open_table
+from mapfold.jit.hashing import TEXT
+from mapfold.runtime.arrays import run_starts, stable_order
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shared_memory import shared_from_root
+from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.memory import fits, keep, require
-from mapfold.runtime.ranks import world
-from mapfold.runtime.routing import routed
-from mapfold.runtime.sharing import shared_from_root
+from mapfold.runtime.memory.reservations import fits, keep, require
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks, hold, tasks
 from mapfold.similarity.blocks import Block, block_of, joined
-from mapfold.similarity.room import ROW_BYTES, require_room, search_needs
+from mapfold.similarity.needs import ROW_BYTES, require_room, similarity_needs
 from mapfold.similarity.tokens import TOKENISERS, flattened, pieces
 
 _BLOCK_ENTRIES, _JOINED_AT_ONCE = 1 << 17, 1 << 18
@@ -66,7 +66,7 @@ def parse_texts(
         rows, features = TOKENISERS[tokens](texts)
         return block_of(count, rows + top, features, None, adds=True)
 
-    def tokenise(_: int, rows: Cells) -> list[Block]:
+    def tokenise(_: int, rows: Rows) -> list[Block]:
         texts = _text(rows, 0)
         for column in range(1, len(columns)):
             texts = pc.binary_join_element_wise(texts, _text(rows, column), pa.scalar(" ", TEXT))
@@ -75,15 +75,13 @@ def parse_texts(
         parts[0] = replace(parts[0], ids=ids, texts=texts if shown else None)
         return [joined(parts)] if sum(len(own.features) for own in parts) <= _JOINED_AT_ONCE else parts
 
-    return Parsed(table.name, hold("map", table.select(wanted), tokenise, _bytes), id is not None, shown)
+    return Parsed(table.name, hold("map", table.select(wanted), tokenise), id is not None, shown)
 
 
 def parse_sets(source: Any, options: ReadOptions) -> Parsed:
     """Collective."""
     name, lists = read_sets(source, options)
-    return Parsed(
-        name, hold("map", lists, lambda _, sets: [block_of(len(sets), *flattened(sets), None, adds=False)], _bytes)
-    )
+    return Parsed(name, hold("map", lists, lambda _, sets: [block_of(len(sets), *flattened(sets), None, adds=False)]))
 
 
 def from_parsed(inputs: Sequence[Parsed]) -> list[Source]:
@@ -95,7 +93,7 @@ def from_parsed(inputs: Sequence[Parsed]) -> list[Source]:
 def _source(parsed: Parsed) -> Source:
     held = parsed.parts.then(joined)
     if world().any(any(len(parts) > 1 for parts in parsed.parts.mine())):
-        held = hold("map", held, lambda _, block: block, lambda block: block.nbytes)
+        held = hold("map", held, lambda _, block: block)
     check_side(count := firsts(held, 0)[-1], parsed.name)
     names = _whole(held, lambda block: block.ids) if parsed.has_ids else pa.array(np.arange(count))
     texts = _whole(held, lambda block: block.texts) if parsed.has_texts else None
@@ -103,11 +101,7 @@ def _source(parsed: Parsed) -> Source:
     return Source(parsed.name, names, lambda: held, texts=texts, is_sized=True)
 
 
-def _bytes(parts: list[Block]) -> int:
-    return sum(part.nbytes for part in parts)
-
-
-def from_graph(graph: Graph, *, by_name: bool) -> Source:
+def from_graph(graph: GraphData, *, by_name: bool) -> Source:
     """`by_name`: whether features must match those of another graph."""
     features = graph.names.cast(TEXT) if by_name else None
     return Source(graph.name, graph.names, lambda: _whole_rows(graph.arcs, features, adds=graph.weighted))
@@ -116,7 +110,7 @@ def from_graph(graph: Graph, *, by_name: bool) -> Source:
 def from_matrix(matrix: Matrix) -> Source:
     check_side(rows := matrix.shape[0], matrix.name)
     if world().any(not fits(each=ROW_BYTES * rows)):
-        later = search_needs(max(matrix.shape), sum(matrix.survey(len)))
+        later = similarity_needs(max(matrix.shape), sum(matrix.survey(len)))
         require(f"the numbers of {rows:,} rows", each=ROW_BYTES * rows, later=later)
     names = pa.array(np.arange(matrix.first, matrix.first + rows)) if matrix.row_names is None else matrix.row_names
     return Source(matrix.name, names, lambda: _whole_rows(matrix, None, adds=True), matrix)
@@ -127,7 +121,7 @@ def firsts(blocks: Splits[Block], start: int) -> list[int]:
     return list(accumulate(all_tasks("map", blocks, lambda _, block: block.rows), initial=start))
 
 
-def _text(rows: Cells, column: int) -> pa.Array:
+def _text(rows: Rows, column: int) -> pa.Array:
     try:
         return rows.column(column).cast(TEXT).fill_null("")
     except pa.ArrowException:
@@ -146,25 +140,25 @@ def _whole(blocks: Splits[Block], column: Callable[[Block], pa.Array]) -> pa.Arr
 
 def _whole_rows(matrix: Matrix, features: pa.Array | None, *, adds: bool) -> Splits[Block]:
     """Entries go to the ranks of their rows, in blocks of about as many entries each."""
-    lengths = np.ones(matrix.shape[0], np.int64) * (world().rank == 0)
+    lengths = np.zeros(matrix.shape[0], np.int64)
     for part in (entries := matrix.entries.dealt()).mine():
         np.add.at(lengths, part.rows, 1)
-    lengths = world().allreduce(lengths, np.add)
+    lengths = world().allreduce(lengths, np.add) + 1  # an empty row costs something too
     tops = run_starts((np.cumsum(lengths) - lengths) // _BLOCK_ENTRIES)
     blocks = Splits.of(list(pairwise(tops.tolist()))).dealt()
     block_by_row = np.repeat(np.arange(len(blocks), dtype=np.int32), np.diff(tops))
 
     def cut(part: Entries) -> Iterator[tuple[int, Entries]]:
-        return ((block, part.take(at)) for block, at in positions_by_label(block_by_row[part.rows]))
+        return part.by_label(block_by_row[part.rows])
 
-    arrived = routed("collate", entries, cut, blocks.owners)
+    arrived = shuffle("collate", entries, cut, blocks.owners)
 
     def assemble(block: int, _: int) -> Block:
-        (top, bottom), whole = blocks.load(block), Entries.join([piece.get() for piece in arrived.pop(block, [])])
+        (top, bottom), whole = blocks.load(block), Entries.of_stored(arrived.pop(block, []))
         whole = whole if (whole.rows[1:] >= whole.rows[:-1]).all() else whole.take(stable_order(whole.rows))
         made = block_of(bottom - top, whole.rows - np.int32(top), pa.array(whole.columns), whole.stated, adds=adds)
         return replace(
             made, features=made.features.cast(pa.int64()) if features is None else features.take(made.features)
         )
 
-    return hold("map", Splits(blocks.owners, lambda block: block), assemble, lambda block: block.nbytes)
+    return hold("map", Splits(blocks.owners, lambda block: block), assemble)

@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
-from mapfold.runtime import ledger
+from mapfold.data.matrix import Entries
+from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
+from mapfold.jit.intrinsics import bit_count
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, stable_order
-from mapfold.runtime.intrinsics import bit_count
-from mapfold.runtime.kernels import helper, inlined_kernel, lean_kernel
 from mapfold.runtime.threads import PerThread
 from mapfold.similarity.measures import (
     Question,
@@ -34,7 +34,7 @@ from mapfold.similarity.measures import (
     offer,
     score,
 )
-from mapfold.similarity.rows import Rows
+from mapfold.similarity.rows import SparseRows
 
 #: Prefixes end at one of this many features, so that a search can tabulate its own tail from each.
 _ZONES = 64
@@ -51,7 +51,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class _Index(NamedTuple):
-    rows: Rows  # in the order of their turns
+    rows: SparseRows  # in the order of their turns
     masses: Array
     facts: Array
     edges: Array  # the feature at which each zone's tails begin
@@ -90,13 +90,13 @@ class SparseSearch:
     def thread_bytes(self, rows: int) -> float:
         return 24 * rows + 8 * len(self.frequencies)
 
-    def turns_and_work(self, rows: Rows, before: int) -> tuple[Array, Array]:
+    def turns_and_work(self, rows: SparseRows, before: int) -> tuple[Array, Array]:
         """Rows whose prefix ends earlier come first. Then a row's prefix covers those of all that it meets."""
         ends, work = np.empty((2, rows.size), np.int64)
         _prefixes(self.question, rows, rows.masses(), self.extremes, self.frequencies, ends, work)
         return ends << 31 | rows.ids, work
 
-    def index(self, rows: Rows, turns: Array) -> "SparseIndex":
+    def index(self, rows: SparseRows, turns: Array) -> "SparseIndex":
         order = stable_order(turns)
         rows, ends = rows.take(order), turns[order] >> 31
         edges = np.unique(ends[np.linspace(0, rows.size - 1, _ZONES).astype(int)]) if rows.size else ends
@@ -116,14 +116,14 @@ class SparseIndex:
     turns: Array
     _own: PerThread = field(default_factory=PerThread)
 
-    def matches(self, rows: Rows, turns: Array) -> Iterator[Entries]:
+    def matches(self, rows: SparseRows, turns: Array) -> Iterator[Entries]:
         count, space = len(self.turns), self._own.get("space", self._space)
         limits = np.searchsorted(self.turns, turns) if self.search.once else np.full(rows.size, count)
         tails = np.empty((3, int(np.diff(rows.offsets).max(initial=0)) + 1))
         row, masses = 0, rows.masses()
         while row < rows.size:
             row, found, steps = _search(self.search.question, self.index, space, rows, masses, limits, tails, row)
-            ledger.count("steps", steps)
+            statistics.count("steps", steps)
             yield Entries(space.lefts[:found].copy(), space.rights[:found].copy(), space.values[:found].copy())
 
     def _space(self) -> _Space:
@@ -134,7 +134,7 @@ class SparseIndex:
 
 
 @helper
-def _value(rows: Rows, entry: int) -> float:
+def _value(rows: SparseRows, entry: int) -> float:
     if len(rows.values):
         return float(rows.values[entry])
     return 1.0
@@ -148,7 +148,7 @@ def _bit(feature: int) -> np.uint64:
 @lean_kernel
 def _prefixes(
     question: Question,
-    rows: Rows,
+    rows: SparseRows,
     masses: Array,
     extremes: tuple[float, float],
     frequencies: Array,
@@ -169,7 +169,7 @@ def _prefixes(
 
 
 @lean_kernel
-def _count_holders(rows: Rows, facts: Array, edges: Array, starts: Array) -> None:
+def _count_holders(rows: SparseRows, facts: Array, edges: Array, starts: Array) -> None:
     """Leaves the start of feature f's list at f + 1, from where filling moves it on to its end."""
     for row in range(len(facts)):
         for feature in rows.features[rows.offsets[row] : rows.offsets[row + 1]]:
@@ -197,7 +197,14 @@ def _fill_lists(index: _Index) -> None:
 
 @lean_kernel
 def _search(
-    question: Question, index: _Index, space: _Space, rows: Rows, masses: Array, limits: Array, tails: Array, row: int
+    question: Question,
+    index: _Index,
+    space: _Space,
+    rows: SparseRows,
+    masses: Array,
+    limits: Array,
+    tails: Array,
+    row: int,
 ) -> tuple[int, int, int]:
     """From `row` on, while another's matches are sure to fit. Returns the next row, the matches and the steps."""
     found = steps = 0

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.jit.hashing import text_buffers
 from mapfold.runtime.arrays import Array, run_starts
-from mapfold.runtime.hashing import text_buffers
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.threads import thread_count
 
 #: The most that a text's tokens take, with their vocabulary.

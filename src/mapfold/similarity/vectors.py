@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.distinct import look_up
-from mapfold.formats.matrix import Entries, Matrix
+from mapfold.data.matrix import Entries, Matrix
+from mapfold.data.nodes.distinct import look_up
 from mapfold.mapreduce.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.steps import batch_of
 from mapfold.runtime.arrays import Array, stable_order
+from mapfold.runtime.checkpoint.records import checksum
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.ranks import world
-from mapfold.runtime.records import checksum
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits, row_spans
 from mapfold.runtime.tasks import all_tasks, hold
 from mapfold.similarity.blocks import Block
 from mapfold.similarity.measures import DOT, Question
-from mapfold.similarity.room import require_room
-from mapfold.similarity.rows import Rows
+from mapfold.similarity.needs import require_room
+from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.sources import Source, firsts
 
 #: With more of its cells filled, a matrix is compared faster by dense products.
@@ -40,7 +40,7 @@ DOT_RANGE = 1e-70, 1e70
 class Vectors:
     """Rows are numbered through both sides, of which the second is that of `--against`."""
 
-    sides: list[Splits[Rows]]
+    sides: list[Splits[SparseRows]]
     counts: list[int]
     width: int
     frequencies: Array | None  # of each feature; None if the rows are dense
@@ -61,19 +61,21 @@ def vectors(sources: Sequence[Source], question: Question, *, tf_idf: bool) -> V
     weights = np.log((1 + sum(counts)) / (1 + frequencies)) + 1 if tf_idf else None
     weighted = tf_idf or world().any(any(block.entries.stated is not None for block in Splits.chain(blocks).mine()))
 
-    def numbered(side: Splits[Block], start: int) -> Splits[Rows]:
+    def numbered(side: Splits[Block], start: int) -> Splits[SparseRows]:
         tops, numbers = firsts(side, start), look_up(side.then(lambda block: [block.features]), features)
 
-        def convert(index: int, block: Block) -> Rows:
+        def convert(index: int, block: Block) -> SparseRows:
             (own,) = numbers.pop(index).get()
             values = block.entries.values if weighted and not question.of_sets else None
             values = values if weights is None or values is None else values * weights[own][block.entries.columns]
-            rows = Rows.sparse(Entries(block.entries.rows + np.int32(tops[index]), block.entries.columns, values), own)
+            rows = SparseRows.sparse(
+                Entries(block.entries.rows + np.int32(tops[index]), block.entries.columns, values), own
+            )
             if tf_idf and question.measure == DOT:
                 return rows._replace(values=rows.values / np.repeat(np.sqrt(rows.masses()), np.diff(rows.offsets)))
             return _scaled(question, rows)
 
-        return hold("map", side, convert, lambda rows: rows.nbytes)
+        return hold("map", side, convert)
 
     return Vectors(list(map(numbered, blocks, starts)), counts, len(features), frequencies)
 
@@ -97,18 +99,18 @@ def _is_dense(matrix: Matrix) -> bool:
     return filled > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1]
 
 
-def _dense_rows(source: Source, start: int, dtype: type) -> Splits[Rows]:
+def _dense_rows(source: Source, start: int, dtype: type) -> Splits[SparseRows]:
     assert source.matrix is not None
     bands, width = _bands(source.matrix), source.matrix.shape[1]
     if bands is not None:
-        return bands.then(lambda band: Rows.dense(start + band[0], band[1].astype(dtype, copy=False)))
+        return bands.then(lambda band: SparseRows.dense(start + band[0], band[1].astype(dtype, copy=False)))
     tops = firsts(blocks := source.blocks(), start)
 
-    def fill(index: int) -> Rows:
+    def fill(index: int) -> SparseRows:
         block = blocks.load(index)
         cells = np.zeros((block.rows, width))
         cells[block.entries.rows, block.features.to_numpy()[block.entries.columns]] = block.entries.values
-        return Rows.dense(tops[index], cells)
+        return SparseRows.dense(tops[index], cells)
 
     return Splits(blocks.owners, fill)
 
@@ -126,7 +128,7 @@ def _vocabulary(blocks: Splits[Block]) -> tuple[pa.Array, Array]:
     return totals.column(0).combine_chunks().take(order), frequencies[order]
 
 
-def _scaled(question: Question, rows: Rows) -> Rows:
+def _scaled(question: Question, rows: SparseRows) -> SparseRows:
     """For cosine, each row times a power of two, which is exact, so that its squares neither overflow nor vanish."""
     if not len(rows.values) or rows.values.dtype == np.float32:
         return rows
@@ -153,10 +155,10 @@ class Survey:
     checksums: list[int]  # if the job is resumable
 
 
-def survey(side: Splits[Rows]) -> Survey:
+def survey(side: Splits[SparseRows]) -> Survey:
     """Collective."""
 
-    def measure(_: int, rows: Rows) -> tuple[int, int, float, float, Any, int]:
+    def measure(_: int, rows: SparseRows) -> tuple[int, int, float, float, Any, int]:
         masses, mark = rows.masses(), checksum(*rows) if settings().checkpoint else 0
         return rows.size, rows.nbytes, masses.min(initial=np.inf), masses.max(initial=0), (rows.values < 0).any(), mark
 

@@ -12,61 +12,59 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.matrix import LARGEST_SIDE
-from mapfold.formats.result import Pieces, Result
+from mapfold.data.matrix import LARGEST_SIDE
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.results.result import Pieces, Result
 from mapfold.runtime.arrays import Array, run_starts
 from mapfold.runtime.errors import check_whole
-from mapfold.runtime.job import Job, note_method
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits
+from mapfold.synthetic.options import GenerateGraphOptions
+from mapfold.toolkit import job
 
 #: The chance of each quarter, as in Graph500.
 _QUARTERS = np.array([[0.57, 0.19], [0.19, 0.05]])
 _BLOCK_EDGES = 1 << 16
 
 
-def generate_graph(nodes: int, edges: int, *, weighted: bool = False, **options: Any) -> Result:
-    """A directed graph as source, target and, if weighted, a weight above 0 and at most 1. Collective.
+@job(GenerateGraphOptions, method="R-MAT")
+def generate_graph(options: GenerateGraphOptions) -> Result:
+    """A directed graph whose degrees follow a power law, as `source`, `target` and perhaps `weight`. Collective."""
+    nodes, edges = options.nodes, options.edges
+    check_whole("--nodes", nodes, 2, LARGEST_SIDE)
+    check_whole("--edges=", edges, 1, nodes * (nodes - 1))
+    require(f"the degrees of {nodes:,} nodes", each=80 * nodes)
+    seed, levels = settings().seed, (int(nodes) - 1).bit_length()
+    random = np.random.default_rng([seed, 0])
+    names = random.permutation(nodes)  # or a node's number would give away its degree
 
-    Nodes are numbered from 0, and some may have no edge. Other keywords are common options, such as `seed`.
-    """
-    with (job := Job(**options)).running("generate_graph", locals()):
-        check_whole("--nodes", nodes, 2, LARGEST_SIDE)
-        check_whole("--edges", edges, 1, nodes * (nodes - 1))
-        require(f"the degrees of {nodes:,} nodes", each=80 * nodes)
-        note_method("R-MAT")
-        seed, levels = settings().seed, (int(nodes) - 1).bit_length()
-        random = np.random.default_rng([seed, 0])
-        names = random.permutation(nodes)  # or a node's number would give away its degree
+    def rows_room(_: Array, start: Array, stop: Array) -> Any:
+        return np.maximum(np.minimum(stop, nodes) - start, 0) * (nodes - 1)
 
-        def rows_room(_: Array, start: Array, stop: Array) -> Any:
-            return np.maximum(np.minimum(stop, nodes) - start, 0) * (nodes - 1)
+    def columns_room(row: Array, start: Array, stop: Array) -> Any:
+        return np.maximum(np.minimum(stop, nodes) - start, 0) - ((start <= row) & (row < stop))
 
-        def columns_room(row: Array, start: Array, stop: Array) -> Any:
-            return np.maximum(np.minimum(stop, nodes) - start, 0) - ((start <= row) & (row < stop))
+    def left_chance(row: Array, bit: int) -> Any:
+        return (_QUARTERS[:, 0] / _QUARTERS.sum(axis=1))[row >> bit & 1]
 
-        def left_chance(row: Array, bit: int) -> Any:
-            return (_QUARTERS[:, 0] / _QUARTERS.sum(axis=1))[row >> bit & 1]
+    _, rows, degrees = _scatter(
+        random, np.zeros(1, int), np.array([edges]), levels, lambda *_: _QUARTERS[0].sum(), rows_room
+    )
+    blocks = list(pairwise(run_starts((np.cumsum(degrees) - degrees) // _BLOCK_EDGES).tolist()))
+    schema = pa.schema({"source": pa.int64(), "target": pa.int64()})
+    if options.weighted:
+        schema = schema.append(pa.field("weight", pa.float64()))
 
-        _, rows, degrees = _scatter(
-            random, np.zeros(1, int), np.array([edges]), levels, lambda *_: _QUARTERS[0].sum(), rows_room
+    def make(block: tuple[int, int]) -> pa.Table:
+        own = np.random.default_rng([seed, 1, block[0]])
+        sources, targets, _ = _scatter(
+            own, rows[slice(*block)], degrees[slice(*block)], levels, left_chance, columns_room
         )
-        blocks = list(pairwise(run_starts((np.cumsum(degrees) - degrees) // _BLOCK_EDGES).tolist()))
-        schema = pa.schema([("source", pa.int64()), ("target", pa.int64()), ("weight", pa.float64())][: 2 + weighted])
+        return pa.table([names[sources], names[targets], 1 - own.random(len(sources))][: len(schema)], schema=schema)
 
-        def make(block: tuple[int, int]) -> pa.Table:
-            own = np.random.default_rng([seed, 1, block[0]])
-            sources, targets, _ = _scatter(
-                own, rows[slice(*block)], degrees[slice(*block)], levels, left_chance, columns_room
-            )
-            return pa.table(
-                [names[sources], names[targets], 1 - own.random(len(sources))][: len(schema)], schema=schema
-            )
-
-        forecast(OutputSize(lambda: (edges, edges), lambda: make(blocks[0]), remedy="ask for fewer --edges"))
-        return Result(job, schema, Pieces.of(Splits.of(blocks).then(make)))
+    forecast(OutputSize(lambda: (edges, edges), lambda: make(blocks[0]), remedy="ask for fewer --edges="))
+    return Result(schema, Pieces.of(Splits.of(blocks).then(make)))
 
 
 def _scatter(

@@ -5,38 +5,34 @@
 Every x is uniform from 0 to 1. Further columns carry no signal; with fewer than five, the first ones serve again.
 """
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.layout import MOST_COLUMNS
-from mapfold.formats.result import PIECE_BYTES, Pieces, Result
+from mapfold.io.csv.layout import MOST_COLUMNS
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.results.result import PIECE_BYTES, Pieces, Result
 from mapfold.runtime.errors import check_whole
-from mapfold.runtime.job import Job, note_method
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits
+from mapfold.synthetic.options import GenerateTableOptions
+from mapfold.toolkit import job
 
-_MOST_ROWS = 10**12
 
+@job(GenerateTableOptions, method="Friedman's first function")
+def generate_table(options: GenerateTableOptions) -> Result:
+    """A table for regression, of the features `x1`, `x2` and so on, and the target `y`. Collective."""
+    rows, columns = options.rows, options.columns
+    check_whole("--columns", columns, 1, MOST_COLUMNS - 1)
+    seed, height = settings().seed, max(16, PIECE_BYTES // (8 * columns))
+    schema = pa.schema([(name, pa.float64()) for name in [*(f"x{n + 1}" for n in range(columns)), "y"]])
 
-def generate_table(rows: int, columns: int, **options: Any) -> Result:
-    """A table of x1 to x`columns` and the target y. Collective. Other keywords are common options, such as `seed`."""
-    with (job := Job(**options)).running("generate_table", locals()):
-        check_whole("--rows", rows, 1, _MOST_ROWS)
-        check_whole("--columns", columns, 1, MOST_COLUMNS - 1)
-        note_method("Friedman's first function")
-        seed, height = settings().seed, max(16, PIECE_BYTES // (8 * columns))
-        schema = pa.schema([(name, pa.float64()) for name in [*(f"x{n + 1}" for n in range(columns)), "y"]])
+    def make(top: int) -> pa.Table:
+        count = min(height, rows - top)
+        x = np.random.default_rng([seed, 0, top]).random((count, columns)).T.copy()
+        x1, x2, x3, x4, x5 = (x[column % columns] for column in range(5))
+        signal = 10 * np.sin(np.pi * x1 * x2) + 20 * (x3 - 0.5) ** 2 + 10 * x4 + 5 * x5
+        return pa.table([*x, signal + np.random.default_rng([seed, 1, top]).standard_normal(count)], schema=schema)
 
-        def make(top: int) -> pa.Table:
-            count = min(height, rows - top)
-            x = np.random.default_rng([seed, 0, top]).random((count, columns)).T.copy()
-            x1, x2, x3, x4, x5 = (x[column % columns] for column in range(5))
-            signal = 10 * np.sin(np.pi * x1 * x2) + 20 * (x3 - 0.5) ** 2 + 10 * x4 + 5 * x5
-            return pa.table([*x, signal + np.random.default_rng([seed, 1, top]).standard_normal(count)], schema=schema)
-
-        forecast(OutputSize(lambda: (rows, rows), lambda: make(0), remedy="ask for fewer --rows or --columns"))
-        tops = range(0, rows, height)
-        return Result(job, schema, Pieces(len(tops), lambda span: Splits.of(tops[span]).then(make)))
+    forecast(OutputSize(lambda: (rows, rows), lambda: make(0), remedy="ask for fewer --rows or --columns"))
+    tops = range(0, rows, height)
+    return Result(schema, Pieces(len(tops), lambda span: Splits.of(tops[span]).then(make)))

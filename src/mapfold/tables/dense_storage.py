@@ -14,15 +14,20 @@ import numpy as np
 
 from mapfold.mapreduce.batch import Batch
 from mapfold.mapreduce.columns import Column, as_column, is_objects
-from mapfold.runtime import ledger
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, plain, positions_by_label
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shuffle import Shuffle
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.ranks import world
+from mapfold.runtime.memory.store import Stored
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import parallel
 from mapfold.tables.dense_updates import Updates, Wraps, dense_accumulator, overflow
-from mapfold.tables.kernel import PUT, UPDATE, with_default
 from mapfold.tables.storage import Staged, Storage, Writes
+from mapfold.tables.write_log import PUT, UPDATE, with_default
+
+#: A verb, rows of a partition, and their values or states.
+_Write = tuple[str, Any, Array]
 
 
 @dataclass
@@ -123,44 +128,42 @@ class DenseStorage(Storage):
         self._updates = None
 
     def commit(self, writes: Splits[Staged], owners: list[int]) -> None:
-        ranks, updates = world(), self._updates
-        outgoing: dict[int, list[tuple[int, float, str, Any, Array]]] = {}
-        own = [index for index, owner in enumerate(writes.owners) if owner == ranks.rank]
-        for index in own:
-            for verb, held in writes.load(index):
+        rank, updates = world().rank, self._updates
+        sent = Shuffle[_Write](owners)
+        for index in (index for index, owner in enumerate(writes.owners) if owner == rank):
+            for number, (verb, held) in enumerate(writes.load(index)):
                 for partition, rows, values in self._by_partition(held.get()):
-                    outgoing.setdefault(owners[partition], []).append((partition, index, verb, rows, values))
+                    sent.add(partition, (index, number), (verb, rows, values))
 
-        def pack(partition: int) -> tuple[int, float, str, Any, Array]:
+        def send_updates(partition: int) -> None:
             assert updates is not None
             span = slice(self.bounds[partition], self.bounds[partition + 1])
-            rows = np.flatnonzero(updates.touched[span])
-            states = updates.states[span].take(rows, axis=0)
-            updates.reset(span)
-            return partition, np.inf, UPDATE, rows.astype(np.min_scalar_type(span.stop - span.start)), states
+            if len(rows := np.flatnonzero(updates.touched[span])):
+                states = updates.states[span].take(rows, axis=0)
+                rows = rows.astype(np.min_scalar_type(span.stop - span.start))
+                sent.add(partition, (len(writes), 0), (UPDATE, rows, states))  # after every put and removal
+                updates.reset(span)
 
-        with ledger.phase("update"):
-            for parcel in parallel(pack, [p for p, owner in enumerate(owners) if updates and owner != ranks.rank]):
-                if len(parcel[3]):
-                    outgoing.setdefault(owners[parcel[0]], []).append(parcel)
-            arrived: dict[int, list[Any]] = {p: [] for p, owner in enumerate(owners) if owner == ranks.rank}
-            for parcels in ranks.exchange(outgoing).values():
-                for partition, *write in parcels:
-                    arrived[partition].append(write)
-            parts = dict(zip(arrived, parallel(lambda p: self._applied(p, arrived[p]), arrived), strict=True))
+        with statistics.phase("update"):
+            parallel(send_updates, [partition for partition, owner in enumerate(owners) if updates and owner != rank])
+            arrived, mine = (
+                sent.finish("update"),
+                [partition for partition, owner in enumerate(owners) if owner == rank],
+            )
+            parts = dict(zip(mine, parallel(lambda p: self._applied(p, arrived.pop(p, [])), mine), strict=True))
             self._wraps.settle()  # if any rank failed, none changes the table
             self.parts = {partition: part for partition, part in parts.items() if part}
 
-    def _applied(self, partition: int, writes: list[Any]) -> _Part | None:
+    def _applied(self, partition: int, writes: list[Stored[_Write]]) -> _Part | None:
         span, part = slice(self.bounds[partition], self.bounds[partition + 1]), self.parts.get(partition)
-        if any(verb != UPDATE for _, verb, _, _ in writes):
-            part = _Part(part.values.copy(), part.present.copy()) if part else self._blank(partition)
-        for _, verb, rows, values in sorted(writes, key=lambda write: write[0]):
+        for verb, rows, values in map(Stored.get, writes):
             if verb == UPDATE:
                 updates, keys = self._own_updates(), rows.astype(np.int64) + span.start
                 updates.how.merge(updates.states, keys, values)
                 updates.touched[keys] = True
-            elif part:
+            else:
+                if part is None or part is self.parts.get(partition):  # which must stay as it is, in case a rank fails
+                    part = _Part(part.values.copy(), part.present.copy()) if part else self._blank(partition)
                 part.write(verb, rows, values)
         if self._updates is None or not (touched := self._updates.touched[span]).any():
             return part

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.jit.compiler import lean_kernel
 from mapfold.mapreduce.accumulators import Accumulator, accumulator, kind_for
 from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.ranks import world
 
 _LOCKS = 8
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.shuffle import MOST_PARTITIONS
+from mapfold.mapreduce.partitioning import MOST_PARTITIONS
 from mapfold.runtime.errors import InputError, check_choice, check_whole
-from mapfold.runtime.memory import require
+from mapfold.runtime.memory.reservations import require
 from mapfold.tables.dense_storage import DenseStorage
 from mapfold.tables.sorted_storage import SortedStorage
 from mapfold.tables.storage import Accumulate, Storage
@@ -56,5 +56,5 @@ class Design:
             raise InputError(f"a table with a size holds real numbers, not {dtype}")
         dense = DenseStorage(self.accumulate, bounds, tuple(np.atleast_1d(self.shape).astype(int).tolist()), dtype)
         values = bounds[-1] * (dtype.itemsize * int(np.prod(dense.shape)) + 1)
-        require("the table", divided=values, each=dense.update_bytes + values * self.replicated)
+        require("the table", divided=values, each=dense.update_bytes + (values if self.replicated else 0))
         return dense

@@ -2,22 +2,21 @@
 
 import reprlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 
 from mapfold.mapreduce.columns import Column, concatenate, take, to_objects
 from mapfold.mapreduce.copies import own_objects
-from mapfold.runtime import ledger
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, positions_by_label
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective
-from mapfold.runtime.ranks import world
 from mapfold.runtime.splits import Local
-from mapfold.tables.kernel import Running, running
-
-if TYPE_CHECKING:
-    from mapfold.tables.table import SharedTable
+from mapfold.tables.dense_storage import DenseStorage
+from mapfold.tables.shard import Shard
+from mapfold.tables.write_log import RunningKernel, running
 
 ABSENT: Any = object()
 
@@ -26,7 +25,7 @@ class MissingKeyError(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError's would put the message in quotes
 
 
-def find(table: "SharedTable", key: Any) -> Any:
+def find(table: Shard, key: Any) -> Any:
     kernel = running.get()
     if kernel is None:
         found, values, _ = find_many(table, [key])
@@ -42,7 +41,7 @@ def find(table: "SharedTable", key: Any) -> Any:
     return table.storage.find(int(partitions[0]), key, ABSENT)
 
 
-def find_many(table: "SharedTable", keys: Any) -> tuple[Array, Column, Column]:
+def find_many(table: Shard, keys: Any) -> tuple[Array, Column, Column]:
     """Which keys are there, the values of those, and the keys."""
     if kernel := running.get():
         keys = table.storage.checked(keys)
@@ -50,22 +49,22 @@ def find_many(table: "SharedTable", keys: Any) -> tuple[Array, Column, Column]:
             return *table.storage.find_many(kernel.partition, keys), keys
         check_readable(table, table.storage.partitions_of(keys), keys)
         return *_look_up(table, keys, remote=False), keys
-    with collective("get_many"), ledger.phase("get"):
+    with collective("get_many"), statistics.phase("get"):
         table.flush()
         keys = table.storage.checked(keys.part if isinstance(keys, Local) else keys)
         return *_look_up(table, keys, remote=not table.design.replicated), keys
 
 
-def are_own(table: "SharedTable", keys: Column, kernel: Running) -> bool:
+def are_own(table: Shard, keys: Column, kernel: RunningKernel) -> bool:
     if kernel.placement is not table.placement:
         return False
     if isinstance(keys, range):
-        own = table.key_range(kernel.partition)
-        return own.start <= keys.start <= keys.stop <= own.stop
+        first, stop = cast(DenseStorage, table.storage).bounds[kernel.partition : kernel.partition + 2]
+        return first <= keys.start <= keys.stop <= stop
     return bool((table.storage.partitions_of(keys) == kernel.partition).all())
 
 
-def _look_up(table: "SharedTable", keys: Column, *, remote: bool) -> tuple[Array, Column]:
+def _look_up(table: Shard, keys: Column, *, remote: bool) -> tuple[Array, Column]:
     keys = np.asarray(keys, np.int64) if isinstance(keys, range) else keys
     places = dict(positions_by_label(table.storage.partitions_of(keys)))
     questions: dict[int, dict[int, Column]] = {}
@@ -87,7 +86,7 @@ def _look_up(table: "SharedTable", keys: Column, *, remote: bool) -> tuple[Array
     return found, take(concatenate([values for _, (_, values) in replies]), np.argsort(rows))
 
 
-def check_readable(table: "SharedTable", partitions: Array, keys: Column | None) -> None:
+def check_readable(table: Shard, partitions: Array, keys: Column | None) -> None:
     """A partition that merely happens to be on this rank is refused too, or a program would depend on the ranks."""
     kernel = running.get()
     if kernel is None or table.design.replicated:

@@ -17,15 +17,15 @@ from mapfold.mapreduce.copies import own
 from mapfold.mapreduce.fold import folded
 from mapfold.mapreduce.keys import canonical, checked_key, group_starts
 from mapfold.mapreduce.partition_check import two_partitions
+from mapfold.mapreduce.partitioning import ByKey
 from mapfold.mapreduce.plan import Plan, shuffled
-from mapfold.mapreduce.shuffle import ByKey
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import is_users
-from mapfold.runtime.ranks import world
+from mapfold.runtime.memory.store import Stored
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Stored
-from mapfold.tables.kernel import PUT, REMOVE, UPDATE, value_column
 from mapfold.tables.storage import Accumulate, Staged, Storage, Writes
+from mapfold.tables.write_log import PUT, REMOVE, UPDATE, value_column
 
 _COMPARED_KEYS = 64
 _EMPTY = Batch(np.empty(0, np.int64), np.empty(0))

@@ -8,8 +8,8 @@ from typing import Any
 from mapfold.mapreduce.batch import Batch
 from mapfold.mapreduce.columns import Column
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.store import Store, Stored
 
 #: Writes in order: each is a verb and its pairs.
 Writes = list[tuple[str, Batch]]

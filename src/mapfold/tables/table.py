@@ -4,10 +4,8 @@ Writes are logged and take effect at a barrier: the end of a launch or, for thos
 next collective call. So a kernel reads the same values whichever rank runs it, and whatever else is running.
 """
 
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,18 +14,18 @@ from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
 from mapfold.mapreduce.columns import Column, as_column, concatenate, take
 from mapfold.mapreduce.copies import own_column, own_objects
 from mapfold.mapreduce.pairs import Pairs
-from mapfold.runtime import ledger
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_whole
 from mapfold.runtime.job import collective
-from mapfold.runtime.memory import require
-from mapfold.runtime.ranks import world
-from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits
 from mapfold.runtime.threads import in_task
 from mapfold.tables.dense_storage import DenseStorage
 from mapfold.tables.design import Design
-from mapfold.tables.kernel import (
+from mapfold.tables.reading import ABSENT, are_own, check_readable, find, find_many, key_at, missing
+from mapfold.tables.shard import Shard
+from mapfold.tables.storage import Accumulate, Staged
+from mapfold.tables.write_log import (
     PUT,
     REMOVE,
     UPDATE,
@@ -36,24 +34,24 @@ from mapfold.tables.kernel import (
     value_column,
     with_default,
 )
-from mapfold.tables.layout import Placement
-from mapfold.tables.reading import ABSENT, are_own, check_readable, find, find_many, key_at, missing
-from mapfold.tables.storage import Accumulate, Staged
-
-_numbers = count()
-#: Every table by its number, which is the same on all ranks.
-ALL_TABLES: "weakref.WeakValueDictionary[int, SharedTable]" = weakref.WeakValueDictionary()
 
 
 class SharedTable:
     """Key-value pairs in partitions, which are spread over the ranks.
 
-    `accumulate` is how `update` joins a new value to a key's old one: "sum", "min", "max", "replace", or an associative
-    function of the two. partition_by(key) gives an integer, taken modulo `partitions`, or any other key, which is
-    hashed. With `size`, the keys are the integers below it, cut into ranges, and the values are an array of `dtype`
-    and `shape`. Any kernel may read any key of a `replicated` table.
-
     Between launches every rank makes the same calls, and those that read are collective.
+
+    Args:
+        accumulate: How `update` joins a new value to a key's old one: "sum", "min", "max", "replace", or an associative
+            function of the two.
+        partitions: Their number. By default, 64.
+        partition_by: Gives a key's partition: an integer, which is taken modulo their number, or another key, which is
+            hashed.
+        size: Makes the table dense: its keys are the integers below this, cut into ranges. A list gives each range's
+            first key, and then the end.
+        shape: Of each value in a dense table. By default, one number.
+        dtype: Of the values in a dense table. By default, float64.
+        replicated: Give every rank a copy, so that any table kernel may read any key.
     """
 
     def __init__(
@@ -68,66 +66,112 @@ class SharedTable:
         replicated: bool = False,
     ) -> None:
         with collective(f"SharedTable(partitions={partitions})"):
-            self.design = Design(accumulate, partitions, partition_by, size, shape, dtype, replicated)
-            self.storage = self.design.storage()
-            self.placement = Placement(self.storage.partitions)
-            self.number = next(_numbers)
-            self._log: Log | None = None
-            ALL_TABLES[self.number] = self
+            self._shard = Shard(Design(accumulate, partitions, partition_by, size, shape, dtype, replicated))
 
     def __repr__(self) -> str:
         return f"<SharedTable in {self.partitions:,} partitions>"
 
     @property
     def partitions(self) -> int:
-        return self.storage.partitions
+        """The number of partitions."""
+        return self._shard.storage.partitions
 
     def like(self, accumulate: Accumulate | None = None, **changes: Any) -> "SharedTable":
-        """An empty table in this one's group, with its partitions. Keywords change the rest of its design."""
+        """An empty table in this one's group, with its partitions. Collective.
+
+        Args:
+            accumulate: Its accumulator. By default, this table's.
+            changes: Any other arguments of `SharedTable` that are to differ.
+        """
         if "size" in changes and changes["size"] is None:
             changes = {"shape": (), "dtype": None, **changes}
-        design = replace(self.design, accumulate=accumulate or self.design.accumulate, partitions=self.partitions)
+        design = replace(
+            self._shard.design, accumulate=accumulate or self._shard.design.accumulate, partitions=self.partitions
+        )
         table = SharedTable(**{**vars(design), **changes})
         with collective("like"):
-            table.join_group(self)
+            table._shard.join_group(self._shard)
         return table
 
     def put(self, key: Any, value: Any) -> None:
+        """Set a key's value, as of the next barrier.
+
+        Args:
+            key: A key.
+            value: Its new value.
+        """
         self._own_log().add(PUT, key, value)
 
     def update(self, key: Any, value: Any) -> None:
-        """Join the value to the key's own by the accumulator; a new key gets the value."""
+        """Join the value to the key's own by the accumulator; a new key gets the value.
+
+        Args:
+            key: A key.
+            value: What to join to its value.
+        """
         self._own_log().add(self._verb(UPDATE), key, value)
 
     def remove(self, key: Any) -> None:
-        """A key that is not there is no error."""
+        """Remove a key, if it is there.
+
+        Args:
+            key: A key.
+        """
         self._own_log().add(REMOVE, key, False)
 
     def put_many(self, keys: Any, values: Any) -> None:
+        """`put` for many keys at once.
+
+        Args:
+            keys: An array or a list of keys.
+            values: A value for each. To write this rank's own, wrap both in `mf.local`.
+        """
         self._write_many(PUT, keys, values)
 
     def update_many(self, keys: Any, values: Any) -> None:
+        """`update` for many keys at once.
+
+        Args:
+            keys: An array or a list of keys.
+            values: A value for each. To write this rank's own, wrap both in `mf.local`.
+        """
         self._write_many(self._verb(UPDATE), keys, values)
 
     def remove_many(self, keys: Any) -> None:
+        """`remove` for many keys at once.
+
+        Args:
+            keys: An array or a list of keys.
+        """
         flags = np.zeros(len(keys.part if isinstance(keys, Local) else keys), bool)
         self._write_many(REMOVE, keys, Local(flags) if isinstance(keys, Local) else flags)
 
     def update_from(self, pairs: Pairs) -> None:
-        """`update` with each of the pairs, in their order. Collective."""
+        """`update` with each of the pairs, in their order. Collective.
+
+        Args:
+            pairs: The keys and values.
+        """
         with collective("update_from"):
-            self.flush()
+            self._shard.flush()
             verb = self._verb(UPDATE)
 
             def stage(_: int, stream: Stream) -> Staged:
                 batches = (batch.compacted() for batch in coalesced(stream.batches()))
-                return self.storage.stage([(verb, Batch(self.storage.checked(b.keys), b.values)) for b in batches])
+                return self._shard.storage.stage(
+                    [(verb, Batch(self._shard.storage.checked(b.keys), b.values)) for b in batches]
+                )
 
-            self.commit(lambda: pairs.plan.run(stage))
+            self._shard.commit(lambda: pairs._plan.run(stage))
 
     def get(self, key: Any, default: Any = ABSENT) -> Any:
-        """In a kernel, for a key of its own partition or of a replicated table. Otherwise collective."""
-        if (value := find(self, key)) is ABSENT and (value := default) is ABSENT:
+        """A key's value. A table kernel may read its own partition, or a replicated table. Elsewhere it is collective.
+
+        Args:
+            key: A key.
+            default: What a missing key gives. Without it, that is a KeyError.
+        """
+        if (value := find(self._shard, key)) is ABSENT and (value := default) is ABSENT:
             raise missing(key)
         return value
 
@@ -137,17 +181,27 @@ class SharedTable:
         raise TypeError("a table is read a partition at a time, with items(partition), or whole with to_pairs()")
 
     def contains(self, key: Any) -> bool:
-        return find(self, key) is not ABSENT
+        """Whether the key is there. It may be called where `get` may.
+
+        Args:
+            key: A key.
+        """
+        return find(self._shard, key) is not ABSENT
 
     __contains__ = contains
 
     def get_many(self, keys: Any, default: Any = ABSENT) -> Column:
-        """An array of the keys' values. Between launches it is collective, and each rank may ask for its own keys."""
-        kernel, storage = running.get(), self.storage
+        """An array of the keys' values. Between launches it is collective, and each rank may ask for its own keys.
+
+        Args:
+            keys: An array or a list of keys.
+            default: What a missing key gives. Without it, that is a KeyError.
+        """
+        kernel, storage = running.get(), self._shard.storage
         is_stretch = isinstance(keys, range) and keys.step == 1 and isinstance(default, int | float)
-        if kernel and is_stretch and isinstance(storage, DenseStorage) and are_own(self, keys, kernel):
+        if kernel and is_stretch and isinstance(storage, DenseStorage) and are_own(self._shard, keys, kernel):
             return storage.stretch(kernel.partition, keys, default)
-        found, values, asked = find_many(self, keys)
+        found, values, asked = find_many(self._shard, keys)
         values = own_objects(values)
         if found.all():
             return values
@@ -162,121 +216,103 @@ class SharedTable:
         return take(concatenate([values, value_column([default])]), np.where(found, np.cumsum(found) - 1, len(values)))
 
     def contains_many(self, keys: Any) -> Array:
-        return find_many(self, keys)[0]
+        """`contains` for many keys at once.
+
+        Args:
+            keys: An array or a list of keys.
+        """
+        return find_many(self._shard, keys)[0]
 
     def arrays(self, partition: int) -> tuple[Column, Column]:
-        """A partition's keys, in order, and their values. In a kernel, its own; otherwise collective."""
+        """A partition's keys, in order, and their values. A table kernel may read its own. Elsewhere it is collective.
+
+        Args:
+            partition: Its number, from 0.
+        """
         check_whole("the partition", partition, 0, self.partitions - 1)
         if running.get():
-            check_readable(self, np.array([partition]), None)
-            batch = self.storage.batch(partition)
+            check_readable(self._shard, np.array([partition]), None)
+            batch = self._shard.storage.batch(partition)
         else:
             with collective(f"the items of partition {partition}"):
-                self.flush()
-                owner = self.placement.owners[partition]
-                batch = world().broadcast(self.storage.batch(partition) if owner == world().rank else None, owner)
+                self._shard.flush()
+                owner = self._shard.placement.owners[partition]
+                batch = world().broadcast(
+                    self._shard.storage.batch(partition) if owner == world().rank else None, owner
+                )
         return own_column(batch.keys), own_column(batch.values)
 
     def items(self, partition: int) -> Iterator[Record]:
+        """As `arrays`, as (key, value) pairs.
+
+        Args:
+            partition: Its number, from 0.
+        """
         return Batch(*self.arrays(partition)).records()
 
     def key_range(self, partition: int) -> range:
-        """The keys that belong to a partition of a table with a size."""
-        if not isinstance(self.storage, DenseStorage):
+        """The keys that belong to a partition of a table with a size.
+
+        Args:
+            partition: Its number, from 0.
+        """
+        if not isinstance(self._shard.storage, DenseStorage):
             raise InputError("only a table with a size has ranges of keys; use items or arrays")
         check_whole("the partition", partition, 0, self.partitions - 1)
-        return range(*self.storage.bounds[partition : partition + 2])
+        return range(*self._shard.storage.bounds[partition : partition + 2])
 
     def size(self) -> int:
         """The number of keys. Collective."""
         with collective("size"):
-            self.flush()
-            return sum(world().allgather(sum(len(self.storage.batch(p)) for p in self.placement.mine())))
+            self._shard.flush()
+            return sum(world().allgather(sum(len(self._shard.storage.batch(p)) for p in self._shard.placement.mine())))
 
     def clear(self) -> None:
-        """Collective."""
+        """Remove all the keys. Collective."""
         with collective("clear"):
-            self._log, self.storage.parts = None, {}
+            self._shard.log, self._shard.storage.parts = None, {}
 
     def swap(self, other: "SharedTable") -> None:
-        """Exchange contents with a table of the same group, at no cost. Collective."""
+        """Exchange contents with a table of the same group, at no cost. Collective.
+
+        Args:
+            other: A table that was made with `like`.
+        """
         with collective("swap"):
-            own, theirs = (replace(t.design, accumulate="replace", partitions=t.partitions) for t in (self, other))
-            if other.placement is not self.placement or own != theirs:
+            own, theirs = (
+                replace(t._shard.design, accumulate="replace", partitions=t.partitions) for t in (self, other)
+            )
+            if other._shard.placement is not self._shard.placement or own != theirs:
                 raise InputError("tables that swap must be grouped and alike; make one with the other's like()")
-            self.flush()
-            other.flush()
-            self.storage.parts, other.storage.parts = other.storage.parts, self.storage.parts
+            self._shard.flush()
+            other._shard.flush()
+            self._shard.storage.parts, other._shard.storage.parts = (
+                other._shard.storage.parts,
+                self._shard.storage.parts,
+            )
 
     def to_pairs(self) -> Pairs:
         """The contents as they are now, to collect, write or map. Collective."""
         with collective("to_pairs"):
-            self.flush()
-            batches = {partition: self.storage.batch(partition).compacted() for partition in self.placement.mine()}
-            return Pairs(Splits(list(self.placement.owners), lambda p: Stream(batches=[batches[p]])))
-
-    # The rest is for `launch` and `checkpoint`. All of it is collective.
-
-    @property
-    def has_unflushed(self) -> bool:
-        return self._log is not None
-
-    def flush(self) -> None:
-        """Apply what the program wrote between launches. All ranks logged the same, so rank 0 speaks for them."""
-        log, self._log = self._log, None
-        if world().any(log is not None):
-            entries = log.entries() if log else []
-            check_same([(verb, batch.keys, batch.values) for verb, batch in entries], "what was written to the table")
-            self.commit(lambda: {0: self.storage.stage(entries)} if world().rank == 0 else {})
-
-    def commit(self, stage: Callable[[], dict[int, Staged]]) -> None:
-        """stage() gives this rank's writes, by their place in the order of all."""
-        try:
-            staged = stage()
-            places = world().merge({place: world().rank for place, writes in staged.items() if writes})
-            order = sorted(places)
-            self.storage.commit(
-                Splits([places[p] for p in order], lambda index: staged[order[index]]), self.placement.owners
-            )
-        except BaseException:
-            self.storage.discard()
-            raise
-        self.settle()
-
-    def settle(self) -> None:
-        """After a change: check the size, and refresh the replicas."""
-        mine = self.placement.mine()
-        require("this rank's part of the table", each=sum(map(self.storage.bytes_of, mine)), remedy="more ranks")
-        if self.design.replicated and world().size > 1:
-            with ledger.phase("update"):
-                self.storage.parts = world().merge({p: self.storage.parts[p] for p in mine if p in self.storage.parts})
-
-    def move(self, moves: dict[int, int]) -> None:
-        """Send partitions to their new ranks. The placement still names the old ones."""
-        if not self.design.replicated:
-            outgoing: dict[int, dict[int, Any]] = {}
-            for partition in moves.keys() & self.storage.parts.keys():
-                outgoing.setdefault(moves[partition], {})[partition] = self.storage.parts.pop(partition)
-            for parts in world().exchange(outgoing).values():
-                self.storage.parts.update(parts)
-
-    def join_group(self, other: "SharedTable") -> None:
-        if other.partitions != self.partitions:
-            raise InputError(f"tables of {other.partitions} and {self.partitions} partitions cannot be grouped")
-        places = zip(self.placement.owners, other.placement.owners, strict=True)
-        self.move({partition: new for partition, (old, new) in enumerate(places) if old != new})
-        self.placement = other.placement
+            self._shard.flush()
+            batches = {
+                partition: self._shard.storage.batch(partition).compacted()
+                for partition in self._shard.placement.mine()
+            }
+            return Pairs(Splits(list(self._shard.placement.owners), lambda p: Stream(batches=[batches[p]])))
 
     def _verb(self, verb: str) -> str:
-        return PUT if self.design.accumulate == "replace" else verb
+        return PUT if self._shard.design.accumulate == "replace" else verb
 
     def _own_log(self) -> Log:
         if kernel := running.get():
-            return kernel.logs.get(self.number) or kernel.logs.setdefault(self.number, Log(self.storage.checked))
+            return kernel.logs.get(self._shard.number) or kernel.logs.setdefault(
+                self._shard.number, Log(self._shard.storage.checked)
+            )
         if in_task():
             raise InputError("a table can be written in a kernel or between launches; for Pairs, use update_from")
-        self._log = self._log or Log(self.storage.checked)
-        return self._log
+        self._shard.log = self._shard.log or Log(self._shard.storage.checked)
+        return self._shard.log
 
     def _write_many(self, verb: str, keys: Any, values: Any) -> None:
         def batch(keys: Any, values: Any) -> Batch:
@@ -287,7 +323,7 @@ class SharedTable:
             )
             if len(keys) != len(column):
                 raise InputError(f"{verb}_many has {len(keys):,} keys but {len(column):,} values; give as many of each")
-            return Batch(own_column(self.storage.checked(keys)), own_column(column))
+            return Batch(own_column(self._shard.storage.checked(keys)), own_column(column))
 
         if not isinstance(keys, Local) and not isinstance(values, Local):
             self._own_log().add_batch(verb, batch(keys, values))
@@ -295,6 +331,6 @@ class SharedTable:
         with collective(f"{verb}_many"):
             if not isinstance(keys, Local) or not isinstance(values, Local):
                 raise InputError("wrap both the keys and the values in mf.local, or neither")
-            self.flush()
+            self._shard.flush()
             own = batch(keys.part, values.part)
-            self.commit(lambda: {world().rank: self.storage.stage([(verb, own)] if len(own) else [])})
+            self._shard.commit(lambda: {world().rank: self._shard.storage.stage([(verb, own)] if len(own) else [])})

@@ -9,19 +9,21 @@ from urllib.parse import quote, unquote, urldefrag, urljoin, urlsplit
 import pyarrow as pa
 from selectolax.lexbor import LexborHTMLParser
 
-from mapfold.formats.files import File, label
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.result import Result
-from mapfold.formats.text import require_whole, whole_text
+from mapfold.io.files import File, label
+from mapfold.io.text import require_whole, whole_text
+from mapfold.jit.hashing import TEXT
 from mapfold.mapreduce.batch import Stream
-from mapfold.mapreduce.columns import TEXT
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.read import text_files, text_identity
-from mapfold.mapreduce.saved_splits import journalled
+from mapfold.mapreduce.saved_steps import journalled
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.results.result import Result
+from mapfold.runtime.checkpoint.resume import fingerprint, identify, journal
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import Job, note, note_method, plural
-from mapfold.runtime.resume import fingerprint, journal, resumable
+from mapfold.runtime.job import note, plural
 from mapfold.runtime.splits import Splits, spans
+from mapfold.text.options import BacklinksOptions
+from mapfold.toolkit import job
 
 _PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml")
 _INDEXES = ("index.html", "index.htm")
@@ -32,36 +34,29 @@ _MOST_SPLITS = 4096
 _COPIES_OF_A_PAGE, _BYTES_PER_TAG = 14, 400
 
 
-def backlinks(pages: Any, *, encoding: str | None = None, **options: Any) -> Result:
-    """The distinct links as target and source, in that order, without fragments or self-links. Collective.
+@job(BacklinksOptions, method="reversed links")
+def backlinks(options: BacklinksOptions) -> Result:
+    """The distinct links as `target` and `source`, in that order, without fragments or self-links. Collective.
 
-    Pages and local targets are named by their paths within the folder. Other keywords are common options.
+    Pages and local targets are named by their paths within the folder.
     """
-    with (job := Job(**options)).running("backlinks", locals()):
-        found = text_files(pages, encoding)
-        files = [file for file in found if file.ending in _PAGE_ENDINGS]
-        if not files:
-            raise InputError(f"{label(pages)} holds no page that ends in {', '.join(_PAGE_ENDINGS)}; check the path")
-        note(f"{label(pages)}: {plural(len(files), 'page')} among {plural(len(found), 'file')}")
-        note_method("reversed links")
-        require_whole(files, _COPIES_OF_A_PAGE, b"<", _BYTES_PER_TAG)
-        forecast(OutputSize())
-        by_name = _named(pages, files)
-        names = sorted(by_name)  # a stable sort by target then leaves each target's sources in order
+    found, place = text_files(options.pages, options.encoding), label(options.pages)
+    files = [file for file in found if file.ending in _PAGE_ENDINGS]
+    if not files:
+        raise InputError(f"{place} holds no page that ends in {', '.join(_PAGE_ENDINGS)}; check the path")
+    note(f"{place}: {plural(len(files), 'page')} among {plural(len(found), 'file')}")
+    require_whole(files, _COPIES_OF_A_PAGE, b"<", _BYTES_PER_TAG)
+    forecast(OutputSize())
+    by_name = _named(options.pages, files)
+    names = sorted(by_name)  # a stable sort by target then leaves each target's sources in order
 
-        def links(span: slice) -> Stream:
-            found = ((name, _targets(name, whole_text(by_name[name]), by_name)) for name in names[span])
-            return Stream(
-                records=((target, name) for name, targets in found for target in sorted(set(targets) - {name}))
-            )
+    def links(span: slice) -> Stream:
+        found = ((name, _targets(name, whole_text(by_name[name]), by_name)) for name in names[span])
+        return Stream(records=((target, name) for name, targets in found for target in sorted(set(targets) - {name})))
 
-        splits = Splits.of(spans(len(names), -(-len(names) // _MOST_SPLITS))).then(links)
-        with resumable("backlinks", lambda: {**text_identity(files), "the pages' names": fingerprint(names)}):
-            done = journal("links")
-        ordered = Pairs(journalled(splits, done)).sort()
-        done.close()
-        schema = pa.schema([("target", TEXT), ("source", TEXT)])
-        return ordered.as_result(job, schema.names, schema)
+    splits = Splits.of(spans(len(names), -(-len(names) // _MOST_SPLITS))).then(links)
+    identify(lambda: {**text_identity(files), "the pages' names": fingerprint(names)})
+    return Pairs(journalled(splits, journal("links"))).to_result(columns=pa.schema({"target": TEXT, "source": TEXT}))
 
 
 def _named(source: Any, files: list[File]) -> dict[str, File]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array, read_only, run_starts
-from mapfold.runtime.kernels import lean_kernel
 
 MOST_BINS = MISSING_BIN = 255
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 23

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.column_types import CATEGORY, NUMBER, ColumnType
-from mapfold.formats.numbers import check_values
-from mapfold.formats.table import Rows
+from mapfold.data.table import Rows
+from mapfold.data.types.inference import CATEGORY, NUMBER, ColumnType
+from mapfold.data.types.numbers import check_values
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
@@ -93,7 +93,7 @@ def target_values(rows: Rows, reading: ColumnType, classes: Sequence[Any] | None
     """The first column as numbers, or as places among the classes."""
     what = f"the target ({rows.labels[0]})"
     if classes is None:
-        return checked_numbers(reading.values(rows, 0, ", or give --task classification"), rows, what)
+        return checked_numbers(reading.values(rows, 0, ", or give --task=classification"), rows, what)
     if isinstance(classes[0], str | bool):
         places = Places(list(map(str, classes))).of(rows.text(0), -1)
     else:
@@ -118,4 +118,4 @@ def checked_numbers(values: Array, rows: Rows, what: str) -> Array:
 
 
 def _listing(classes: Sequence[Any]) -> str:
-    return ", ".join(map(repr, classes[:8])) + ", ..." * (len(classes) > 8)
+    return ", ".join(map(repr, classes[:8])) + (", ..." if len(classes) > 8 else "")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from mapfold.jit.compiler import inlined_kernel, lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import inlined_kernel, lean_kernel
+from mapfold.trees.histograms import GREATEST, HEAVIEST, LEAST, Targets
 from mapfold.trees.splitting import COLUMN, goes_left
-from mapfold.trees.tallies import GREATEST, HEAVIEST, LEAST, Targets
 
 
 @inlined_kernel
@@ -27,7 +27,7 @@ def measure(targets: Targets, rows: Array, extent: Array) -> None:
     for row in rows:
         value = targets.values[row]
         least, greatest = value if value < least else least, value if value > greatest else greatest
-    for row in rows[: len(rows) * (len(targets.weights) > 0)]:
+    for row in rows[: len(rows) if len(targets.weights) else 0]:
         heaviest = targets.weights[row] if targets.weights[row] > heaviest else heaviest
     extent[LEAST], extent[GREATEST], extent[HEAVIEST] = least, greatest, heaviest
 

@@ -4,29 +4,27 @@ Boosting fits each tree to Newton's steps for the squared or the logistic loss, 
 """
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from mapfold.formats.column_types import CATEGORY, DATE
-from mapfold.runtime import sums
+from mapfold.data.types.inference import CATEGORY, DATE
+from mapfold.jit import sums
+from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.job import note, plural
-from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import State
-from mapfold.runtime.tasks import rounds
+from mapfold.runtime.settings import settings
+from mapfold.runtime.tasks import LoopState, rounds
 from mapfold.runtime.threads import parallel
 from mapfold.trees.bins import MISSING_BIN, between
 from mapfold.trees.examples import Examples
 from mapfold.trees.grower import Grower
-from mapfold.trees.model_file import BOOSTED, FOREST
-from mapfold.trees.recipe import Recipe
+from mapfold.trees.histograms import BinLayout, Targets
+from mapfold.trees.options import BOOSTED, FOREST, FitOptions
 from mapfold.trees.schema import Schema
 from mapfold.trees.splitting import BITS, COLUMN, FIRST_RIGHT, LAST_LEFT, Limits, mixed
 from mapfold.trees.subtrees import Nodes
-from mapfold.trees.tallies import Targets
 from mapfold.trees.tree import LEAF, Tree
 
 _UNWEIGHTED = np.empty(0)
@@ -39,28 +37,39 @@ _LEAST_CURVATURE, _LONGEST_STEP, _LEAST_SHARE = 1e-4, 10.0, 1e-12
 Validate = Callable[[list[float], list[Tree]], float]
 
 
+def output_count(schema: Schema) -> int:
+    """One number describes two classes."""
+    return 1 if schema.classes is None or len(schema.classes) <= 2 else len(schema.classes)
+
+
+def bin_layout(kind: str, schema: Schema, rows: int, has_weights: bool) -> BinLayout:
+    weighted = has_weights or kind == FOREST or (kind == BOOSTED and schema.classes is not None)
+    outputs = 1 if kind == BOOSTED else output_count(schema)
+    return BinLayout.of(outputs, rows, weighted=weighted, may_pack=not has_weights)
+
+
 class Learner:
     """Methods are collective."""
 
-    def __init__(self, examples: Examples, schema: Schema, recipe: Recipe) -> None:
-        self._examples, self._schema, self._recipe = examples, schema, recipe
+    def __init__(self, examples: Examples, schema: Schema, options: FitOptions) -> None:
+        self._examples, self._schema, self._options = examples, schema, options
         self._categories = np.array([feature.type == CATEGORY for feature in schema.features])
         self._dates = np.array([feature.type == DATE for feature in schema.features])
         # The one output of two classes has half of their Gini impurity.
-        self._gain_scale = 2 if recipe.kind != BOOSTED and len(schema.classes or ()) == 2 else 1
-        columns, is_drawn = len(schema.features), recipe.kind == FOREST and schema.classes is not None
-        tried = math.isqrt(columns) if is_drawn and not recipe.max_features else columns * (recipe.max_features or 1)
-        least_gain = recipe.min_gain * examples.total_weight / self._gain_scale
-        limits = Limits(recipe.max_depth, recipe.min_leaf, least_gain, max(int(tried + 1e-9), 1))
-        layout = recipe.layout(schema, examples.total_rows, examples.weights is not None)
+        self._gain_scale = 2 if options.kind != BOOSTED and len(schema.classes or ()) == 2 else 1
+        columns, is_drawn = len(schema.features), options.kind == FOREST and schema.classes is not None
+        tried = math.isqrt(columns) if is_drawn and not options.max_features else columns * (options.max_features or 1)
+        least_gain = options.min_gain * examples.total_weight / self._gain_scale
+        limits = Limits(options.max_depth or 0, options.min_leaf, least_gain, max(int(tried + 1e-9), 1))
+        layout = bin_layout(options.kind, schema, examples.total_rows, examples.weights is not None)
         self._grower = Grower(examples, self._categories, layout, limits)
         self._weights = _UNWEIGHTED if examples.weights is None else examples.weights
 
     def learn(self, validate: Validate | None) -> tuple[list[float], list[Tree]]:
         """What each output starts from, and the trees."""
-        if self._recipe.kind == BOOSTED:
+        if self._options.kind == BOOSTED:
             return self._boosted(validate)
-        if self._recipe.kind == FOREST:
+        if self._options.kind == FOREST:
             grown = self._forest()
         else:
             grown = [
@@ -73,12 +82,12 @@ class Learner:
 
     def _forest(self) -> list[Nodes]:
         examples, grown, weights = self._examples, list[Nodes](), np.empty(len(self._examples))
-        for number in rounds("trees", self._recipe.trees or 0, _state(grown, lambda: None)):
+        for number in rounds("trees", self._options.trees or 0, _state(grown, lambda: None)):
             key = self._key(number)
             parallel(lambda span: _draw(key, span[0], _DRAWS, weights[span[1]]), examples.spans)  # noqa: B023
             weights *= 1 if examples.weights is None else examples.weights
             # Too few rows to split are better averaged than drawn from.
-            if world().allreduce(int(np.count_nonzero(weights)), int.__add__) < 2 * self._recipe.min_leaf:
+            if world().allreduce(int(np.count_nonzero(weights)), int.__add__) < 2 * self._options.min_leaf:
                 weights[:] = 1 if examples.weights is None else examples.weights
             grown.append(self._grower.grow(Targets(examples.targets, weights), key).nodes)
         return grown
@@ -105,8 +114,8 @@ class Learner:
             else:
                 np.subtract(self._examples.targets[own], scores[0, own], out=steps[0, own])
 
-        for number in rounds("trees", self._recipe.trees or 0, _state(grown, replay)):
-            if losses and len(losses) - 1 - np.argmin(losses) >= (self._recipe.patience or 0):
+        for number in rounds("trees", self._options.trees or 0, _state(grown, replay)):
+            if losses and len(losses) - 1 - np.argmin(losses) >= (self._options.patience or 0):
                 break
             parallel(aim, self._grower.segments)
             for output in range(outputs):
@@ -114,7 +123,7 @@ class Learner:
                     Targets(steps[output], curvatures[output]), self._key(number * outputs + output)
                 )
                 values = np.clip(tree.nodes.values, -_LONGEST_STEP, _LONGEST_STEP) if is_logistic else tree.nodes.values
-                grown.append(tree.nodes._replace(values=values * self._recipe.learning_rate))
+                grown.append(tree.nodes._replace(values=values * self._options.learning_rate))
                 self._grower.add_values(tree, grown[-1].values[:, 0], scores[output])
             judge(number + 1)
         if losses:
@@ -133,7 +142,7 @@ class Learner:
         return [logs[1] - logs[0]] if len(classes) <= 2 else logs[:-1]
 
     def _key(self, number: int) -> int:
-        return int(np.random.SeedSequence([self._recipe.seed, number]).generate_state(1, np.uint64)[0]) >> 1
+        return int(np.random.SeedSequence([settings().seed, number]).generate_state(1, np.uint64)[0]) >> 1
 
     def _tree(self, nodes: Nodes) -> Tree:
         """A threshold lies midway across any empty bins. One that parts missing values from all others is infinite."""
@@ -160,12 +169,12 @@ class Learner:
         )
 
 
-def _state(grown: list[Nodes], replay: Callable[[], None]) -> State:
-    def load(saved: Mapping[str, Any]) -> None:
-        grown.extend(Nodes(*nodes) for nodes in saved["trees"])
+def _state(grown: list[Nodes], replay: Callable[[], None]) -> LoopState:
+    def load(saved: list[tuple[Array, ...]]) -> None:
+        grown.extend(Nodes(*nodes) for nodes in saved)
         replay()
 
-    return State("trees", lambda: [("trees", list(map(tuple, grown)))] * (world().rank == 0), load)
+    return LoopState.of_value("trees", lambda: list(map(tuple, grown)), load)
 
 
 @lean_kernel

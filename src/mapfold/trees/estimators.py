@@ -1,13 +1,18 @@
 """The three kinds of model as scikit-learn estimators. Data frames go in as they are, with their text and dates."""
 
+import inspect
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mapfold.formats.frames import is_frame, is_pandas
+from mapfold.data.frames import is_frame, is_pandas
+from mapfold.data.read_options import Columns
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import missing_extra
+from mapfold.runtime.options import documented
 from mapfold.trees.fit import fit_tree
+from mapfold.trees.options import BOOSTED, FOREST, KIND_DEFAULTS, TREE, FitOptions
 
 with missing_extra("sklearn", "The estimators"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -17,10 +22,14 @@ with missing_extra("sklearn", "The estimators"):
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """The parameters are those of `fit_tree`, with `random_state` for the seed. `model_` is the fitted Model."""
-
     _kind: ClassVar[str]
     _task: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        seed = replace(FitOptions._declared["seed"], name="random_state")
+        parameters = [FitOptions._declared.get(name, seed) for name in inspect.signature(cls).parameters]
+        cls.__doc__ = documented(f"{cls.__doc__} Once it is fitted, `model_` is its `Model`.", parameters)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -28,6 +37,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. Collective.
+
+        Args:
+            X: The features: an array, or a data frame with any numbers, text and dates.
+            y: The target of each row.
+            sample_weight: How much each row counts.
+        """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         X = self._checked(X, reset=True)
@@ -41,9 +57,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Array:
+        """Each feature's share of the gain of all splits."""
         check_is_fitted(self)
         shares = np.zeros(self.n_features_in_)
-        shares[np.array(self.model_.positions) - 1] = list(map(self.model_.importances().get, self.model_.features))
+        shares[np.array(self.model_._positions) - 1] = list(map(self.model_.importances().get, self.model_.features))
         return shares
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
@@ -60,6 +77,11 @@ class _Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     _task = "regression"
 
     def predict(self, X: Any) -> Array:
+        """A prediction for each row. Collective.
+
+        Args:
+            X: Features like those that it was fitted to.
+        """
         check_is_fitted(self)
         return self.model_.predict(self._checked(X, reset=False))
 
@@ -68,10 +90,20 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     _task = "classification"
 
     def predict(self, X: Any) -> Array:
+        """A prediction for each row. Collective.
+
+        Args:
+            X: Features like those that it was fitted to.
+        """
         places = self.predict_proba(X).argmax(axis=1)
         return self.classes_[places]
 
     def predict_proba(self, X: Any) -> Array:
+        """The probabilities, as rows by `classes_`. Collective.
+
+        Args:
+            X: Features like those that it was fitted to.
+        """
         check_is_fitted(self)
         return self.model_.predict_proba(self._checked(X, reset=False))
 
@@ -81,74 +113,31 @@ class _Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return places
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class _Tree:
-    _kind = "tree"
+    """These are spelled out for scikit-learn and for editors. Their defaults, checks and meanings are `fit_tree`'s."""
 
-    def __init__(
-        self,
-        *,
-        max_depth: int = 20,
-        min_leaf: int = 20,
-        min_gain: float = 0.0,
-        bins: int = 255,
-        categorical: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.max_depth, self.min_leaf, self.min_gain, self.bins = max_depth, min_leaf, min_gain, bins
-        self.categorical, self.random_state = categorical, random_state
+    _kind: ClassVar[str] = TREE
+    max_depth: int = KIND_DEFAULTS[TREE]["max_depth"]
+    min_leaf: int = FitOptions.min_leaf
+    min_gain: float = FitOptions.min_gain
+    bins: int = FitOptions.bins
+    categorical: Columns = None
+    random_state: Any = 0
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class _Forest(_Tree):
-    _kind = "forest"
-
-    def __init__(
-        self,
-        *,
-        trees: int = 100,
-        max_features: float | None = None,
-        max_depth: int = 20,
-        min_leaf: int = 20,
-        min_gain: float = 0.0,
-        bins: int = 255,
-        categorical: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(
-            max_depth=max_depth,
-            min_leaf=min_leaf,
-            min_gain=min_gain,
-            bins=bins,
-            categorical=categorical,
-            random_state=random_state,
-        )
-        self.trees, self.max_features = trees, max_features
+    _kind: ClassVar[str] = FOREST
+    trees: int = KIND_DEFAULTS[FOREST]["trees"]
+    max_features: float | None = None
 
 
-class _Boosted(_Tree):
-    _kind = "boosted"
-
-    def __init__(
-        self,
-        *,
-        trees: int = 100,
-        learning_rate: float = 0.1,
-        max_features: float | None = None,
-        max_depth: int = 6,
-        min_leaf: int = 20,
-        min_gain: float = 0.0,
-        bins: int = 255,
-        categorical: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(
-            max_depth=max_depth,
-            min_leaf=min_leaf,
-            min_gain=min_gain,
-            bins=bins,
-            categorical=categorical,
-            random_state=random_state,
-        )
-        self.trees, self.learning_rate, self.max_features = trees, learning_rate, max_features
+@dataclass(repr=False, eq=False, kw_only=True)
+class _Boosted(_Forest):
+    _kind: ClassVar[str] = BOOSTED
+    max_depth: int = KIND_DEFAULTS[BOOSTED]["max_depth"]
+    learning_rate: float = KIND_DEFAULTS[BOOSTED]["learning_rate"]
 
 
 class TreeRegressor(_Tree, _Regressor):

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapfold.formats.column_types import ColumnType, number_type
-from mapfold.runtime import sums
+from mapfold.data.types.inference import ColumnType, number_type
+from mapfold.jit import sums
 from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.checkpoint.records import checksum
+from mapfold.runtime.checkpoint.resume import fingerprint
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.ranks import world
-from mapfold.runtime.records import checksum
-from mapfold.runtime.resume import fingerprint
 from mapfold.runtime.settings import settings
 from mapfold.runtime.tasks import all_tasks
 from mapfold.trees.bins import bin_values
 from mapfold.trees.columns import checked_numbers, feature_values, target_values
-from mapfold.trees.labelled import WEIGHT, Labelled, Piece
+from mapfold.trees.labelled import WEIGHT, Labelled, LabelledSplit
 from mapfold.trees.schema import TEXT_REMEDY, Schema
 
 MOST_OWN_ROWS = 2**32 - 1
@@ -54,7 +54,7 @@ def read_examples(labelled: Labelled, schema: Schema) -> Examples:
     weights = np.empty(count) if WEIGHT in labelled.censuses else None
     weighing = ColumnType() if weights is None else number_type(labelled.censuses[WEIGHT], labelled.label(WEIGHT))
 
-    def convert(index: int, piece: Piece) -> int:
+    def convert(index: int, piece: LabelledSplit) -> int:
         own, values = places[index], feature_values(piece.rows, schema.features, TEXT_REMEDY)
         bin_values(read_only(values, np.float64), schema.edges, by_row, by_column, own.start)
         targets[own] = target_values(piece.beside, schema.target, schema.classes)
@@ -72,7 +72,7 @@ def read_examples(labelled: Labelled, schema: Schema) -> Examples:
     return Examples(flat, by_column, targets, weights, spans, labelled.count, total, mark)
 
 
-def _weights(piece: Piece, reading: ColumnType) -> Array:
+def _weights(piece: LabelledSplit, reading: ColumnType) -> Array:
     what = f"the weight ({piece.beside.labels[1]})"
     weights = checked_numbers(reading.values(piece.beside, 1), piece.beside, what)
     if len(odd := np.flatnonzero((weights < 0) | ((weights > 0) & (weights < 1e-100)))):

@@ -1,122 +1,101 @@
 """`fit_tree`: reads a table's types, bins its rows as they stream, and grows a tree, a forest or boosted trees."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
-from mapfold.formats.column_types import CATEGORY, DATE
-from mapfold.formats.files import is_path
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.layout import Expect
-from mapfold.formats.read_options import DATE_OPTIONS, ColumnName, ReadOptions, read_options, separate
-from mapfold.formats.read_table import names_among, open_table
-from mapfold.runtime.errors import InputError, check_choice
-from mapfold.runtime.job import Job, note, note_method, plural, warn
-from mapfold.runtime.memory import require
-from mapfold.runtime.resume import resumable
+from mapfold.data.read_options import DATE_OPTIONS, ReadOptions, listed
+from mapfold.data.table import TableData
+from mapfold.data.types.inference import CATEGORY, DATE
+from mapfold.io.csv.layout import Expect
+from mapfold.io.files import is_path
+from mapfold.io.read_table import names_among, open_table
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.runtime.checkpoint.resume import identify
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import note, note_method, plural, warn
+from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.settings import settings
 from mapfold.runtime.threads import thread_count
-from mapfold.trees.bins import MOST_BINS
+from mapfold.toolkit import job
 from mapfold.trees.columns import ModelColumn, loosely
-from mapfold.trees.ensembles import Learner
+from mapfold.trees.ensembles import Learner, bin_layout, output_count
 from mapfold.trees.examples import read_examples
-from mapfold.trees.labelled import beside, is_column, read_labelled
+from mapfold.trees.labelled import beside, names_a_column, read_labelled
 from mapfold.trees.level_search import histogram_bytes
 from mapfold.trees.matching import match
 from mapfold.trees.model import Model
-from mapfold.trees.model_file import TASKS, TREE, Contents
-from mapfold.trees.recipe import recipe_for
+from mapfold.trees.model_file import Contents
+from mapfold.trees.options import BOOSTED, FitOptions
 from mapfold.trees.schema import Schema, find_schema, named_column
 from mapfold.trees.scoring import Validation
 
-Columns = ColumnName | Iterable[ColumnName] | None
+#: The options that a model's file records.
+_RECORDED = "max_depth min_leaf min_gain bins seed trees learning_rate max_features patience".split()  # noqa: SIM905
+_NODE_BYTES = 130
 
 
-def fit_tree(
-    table: Any,
-    target: Any = None,
-    *,
-    task: str | None = None,
-    kind: str = TREE,
-    max_depth: int | None = None,
-    min_leaf: int = 20,
-    min_gain: float = 0.0,
-    bins: int = MOST_BINS,
-    ignore: Columns = None,
-    categorical: Columns = None,
-    weight: Any = None,
-    trees: int | None = None,
-    learning_rate: float | None = None,
-    max_features: float | None = None,
-    validation: Any = None,
-    patience: int | None = None,
-    **options: Any,
-) -> Model:
-    """Fit a "tree", a "forest" or "boosted" trees, for regression or classification. Collective.
-
-    `target` and `weight` are each a column's name, its position from 1, or an array with a value for each row.
-    `validation` is a table like the first, or a pair of features and targets; boosting stops when the loss on it has
-    not fallen for `patience` rounds. Other keywords are the reader's options and the common ones. docs/trees.md
-    describes them all.
-    """
-    reading, common = separate(options)
-    with (job := Job(**common)).running("fit_tree", locals()):
-        check_choice("--task", task or TASKS[0], TASKS)
-        given = {"max_depth": max_depth, "min_leaf": min_leaf, "min_gain": min_gain, "bins": bins, "trees": trees}
-        given |= {"learning_rate": learning_rate, "max_features": max_features, "patience": patience}
-        recipe = recipe_for(kind, given, validates=validation is not None)
-        if target is None:
-            raise InputError("give --target, the column to predict")
-        if (
-            hasattr(table, "columns")
-            and isinstance(name := getattr(target, "name", None), str)
-            and name in table.columns
-        ):
-            target = name if table[name].equals(target) else target  # or the answer would be among the features
-        ignored, categories, how = _listed(ignore), _listed(categorical), read_options(reading)
-        named = names_among([*filter(is_column, (target, weight)), *ignored, *categories])
-        source = open_table(table, how, Expect([named]), also=DATE_OPTIONS)
-        besides = [
-            beside(source, one, flag) for one, flag in ((target, "--target"), (weight, "--weight")) if one is not None
-        ]
-        left_out = {source.find(column, "--ignore") for column in ignored} | {b for b in besides if isinstance(b, int)}
-        for column in (column for column in source.index if source.names[column] and column not in left_out):
-            warn(f"{source.label(column)} is the frame's index, so it was left out; reset_index() makes it a feature")
-        if not (columns := [column for column in range(source.width) if column not in left_out]):
-            raise InputError(f"{source.name} has no column left to learn from; check --ignore and --delimiter")
-        labelled = read_labelled(source, besides, columns)
-        schema = find_schema(
-            labelled, columns, {source.find(c, "--categorical") for c in categories}, task, recipe.bins, how
-        )
-        _note_schema(schema, labelled.count)
-        note_method(f"{kind}, by levels")
-        histogram = histogram_bytes(recipe.layout(schema, labelled.count, weight is not None), len(schema.features))
-        goal = named_column(source, besides[0]) if isinstance(besides[0], int) else ModelColumn(None, None)
-        goal = replace(goal, unit=schema.target.unit)
-        chosen = {name: value for name, value in asdict(recipe).items() if value is not None and name != "kind"}
-        contents = Contents(kind, schema.classes, [], schema.features, goal, source.width, chosen, [])
-        held_out = None if validation is None else _held_out(contents, validation, how)
-        size = labelled.count * (2 * len(schema.features) + recipe.bytes_per_row(schema))
-        model_bytes = recipe.model_bytes(schema, labelled.count)
-        require(
-            f"{labelled.count:,} binned rows, with histograms and the model",
-            divided=size + (held_out.score_bytes if held_out else 0),
-            each=(3 + 2 * thread_count()) * histogram + model_bytes + labelled.reading_bytes(len(columns)),
-        )
-        forecast(OutputSize())
-        examples = read_examples(labelled, schema)
-
-        def identity() -> dict[str, Any]:
-            flags = {f"--{name.replace('_', '-')}": value for name, value in asdict(recipe).items()}
-            return {"the table": examples.fingerprint, "--validation": held_out and held_out.fingerprint(), **flags}
-
-        with resumable("tree", identity):
-            base, grown = Learner(examples, schema, recipe).learn(held_out.loss if held_out else None)
-        note((model := Model(replace(contents, base=base, trees=grown), job)).description())
-        return model
+@job(FitOptions, name="tree")
+def fit_tree(options: FitOptions) -> Model:
+    """Fit a tree, a forest or boosted trees, for regression or classification. Collective."""
+    reading = ReadOptions.of(options)
+    source, besides, columns, categories = _open(options, reading)
+    labelled = read_labelled(source, besides, columns)
+    schema = find_schema(labelled, columns, categories, options.task, options.bins, reading)
+    _note_schema(schema, labelled.count)
+    note_method(f"{options.kind}, by levels")
+    goal = named_column(source, besides[0]) if isinstance(besides[0], int) else ModelColumn(None, None)
+    goal, given = replace(goal, unit=schema.target.unit), {**vars(options), "seed": settings().seed}
+    recorded = {name: given[name] for name in _RECORDED if given[name] is not None}
+    contents = Contents(options.kind, schema.classes, [], schema.features, goal, source.width, recorded, [])
+    held_out = None if options.validation is None else _held_out(contents, options.validation, reading)
+    _require_room(options, schema, labelled.count, labelled.reading_bytes(len(columns)), held_out)
+    forecast(OutputSize())
+    examples = read_examples(labelled, schema)
+    identify(lambda: {"the table": examples.fingerprint, "--seed": settings().seed})
+    identify(lambda: {"--validation": held_out and held_out.fingerprint()})
+    base, grown = Learner(examples, schema, options).learn(held_out.loss if held_out else None)
+    note((model := Model(replace(contents, base=base, trees=grown)))._description())
+    return model
 
 
-def _listed(columns: Columns) -> list[ColumnName]:
-    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+def _open(options: FitOptions, reading: ReadOptions) -> tuple[TableData, list[Any], list[int], set[int]]:
+    """The table, its target and any weights, the columns to learn from, and those that are to be categories."""
+    table, target, ignored, categories = (
+        options.table,
+        options.target,
+        listed(options.ignore),
+        listed(options.categorical),
+    )
+    name = getattr(target, "name", None)
+    if isinstance(name, str) and name in getattr(table, "columns", ()) and table[name].equals(target):
+        target = name  # or the answer would be among the features
+    named = names_among([*filter(names_a_column, (target, options.weight)), *ignored, *categories])
+    source = open_table(table, reading, Expect([named]), also=DATE_OPTIONS)
+    besides = [beside(source, target, "--target")]
+    if options.weight is not None:
+        besides.append(beside(source, options.weight, "--weight"))
+    left_out = {source.find(column, "--ignore") for column in ignored} | {b for b in besides if isinstance(b, int)}
+    for column in (column for column in source.index if source.names[column] and column not in left_out):
+        warn(f"{source.label(column)} is the frame's index, so it was left out; reset_index() makes it a feature")
+    if not (columns := [column for column in range(source.width) if column not in left_out]):
+        raise InputError(f"{source.name} has no column left to learn from; check --ignore and --delimiter")
+    return source, besides, columns, {source.find(column, "--categorical") for column in categories}
+
+
+def _require_room(options: FitOptions, schema: Schema, rows: int, reading: float, held_out: Validation | None) -> None:
+    """Every rank holds the whole model. Leaves have about twice the fewest rows that they may."""
+    outputs, is_boosted = output_count(schema), options.kind == BOOSTED
+    nodes = min(rows / options.min_leaf, 2.0 ** min((options.max_depth or 0) + 1, 62)) * (options.trees or 1)
+    model = nodes * (outputs * _NODE_BYTES if is_boosted else _NODE_BYTES + 8 * outputs)
+    histogram = histogram_bytes(
+        bin_layout(options.kind, schema, rows, options.weight is not None), len(schema.features)
+    )
+    row_bytes = 2 * len(schema.features) + 28 + (24 * outputs if is_boosted else 0)
+    require(
+        f"{rows:,} binned rows, with histograms and the model",
+        divided=rows * row_bytes + (held_out.score_bytes if held_out else 0),
+        each=(3 + 2 * thread_count()) * histogram + model + reading,
+    )
 
 
 def _note_schema(schema: Schema, rows: int) -> None:
@@ -129,7 +108,7 @@ def _note_schema(schema: Schema, rows: int) -> None:
             warn(f"{label} holds both {spellings[loosely(str(twin))]!r} and {twin!r}, which count as different")
     for kind, plural_name in ((CATEGORY, "categories"), (DATE, "dates")):
         if labels := [feature.label for feature in schema.features if feature.type == kind]:
-            note(f"read as {plural_name}: {', '.join(labels[:12])}" + ", ..." * (len(labels) > 12))
+            note(f"read as {plural_name}: {', '.join(labels[:12])}" + (", ..." if len(labels) > 12 else ""))
 
 
 def _held_out(contents: Contents, validation: Any, options: ReadOptions) -> Validation:

@@ -3,25 +3,31 @@
 A node stays a leaf when it is pure or too deep, has too few rows, or gains too little from its best split.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mapfold.runtime import ledger
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import State
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.splits import spans
-from mapfold.runtime.tasks import rounds
+from mapfold.runtime.tasks import LoopState, rounds
 from mapfold.runtime.threads import PerThread, parallel, thread_count
 from mapfold.trees.dividing import add_leaf_values, divide_segment, measure
 from mapfold.trees.examples import Examples
+from mapfold.trees.histograms import (
+    GREATEST,
+    LEAST,
+    UNIT_COLUMNS,
+    BinLayout,
+    Targets,
+    are_worn,
+    node_values,
+    renew_units,
+)
 from mapfold.trees.level_search import Found, Level, LevelSearch
 from mapfold.trees.splitting import COLUMN, RULE_WORDS, Limits, child_keys
 from mapfold.trees.subtrees import Finisher, Handed, Nodes
-from mapfold.trees.tallies import GREATEST, LEAST, UNIT_COLUMNS, Layout, Targets, are_worn, node_values, renew_units
 
 _SEGMENT_ROWS = 1 << 16
 #: A node is small if it has this share of the rows, within these bounds. With few levels left, it must be tiny.
@@ -41,7 +47,7 @@ class Grown:
 class Grower:
     """Methods are collective."""
 
-    def __init__(self, examples: Examples, categories: Array, layout: Layout, limits: Limits) -> None:
+    def __init__(self, examples: Examples, categories: Array, layout: BinLayout, limits: Limits) -> None:
         self._examples, self._layout, self._limits = examples, layout, limits
         self._search = LevelSearch(examples, categories, layout, limits)
         self._finisher = Finisher(examples, categories, layout, limits)
@@ -70,12 +76,12 @@ class Grower:
             parts.append(self._nodes(level, found, first + len(splits)))
             level = self._children(targets, level, found) if splits.any() else None
 
-        def replay(saved: Mapping[str, Any]) -> None:
+        def replay(saved: list[tuple[Array, ...]]) -> None:
             """The splits so far say where every row belongs, on whichever rank it now is."""
-            for found in saved["levels"]:
+            for found in saved:
                 settle(Found(*found))
 
-        state = State("levels", lambda: [("levels", history)] * (world().rank == 0), replay) if resumable else None
+        state = LoopState.of_value("levels", lambda: history, replay) if resumable else None
         for depth in rounds("levels", min(self._limits.max_depth, self._examples.total_rows) + 1, state):
             if level is None:
                 break
@@ -138,7 +144,7 @@ class Grower:
             own = bounds[segment], spare, halves[segment], extents[segment]
             divide_segment(self._examples.by_column, targets, self._order, rules, *own)
 
-        with ledger.phase("divide"):
+        with statistics.phase("divide"):
             parallel(divide, range(len(bounds)))
         left = rules[:, RULE_WORDS:]
         totals = np.stack([left, found.totals[nodes] - left], axis=1).reshape(2 * len(nodes), -1)
@@ -151,7 +157,7 @@ class Grower:
         def joined(parts: Array) -> Array:
             return np.column_stack([parts[..., LEAST].min(axis=0), parts[..., LEAST + 1 :].max(axis=0)])
 
-        with ledger.phase("collate"):
+        with statistics.phase("collate"):
             rows, extents = world().allreduce(
                 (np.diff(bounds).sum(axis=(0, 2)), joined(extents)),
                 lambda own, other: (own[0] + other[0], joined(np.array([own[1], other[1]]))),

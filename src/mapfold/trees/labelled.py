@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from mapfold.formats.census import Census, census
-from mapfold.formats.numbers import is_numeric
-from mapfold.formats.table import Rows, Table
+from mapfold.data.table import Rows, TableData
+from mapfold.data.types.census import Census, census
+from mapfold.data.types.numbers import is_numeric
+from mapfold.runtime.comm.consistency import check_same
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.ranks import world
-from mapfold.runtime.sameness import check_same
 from mapfold.runtime.splits import Local, Splits, unwrap
 from mapfold.runtime.tasks import all_tasks
 from mapfold.runtime.threads import thread_count
@@ -25,7 +25,7 @@ TARGET, WEIGHT = -1, -2
 
 
 @dataclass(frozen=True)
-class Piece:
+class LabelledSplit:
     """`beside` has a column for the target, and one for any weights."""
 
     first: int
@@ -35,7 +35,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Labelled:
-    table: Table
+    table: TableData
     besides: Sequence[Beside]
     firsts: list[int]  # each split's first row, and then the number of rows
     censuses: dict[int, Census]  # by column, and then by TARGET and WEIGHT
@@ -54,28 +54,28 @@ class Labelled:
         rows = max(bottom - top for top, bottom in pairwise(self.firsts))
         return thread_count() * max(32 * rows * columns - (1 << 24), 0)
 
-    def pieces(self, columns: list[int]) -> Splits[Piece]:
+    def pieces(self, columns: list[int]) -> Splits[LabelledSplit]:
         """Each use reads the table again. A split always goes to the same rank."""
         own = [beside for beside in self.besides if isinstance(beside, int)]
         splits = self.table.select([*columns, *own]).dealt()
 
-        def load(index: int) -> Piece:
+        def load(index: int) -> LabelledSplit:
             rows, span = splits.load(index), slice(*self.firsts[index : index + 2])
             places = [len(columns) + own.index(beside) if isinstance(beside, int) else None for beside in self.besides]
             cells = [b[span] if p is None else rows.column(p) for b, p in zip(self.besides, places, strict=True)]  # type: ignore[index]
             labels = ["an array" if place is None else rows.labels[place] for place in places]
-            return Piece(span.start, rows, Rows(cells, labels, rows.place, rows.decimal))
+            return LabelledSplit(span.start, rows, Rows(cells, labels, rows.place, rows.decimal))
 
         return Splits(splits.owners, load)
 
 
-def is_column(given: Any) -> bool:
+def names_a_column(given: Any) -> bool:
     return isinstance(given, str | Integral)
 
 
-def beside(table: Table, given: Any, option: str) -> Beside:
+def beside(table: TableData, given: Any, option: str) -> Beside:
     """Collective."""
-    if is_column(given):
+    if names_a_column(given):
         return table.find(given, option)
     part = unwrap(given)[0]
     try:
@@ -93,7 +93,7 @@ def beside(table: Table, given: Any, option: str) -> Beside:
     return array
 
 
-def read_labelled(table: Table, besides: Sequence[Beside], counted: list[int]) -> Labelled:
+def read_labelled(table: TableData, besides: Sequence[Beside], counted: list[int]) -> Labelled:
     """Counts the rows, and takes a census of these columns and of those beside. Collective."""
     kinds = {column: table.type_of(column) for column in counted}
     known = {column for column, kind in kinds.items() if is_numeric(kind) and not pa.types.is_boolean(kind)}

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapfold.runtime import ledger
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, aligned
-from mapfold.runtime.memory import spare
-from mapfold.runtime.ranks import world
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.reservations import spare
 from mapfold.runtime.threads import PerThread, parallel, thread_count
 from mapfold.trees.examples import Examples
+from mapfold.trees.histograms import BinLayout, Targets, fill_histogram, new_block
 from mapfold.trees.splitting import COLUMN, RULE_WORDS, Limits, Scratch, choose_columns, column_gains, column_rule
-from mapfold.trees.tallies import Layout, Targets, fill_histogram, new_block
 
 _WAVE_BYTES, _KEPT_BYTES = 1 << 24, 1 << 26
 
@@ -44,12 +44,12 @@ class Found(NamedTuple):
     gains: Array
 
 
-def histogram_bytes(layout: Layout, columns: int) -> int:
+def histogram_bytes(layout: BinLayout, columns: int) -> int:
     return columns * 256 * layout.channels * 8
 
 
 class LevelSearch:
-    def __init__(self, examples: Examples, categories: Array, layout: Layout, limits: Limits) -> None:
+    def __init__(self, examples: Examples, categories: Array, layout: BinLayout, limits: Limits) -> None:
         ranks, size = world(), histogram_bytes(layout, len(categories))
         self._examples, self._categories, self._layout, self._limits = examples, categories, layout, limits
         edges = [len(categories) * rank // ranks.size for rank in range(ranks.size + 1)]
@@ -114,18 +114,21 @@ class LevelSearch:
     def _map(self, targets: Targets, order: Array, level: Level, nodes: list[int]) -> list[Array]:
         """A node that is large for its wave is cut among the threads, by segments."""
         sizes, threads = np.diff(level.bounds[nodes]).sum(axis=(1, 2)), thread_count()
-        cuts = np.minimum(
-            np.ceil(sizes * threads / max(sizes.sum(), 1) * (1 + (len(nodes) > 1 < threads))), level.bounds.shape[1]
-        )
+        # Several nodes divide unevenly, so they are cut finer.
+        wanted = 2 * threads if len(nodes) > 1 and threads > 1 else threads
+        cuts = np.minimum(np.ceil(sizes * wanted / max(sizes.sum(), 1)), level.bounds.shape[1])
         parts = [
             (place, bounds)
             for place in np.argsort(-sizes / np.maximum(cuts, 1)).tolist()
             for bounds in np.array_split(level.bounds[nodes[place]], int(max(cuts[place], 1)) if threads > 1 else 1)
         ]
         shape = (len(self._categories), 256, self._layout.channels)
-        whole: list[Array] = self._own.get("whole", list)
-        whole += [aligned(shape, np.int64) for _ in range(len(whole), len(parts) * (world().size > 1))]
-        rooms = whole[: len(parts)] if world().size > 1 else [self._share() for _ in parts]
+        if world().size > 1:
+            whole: list[Array] = self._own.get("whole", list)
+            whole += [aligned(shape, np.int64) for _ in range(len(whole), len(parts))]
+            rooms = whole[: len(parts)]
+        else:
+            rooms = [self._share() for _ in parts]
 
         def fill(index: int) -> None:
             (place, bounds), block = parts[index], self._own.get("block", lambda: new_block(shape[0]))
@@ -133,21 +136,22 @@ class LevelSearch:
             units = level.units[nodes[place]]
             fill_histogram(self._layout, self._examples.by_row, targets, order, bounds, units, *block, rooms[index])
 
-        with ledger.phase("map"):
-            ledger.count("steps", int(sizes.sum()) * shape[0])
+        with statistics.phase("map"):
+            statistics.count("steps", int(sizes.sum()) * shape[0])
             parallel(fill, range(len(parts)))
             sums: dict[int, Array] = {}
             for (place, _), room in zip(parts, rooms, strict=True):
                 if sums.setdefault(place, room) is not room:
                     sums[place] += room
-                    self._unused += [room] * (world().size == 1)
+                    if world().size == 1:
+                        self._unused.append(room)
         return [sums[place] for place in range(len(nodes))]
 
     def _collate(self, histograms: list[Array]) -> list[Array]:
         """This rank's columns of each, summed over all ranks."""
         if world().size == 1:
             return histograms
-        with ledger.phase("collate"):
+        with statistics.phase("collate"):
             outgoing = {rank: [whole[share] for whole in histograms] for rank, share in enumerate(self._shares)}
             first, second, *others = world().exchange(outgoing).values()
             totals = [np.add(one, other, out=self._share()) for one, other in zip(first, second, strict=True)]
@@ -170,7 +174,7 @@ class LevelSearch:
             own = histograms[nodes[place]]
             column_gains(layout, limits.min_leaf, own, self._categories[mine], scratch(), totals[place], gains[place])
 
-        with ledger.phase("reduce"):
+        with statistics.phase("reduce"):
             parallel(search, range(len(nodes)))
             reports = world().allgather((gains, totals))
             gains, found.totals[nodes] = np.hstack([own for own, _ in reports]), reports[-1][1]  # the last has a column

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.formats.census import whole_census
-from mapfold.formats.column_types import CATEGORY, DATE, NUMBER, date_type, proved_mark
-from mapfold.formats.layout import Expect
-from mapfold.formats.numbers import DOUBTFUL, is_numeric
-from mapfold.formats.read_options import DATE_OPTIONS, ColumnName, ReadOptions
-from mapfold.formats.read_table import names_among, open_table
-from mapfold.formats.sample import Sample
-from mapfold.formats.table import HEAD_ROWS, Rows, Table
-from mapfold.runtime import ledger
+from mapfold.data.read_options import DATE_OPTIONS, ColumnName, ReadOptions
+from mapfold.data.table import HEAD_ROWS, Rows, TableData
+from mapfold.data.types.census import whole_census
+from mapfold.data.types.inference import CATEGORY, DATE, NUMBER, date_type, proved_mark
+from mapfold.data.types.numbers import DOUBTFUL, is_numeric
+from mapfold.data.types.sample import Sample
+from mapfold.io.csv.layout import Expect
+from mapfold.io.read_table import names_among, open_table
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import warn
@@ -21,12 +21,12 @@ from mapfold.trees.columns import OTHER, ModelColumn, feature_values
 from mapfold.trees.labelled import Beside, beside
 from mapfold.trees.model_file import Contents
 
-_UNSEEN = ledger.COUNTER + "cells with a category that the model does not list"
+_UNSEEN = statistics.COUNTER + "cells with a category that the model does not list"
 
 
 @dataclass(frozen=True)
 class Matched:
-    table: Table
+    table: TableData
     columns: list[int]
     features: list[ModelColumn]  # as this table spells them
 
@@ -34,7 +34,7 @@ class Matched:
         values = feature_values(rows, self.features)
         if categories := [index for index, feature in enumerate(self.features) if feature.type == CATEGORY]:
             unseen = np.count_nonzero(values[:, categories] == OTHER, axis=0)
-            ledger.count(_UNSEEN, int(unseen.sum()))
+            statistics.count(_UNSEEN, int(unseen.sum()))
             for index in np.array(categories)[unseen > 0]:
                 warn(
                     f"{rows.labels[index]} holds categories that the model does not list, which follow the larger child"
@@ -66,7 +66,7 @@ def _decimal_mark(sample: Sample, column: int, learned: str | None) -> str | Non
     return mark or (DOUBTFUL if learned == "," else learned)
 
 
-def target_of(contents: Contents, table: Table, given: Any) -> Beside:
+def target_of(contents: Contents, table: TableData, given: Any) -> Beside:
     target = contents.target
     if given is not None:
         return beside(table, given, "--target")
@@ -77,11 +77,11 @@ def target_of(contents: Contents, table: Table, given: Any) -> Beside:
     return target.position - 1
 
 
-def _by_name(contents: Contents, table: Table) -> bool:
+def _by_name(contents: Contents, table: TableData) -> bool:
     return table.has_header and contents.features[0].name is not None
 
 
-def _columns(contents: Contents, table: Table) -> list[int]:
+def _columns(contents: Contents, table: TableData) -> list[int]:
     if _by_name(contents, table):
         return [_named(table, feature) for feature in contents.features]
     positions = [int(feature.position or 0) - 1 for feature in contents.features]
@@ -97,7 +97,7 @@ def _columns(contents: Contents, table: Table) -> list[int]:
     )
 
 
-def _named(table: Table, column: ModelColumn) -> int:
+def _named(table: TableData, column: ModelColumn) -> int:
     if (found := table.named(str(column.name))) is None:
         raise InputError(f"{table.name} lacks the model's column {column.name!r}; add it. It has {table.listing()}")
     return found

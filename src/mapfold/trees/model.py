@@ -6,24 +6,25 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from mapfold.formats import charts
-from mapfold.formats.atomic import whole_file
-from mapfold.formats.files import find_files
-from mapfold.formats.forecast import OutputSize, forecast
-from mapfold.formats.read_options import ColumnName, read_options, separate
-from mapfold.formats.report import write_report
-from mapfold.formats.result import Result
-from mapfold.formats.text import require_whole
+from mapfold.data.read_options import ColumnName, ReadOptions, TableOptions
+from mapfold.io.files import find_files
+from mapfold.io.text import require_whole
+from mapfold.results.atomic import whole_file
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.results.report import charts
+from mapfold.results.report.page import write_report
+from mapfold.results.result import Result
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import Job, note_method, plural
-from mapfold.runtime.memory import require
-from mapfold.runtime.ranks import world
+from mapfold.runtime.job import Job, current_job, note_method, plural, running_job
+from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.options import takes
 from mapfold.trees import rules
-from mapfold.trees.matching import match
+from mapfold.trees.matching import Matched, match
 from mapfold.trees.model_file import Contents, decode_model, encode_model
+from mapfold.trees.options import PredictOptions, ScoreOptions
 from mapfold.trees.picture import picture
 from mapfold.trees.predictions import predictions
 from mapfold.trees.predictor import Predictor
@@ -35,22 +36,22 @@ _COPIES_OF_THE_TEXT, _BYTES_PER_NUMBER = 2, 48
 
 
 class Model:
-    """Every rank has the whole model. Methods that take a table or a path are collective.
+    """A fitted tree, forest or boosted trees. Every rank has all of it.
 
-    Their other keywords are the reader's and the common options. Columns are matched by name or, where either table
-    has no header, by position.
+    Methods that take a table or a path are collective. A table's columns are matched to the model's by name or, where
+    either has no header, by position.
     """
 
-    def __init__(self, contents: Contents, job: Job) -> None:
-        self._contents, self._job = contents, job
+    def __init__(self, contents: Contents) -> None:
+        self._contents, self._job = contents, current_job()
 
     def __repr__(self) -> str:
-        return f"<Model: {self.description()}>"
+        return f"<Model: {self._description()}>"
 
     def _repr_svg_(self) -> str:
         return self.picture()
 
-    def description(self) -> str:
+    def _description(self) -> str:
         contents, leaves = self._contents, sum(tree.leaf_count for tree in self._contents.trees)
         kind = {"tree": "a tree", "forest": "a forest of {}", "boosted": "{}, boosted"}[contents.kind]
         return f"{contents.task} by {kind.format(plural(len(contents.trees), 'tree'))}, with {leaves:,} " + (
@@ -59,6 +60,7 @@ class Model:
 
     @property
     def stats(self) -> dict[str, Any]:
+        """What `--stats` writes of the fitting."""
         return self._job.stats
 
     @property
@@ -72,16 +74,16 @@ class Model:
         return [feature.name or int(feature.position or 0) for feature in self._contents.features]
 
     @property
-    def positions(self) -> list[int]:
+    def _positions(self) -> list[int]:
         """Of those columns in the training table, from 1."""
         return [int(feature.position or 0) for feature in self._contents.features]
 
-    def importance_table(self) -> Result:
+    def _importance_table(self) -> Result:
         """`importances`, as a table of feature and importance. Collective."""
-        with (job := Job()).running("importances"):
+        with Job().running("importances"):
             forecast(OutputSize())
             shares = self.importances()
-            return Result.of_table(job, pa.table({"feature": list(shares), "importance": list(shares.values())}))
+            return Result.from_table({"feature": list(shares), "importance": list(shares.values())})
 
     def importances(self) -> dict[str | int, float]:
         """Each feature's share of the gain of all splits, the largest first."""
@@ -92,72 +94,96 @@ class Model:
         return dict(sorted(shares.items(), key=lambda entry: -entry[1]))
 
     def rules(self, tree: int = 1, depth: int | None = None) -> str:
-        """One of its trees, counted from 1, as nested rules."""
+        """One of its trees, as nested rules.
+
+        Args:
+            tree: Which tree, counted from 1.
+            depth: The levels to show. By default, all.
+        """
         return rules.as_text(self._contents, tree, depth)
 
     def picture(self, tree: int = 1, depth: int | None = None) -> str:
-        """The top levels of one of its trees, as SVG."""
+        """The top levels of one of its trees, as SVG.
+
+        Args:
+            tree: Which tree, counted from 1.
+            depth: The levels to show. By default, 3.
+        """
         return picture(self._contents, tree, depth)
 
-    def figures(self) -> list[tuple[str, str]]:
+    def _figures(self) -> list[tuple[str, str]]:
         """Pictures of the model, each a title and SVG."""
         shares = dict(islice(self.importances().items(), 15))
         importances = charts.bars(list(shares), {"share": list(shares.values())}, [f"{s:.1%}" for s in shares.values()])
         return [("The top of the first tree", self.picture()), ("The most important features", importances)]
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitting, and those pictures, as one HTML page."""
+        """Write the fitting, and pictures of the model, as one HTML page.
+
+        Args:
+            path: The file to write.
+        """
         with self._job.together():
-            world().on_root(lambda: write_report(path, "A Mapfold model", self.stats, self.figures()))
+            world().on_root(lambda: write_report(path, "A Mapfold model", self.stats, self._figures()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write JSON, whole or not at all."""
+        """Write the model as JSON, whole or not at all.
+
+        Args:
+            path: The file to write.
+        """
         with Job().running("save"):
             if world().rank == 0:
                 with whole_file(os.path.expanduser(os.fspath(path))) as file:
                     file.writelines(encode_model(self._contents))
 
-    def predict(self, table: Any, **options: Any) -> Array:
+    @takes(TableOptions)
+    def predict(self, options: TableOptions) -> Array:
         """A number or a class for each row, on every rank."""
-        predictions: Any = self.predictions(table, **options).to_arrow()
-        return np.array(predictions["prediction"].to_numpy())
+        return np.array(self._predictions(options).to_arrow()["prediction"].to_numpy())
 
-    def predict_proba(self, table: Any, **options: Any) -> Array:
-        """Rows by classes, on every rank."""
+    @takes(TableOptions)
+    def predict_proba(self, options: TableOptions) -> Array:
+        """The probabilities, as rows by classes, on every rank."""
         if self.classes is None:
             raise InputError("this model predicts numbers, not classes; use predict")
-        predictions: Any = self.predictions(table, **options).to_arrow()
-        return np.column_stack([column.to_numpy() for column in predictions.columns[-len(self.classes) :]])
+        columns = self._predictions(options).to_arrow().columns[-len(self.classes) :]
+        return np.column_stack([column.to_numpy() for column in columns])
 
-    def predictions(self, table: Any, *, id: ColumnName | None = None, **options: Any) -> Result:
-        """Both, as a table that can stream to a file. `id` names a column to copy beside each prediction."""
-        reading, common = separate(options)
-        with (job := Job(**common)).running("predict", locals()):
-            note_method(self._contents.kind)
-            self._require_room()
-            matched = match(self._contents, table, read_options(reading), id)
+    @takes(PredictOptions)
+    def predictions(self, options: PredictOptions) -> Result:
+        """The predictions and any probabilities, as a table that can stream to a file."""
+        return self._predictions(options, options.id)
+
+    @takes(ScoreOptions)
+    def score(self, options: ScoreOptions) -> dict[str, float]:
+        """How well it predicts a table's target: rmse, mae and r2, or accuracy and log_loss."""
+        with running_job("score", options):
+            return self._metrics(options)
+
+    @takes(ScoreOptions)
+    def scores(self, options: ScoreOptions) -> Result:
+        """As `score`, as a table of `metric` and `value`."""
+        with running_job("score", options):
+            found = self._metrics(options)
+            return Result.from_table({"metric": list(found), "value": list(found.values())})
+
+    def _predictions(self, options: TableOptions, id: ColumnName | None = None) -> Result:
+        with running_job("predict", options):
+            matched = self._matched(options, id)
             forecast(OutputSize())
-            return predictions(job, self._contents, self._outcome, matched, id, table, read_options(reading))
+            return predictions(self._contents, self._outcome, matched, id, options)
 
-    def score(self, table: Any, target: Any = None, **options: Any) -> dict[str, float]:
-        """rmse, mae and r2, or accuracy and log_loss: against the table's target column, or the array `target`."""
-        scores: Any = self.scores(table, target, **options).to_arrow()
-        return dict(zip(scores["metric"].to_pylist(), scores["value"].to_pylist(), strict=True))
+    def _metrics(self, options: ScoreOptions) -> dict[str, float]:
+        rows, splits = labelled_values(self._contents, self._matched(options), options.target)
+        forecast(OutputSize())
+        return metrics(self._contents, rows, splits, self._outcome)
 
-    def scores(self, table: Any, target: Any = None, **options: Any) -> Result:
-        """As `score`, as a table of metric and value."""
-        reading, common = separate(options)
-        with (job := Job(**common)).running("score", locals()):
-            note_method(self._contents.kind)
-            self._require_room()
-            rows, splits = labelled_values(self._contents, match(self._contents, table, read_options(reading)), target)
-            forecast(OutputSize())
-            found = metrics(self._contents, rows, splits, self._outcome)
-            return Result.of_table(job, pa.table({"metric": list(found), "value": list(found.values())}))
-
-    def _require_room(self) -> None:
-        """For its trees, and for their copy in the form that predicts."""
+    def _matched(self, options: TableOptions, id: ColumnName | None = None) -> Matched:
+        note_method(self._contents.kind)
+        # For its trees, and for their copy in the form that predicts.
         require("the model", each=2 * sum(tree.nbytes for tree in self._contents.trees))
+        return match(self._contents, options.table, ReadOptions.of(options), id)
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -169,10 +195,14 @@ class Model:
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `save` or `mapfold tree fit` wrote. Collective."""
-    with (job := Job()).running("load_model"):
+    """Read a model that `save` or `mapfold tree fit` wrote. Collective.
+
+    Args:
+        path: The model's file.
+    """
+    with Job().running("load_model"):
         file, *others = find_files(path)
         if others:
             raise InputError(f"{os.fspath(path)} stands for several files, but a model is one; name it")
         require_whole([file], _COPIES_OF_THE_TEXT, b",", _BYTES_PER_NUMBER)
-        return Model(world().on_root(lambda: decode_model(file)), job)
+        return Model(world().on_root(lambda: decode_model(file)))

@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.formats.column_types import CATEGORY, DATE
-from mapfold.formats.column_types import KINDS as TYPES
-from mapfold.formats.dates import POSIX_YEARS
-from mapfold.formats.files import File
-from mapfold.formats.read_options import read_options
+from mapfold.data.read_options import ReadOptions
+from mapfold.data.types.dates import POSIX_YEARS
+from mapfold.data.types.inference import CATEGORY, DATE
+from mapfold.data.types.inference import KINDS as TYPES
+from mapfold.io.files import File
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import spans
 from mapfold.trees.columns import MOST_CATEGORIES, ModelColumn
+from mapfold.trees.options import BOOSTED, CLASSIFICATION, FOREST, MODEL_KINDS, REGRESSION, TASKS, TREE
 from mapfold.trees.predictor import softmax
 from mapfold.trees.tree import LEAF, Tree
 
 FORMAT, VERSION = "mapfold-model", 2
-KINDS = TREE, FOREST, BOOSTED = ("tree", "forest", "boosted")
-TASKS = REGRESSION, CLASSIFICATION = ("regression", "classification")
 _ARRAYS = [field.name for field in fields(Tree) if field.name != "categories"]
 _BAND_SCORES = 1 << 18
 _KINDS = {"feature": "i", "threshold": "if", "missing_left": "b", "left": "i", "right": "i", "rows": "i"}
@@ -73,7 +72,7 @@ def encode_model(contents: Contents) -> Iterator[bytes]:
             for band in contents.bands(len(own.left)) if name == "value" else spans(len(own.left), _BAND_SCORES):
                 values = getattr(own, name)[band].tolist()
                 values = [None if value == math.inf else value for value in values] if name == "threshold" else values
-                yield "," * bool(band.start) + text(values)[1:-1]
+                yield ("," if band.start else "") + text(values)[1:-1]
             yield "]"
         yield f',"categories":{text(own.categories)}}}'
 
@@ -92,7 +91,7 @@ def encode_model(contents: Contents) -> Iterator[bytes]:
     lines = "".join(f" {text(name)}: {text(part)},\n" for name, part in document.items())
     yield ("{\n" + lines + ' "trees": [').encode()
     for number, own in enumerate(contents.trees):
-        yield b"," * bool(number) + b"\n  "
+        yield (b"," if number else b"") + b"\n  "
         yield from (piece.encode() for piece in tree(own))
     yield b"\n ]\n}\n"
 
@@ -119,7 +118,7 @@ def _contents(path: str, document: dict[str, Any]) -> Contents:
         features = [replace(own, first_year=POSIX_YEARS) if own.type == DATE else own for own in features]
     unknown = [
         f"the {name} {document[name]!r}"
-        for name, known in (("task", TASKS), ("kind", KINDS))
+        for name, known in (("task", TASKS), ("kind", MODEL_KINDS))
         if document[name] not in known
     ]
     unknown += [f"a column of the type {column.type!r}" for column in features if column.type not in TYPES]
@@ -149,13 +148,8 @@ def _is_sound(column: ModelColumn, width: int) -> bool:
     is_placed = column.position is None or (type(column.position) is int and 1 <= column.position <= width)
     are_listed = isinstance(listed, list) and len(listed) <= MOST_CATEGORIES and all(isinstance(c, str) for c in listed)
     try:
-        read_options(
-            {
-                "dates": column.date_order,
-                "first_year": column.first_year,
-                "timezone": column.timezone,
-                "decimal": column.decimal,
-            }
+        ReadOptions(
+            dates=column.date_order, first_year=column.first_year, timezone=column.timezone, decimal=column.decimal
         )
     except InputError:
         return False

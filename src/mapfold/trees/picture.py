@@ -2,7 +2,7 @@
 
 import textwrap
 
-from mapfold.formats.charts import safe
+from mapfold.results.report.charts import safe
 from mapfold.runtime.errors import check_whole
 from mapfold.trees.model_file import Contents
 from mapfold.trees.rules import chosen_tree, condition, verdict
@@ -23,7 +23,7 @@ def picture(contents: Contents, number: int, depth: int | None) -> str:
         """Returns the height of the box's middle."""
         is_split, left = tree.left[node] != LEAF and level < depth, _PAD + level * (_WIDTH + _GAP)
         text = condition(contents, tree, node) if is_split else verdict(contents, number, node)
-        lines = textwrap.wrap(text + ", ..." * bool(not is_split and tree.left[node] != LEAF), _LETTERS)
+        lines = textwrap.wrap(text + (", ..." if not is_split and tree.left[node] != LEAF else ""), _LETTERS)
         height = len(lines) * _LINE + _PAD
         ends = [draw(child[node], level + 1) for child in (tree.left, tree.right)] if is_split else []
         top = max(sum(ends) / 2 - height / 2, floors[level]) if ends else max(floors)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mapfold.jit.compiler import helper, lean_kernel
 from mapfold.runtime.arrays import Array, Index, read_only
-from mapfold.runtime.kernels import helper, lean_kernel
 from mapfold.trees.bins import MISSING_BIN
 from mapfold.trees.tree import LEAF, Tree
 

@@ -2,12 +2,13 @@
 
 import math
 
-from mapfold.formats.column_types import CATEGORY, DATE
-from mapfold.formats.dates import spelled
+from mapfold.data.types.dates import spelled
+from mapfold.data.types.inference import CATEGORY, DATE
 from mapfold.runtime.errors import check_whole
 from mapfold.runtime.job import plural
 from mapfold.runtime.terminal import printable
-from mapfold.trees.model_file import BOOSTED, Contents
+from mapfold.trees.model_file import Contents
+from mapfold.trees.options import BOOSTED
 from mapfold.trees.tree import LEAF, Tree
 
 
@@ -30,7 +31,7 @@ def condition(contents: Contents, tree: Tree, node: int) -> str:
         return f"{name} is not missing"
     else:
         test = f"<= {spelled(threshold) if feature.type == DATE else repr(threshold).removesuffix('.0')}"
-    return f"{name} {test}" + " or is missing" * bool(tree.missing_left[node])
+    return f"{name} {test}" + (" or is missing" if tree.missing_left[node] else "")
 
 
 def verdict(contents: Contents, number: int, node: int) -> str:
@@ -51,7 +52,7 @@ def as_text(contents: Contents, number: int, depth: int | None) -> str:
         if node is None:
             line = "else:"
         elif tree.left[node] == LEAF or level == depth:
-            line = verdict(contents, number, node) + ", before further splits" * bool(tree.left[node] != LEAF)
+            line = verdict(contents, number, node) + (", before further splits" if tree.left[node] != LEAF else "")
         else:
             line = f"if {condition(contents, tree, node)}:"
             pending += [(level + 1, tree.right[node]), (level, None), (level + 1, tree.left[node])]

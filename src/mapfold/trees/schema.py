@@ -13,7 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.formats.column_types import (
+from mapfold.data.read_options import ReadOptions
+from mapfold.data.table import Rows, TableData
+from mapfold.data.types.inference import (
     CATEGORY,
     DATE,
     NUMBER,
@@ -23,25 +25,23 @@ from mapfold.formats.column_types import (
     kind_of,
     number_type,
 )
-from mapfold.formats.layout import words_of
-from mapfold.formats.read_options import ReadOptions
-from mapfold.formats.table import Rows, Table
+from mapfold.io.csv.layout import words_of
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import warn
-from mapfold.runtime.ranks import world
 from mapfold.runtime.settings import settings
 from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import parallel
 from mapfold.trees.bins import MOST_BINS, column_edges, few_values, sample_rows
 from mapfold.trees.columns import MOST_CATEGORIES, ModelColumn, checked_numbers
-from mapfold.trees.labelled import TARGET, Labelled, Piece
-from mapfold.trees.model_file import CLASSIFICATION, REGRESSION
+from mapfold.trees.labelled import TARGET, Labelled, LabelledSplit
+from mapfold.trees.options import CLASSIFICATION, REGRESSION
 
 MOST_CLASSES = 1000
 TEXT_REMEDY = ", or name the column in --categorical or --ignore"
 
-_TASK_REMEDY = ", or give --task classification"
+_TASK_REMEDY = ", or give --task=classification"
 _DOUBTFUL_CLASSES = 20
 #: A column is an identifier if it has this many values, and this share of them are distinct. One of numbers must
 #: also be whole and be named like one, since a count of days looks the same.
@@ -91,7 +91,7 @@ def find_schema(
     return Schema([feature for feature, _ in kept], edges, _classes(every[-1], task, target), target)
 
 
-def named_column(table: Table, column: int) -> ModelColumn:
+def named_column(table: TableData, column: int) -> ModelColumn:
     if table.has_header and table.names[column]:
         table.named(table.names[column])  # refuses a repeated name, which prediction could not match
     return ModelColumn(table.names[column] if table.has_header else None, column + 1 if column < table.width else None)
@@ -128,7 +128,7 @@ def _survey(
     starts = np.cumsum([0, *(np.diff(bounds) * (np.array(pieces.owners) == ranks.rank))])
     numbers = np.empty((len(features), starts[-1]))  # this rank's rows of the sample
 
-    def survey(split: int, piece: Piece) -> dict[int, pa.Array]:
+    def survey(split: int, piece: LabelledSplit) -> dict[int, pa.Array]:
         """Returns the samples of the categories."""
         rows, picked = piece.rows, chosen[bounds[split] : bounds[split + 1]] - piece.first
         own = numbers[:, starts[split] : starts[split + 1]]
@@ -178,7 +178,7 @@ def _united(known: set[Any] | None, more: Any, most: int) -> set[Any] | None:
     return None if known is None or more is None or len(both := known.union(more)) > most else both
 
 
-def _refuse_infinities(piece: Piece, values: Array | None, first: int) -> None:
+def _refuse_infinities(piece: LabelledSplit, values: Array | None, first: int) -> None:
     if values is not None and values.dtype.kind == "f" and np.isinf(values).any():
         row, column = np.argwhere(np.isinf(values))[0]
         label = piece.rows.labels[first + column]
@@ -216,7 +216,7 @@ def _classes(labels: list[Any] | None, task: str | None, target: ColumnType) -> 
     if task is None and 2 < len(labels) <= _DOUBTFUL_CLASSES and is_whole:
         raise InputError(
             f"the target has {len(labels)} different whole numbers, which may be amounts or may name classes; "
-            "give --task regression or --task classification"
+            "give --task=regression or --task=classification"
         )
     return sorted(map(int, labels) if is_whole else labels) if task or len(labels) == 2 else None
 

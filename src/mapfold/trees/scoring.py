@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.formats.column_types import NUMBER, proved_mark
-from mapfold.runtime import sums
+from mapfold.data.types.inference import NUMBER, proved_mark
+from mapfold.jit import sums
+from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.ranks import world
-from mapfold.runtime.records import checksum
-from mapfold.runtime.resume import fingerprint
+from mapfold.runtime.checkpoint.records import checksum
+from mapfold.runtime.checkpoint.resume import fingerprint
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks, hold, tasks
 from mapfold.trees.columns import target_values
-from mapfold.trees.labelled import TARGET, Piece, read_labelled
+from mapfold.trees.labelled import TARGET, LabelledSplit, read_labelled
 from mapfold.trees.matching import Matched, target_of
 from mapfold.trees.model_file import Contents
 from mapfold.trees.predictor import Predictor
@@ -37,7 +37,7 @@ def labelled_values(contents: Contents, matched: Matched, target: Any) -> tuple[
     labelled = read_labelled(matched.table, [target_of(contents, matched.table, target)], [])
     reading = replace(contents.target.reading, kind=NUMBER, decimal=proved_mark(labelled.censuses[TARGET]))
 
-    def convert(piece: Piece) -> tuple[Array, Array]:
+    def convert(piece: LabelledSplit) -> tuple[Array, Array]:
         return target_values(piece.beside, reading, contents.classes), matched.values(piece.rows)
 
     return labelled.count, labelled.pieces(matched.columns).then(convert)
@@ -51,7 +51,7 @@ def metrics(contents: Contents, rows: int, values: Values, outcome: Callable[[Ar
     if contents.classes is not None:
         right, loss = _means(rows, outcomes, 2, lambda t, shares: [shares.argmax(axis=1) == t, _losses(t, shares)])
         return {"accuracy": right, "log_loss": loss}
-    outcomes = hold("score", outcomes, lambda _, bands: list(bands), lambda bands: 16 * sum(len(t) for t, _ in bands))
+    outcomes = hold("score", outcomes, lambda _, bands: list(bands))
     (mean,) = _means(rows, outcomes, 1, lambda targets, _: [targets])
     squared, absolute, spread = _means(
         rows, outcomes, 3, lambda t, found: [(found[:, 0] - t) ** 2, np.abs(found[:, 0] - t), (t - mean) ** 2]
@@ -65,9 +65,7 @@ class Validation:
     def __init__(self, contents: Contents, matched: Matched, target: Any) -> None:
         self._contents, self._scores = contents, dict[int, Array]()
         self._rows, splits = labelled_values(contents, matched, target)
-        held = hold(
-            "read", splits, lambda _, pair: tuple(map(np.array, pair)), lambda pair: sum(a.nbytes for a in pair)
-        )
+        held = hold("read", splits, lambda _, pair: tuple(map(np.array, pair)))
         self._splits = Splits(held.owners, lambda index: (index, *held.load(index)))
 
     @property

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
 from mapfold.runtime.arrays import Array, Index
-from mapfold.runtime.kernels import helper, inlined_kernel, lean_kernel
 from mapfold.trees.bins import MISSING_BIN
 from mapfold.trees.columns import OTHER
-from mapfold.trees.tallies import SCALE, WEIGHT_SCALE, Layout
+from mapfold.trees.histograms import SCALE, WEIGHT_SCALE, BinLayout
 
 #: A rule's words: its column; the last left bin and the first right one; a bit for each bin that goes left.
 COLUMN, LAST_LEFT, FIRST_RIGHT, BITS, RULE_WORDS = 0, 1, 2, 3, 7
@@ -35,7 +35,7 @@ class Scratch(NamedTuple):
     columns: Array
 
     @staticmethod
-    def of(layout: Layout, columns: int) -> "Scratch":
+    def of(layout: BinLayout, columns: int) -> "Scratch":
         return Scratch(np.zeros(257, np.uint8), np.zeros(256), np.zeros(layout.channels, np.int64), np.arange(columns))
 
 
@@ -87,7 +87,7 @@ def list_bins(histogram: Array, bins: Array) -> int:
 
 @inlined_kernel
 def best_split(
-    layout: Layout,
+    layout: BinLayout,
     min_leaf: int,
     histogram: Array,
     totals: Array,
@@ -125,7 +125,7 @@ def best_split(
 
 
 @inlined_kernel
-def _scan_one_sum(layout: Layout, min_leaf: int, histogram: Array, totals: Array, bins: Array) -> tuple[float, int]:
+def _scan_one_sum(layout: BinLayout, min_leaf: int, histogram: Array, totals: Array, bins: Array) -> tuple[float, int]:
     """The best gain, and how many bins go left for it. It compares without dividing."""
     most, weight, total = (
         (totals[0] & layout.count_mask) - min_leaf,
@@ -151,7 +151,7 @@ def _scan_one_sum(layout: Layout, min_leaf: int, histogram: Array, totals: Array
 
 @lean_kernel
 def _scan(
-    layout: Layout, min_leaf: int, histogram: Array, totals: Array, bins: Array, is_category: bool, left: Array
+    layout: BinLayout, min_leaf: int, histogram: Array, totals: Array, bins: Array, is_category: bool, left: Array
 ) -> tuple[float, int]:
     rows, weight = totals[0] & layout.count_mask, float(totals[layout.weight_channel] >> layout.shift)
     best, cut, other_is_left = NO_SPLIT, 0, False
@@ -175,7 +175,7 @@ def _scan(
 
 
 @lean_kernel
-def _order_by_mean(layout: Layout, histogram: Array, output: int, bins: Array, keys: Array) -> None:
+def _order_by_mean(layout: BinLayout, histogram: Array, output: int, bins: Array, keys: Array) -> None:
     for bin_ in bins:
         keys[bin_] = histogram[bin_, 1 + output] / (histogram[bin_, layout.weight_channel] >> layout.shift)
     for gap in (57, 10, 1):  # Shell's sort
@@ -188,7 +188,7 @@ def _order_by_mean(layout: Layout, histogram: Array, output: int, bins: Array, k
 
 @lean_kernel
 def _record(
-    layout: Layout, histogram: Array, totals: Array, bins: Array, cut: int, is_category: bool, rule: Array
+    layout: BinLayout, histogram: Array, totals: Array, bins: Array, cut: int, is_category: bool, rule: Array
 ) -> None:
     """Of categories, the smaller side goes left. With no missing values to learn from, they follow the larger child."""
     rows, on_left = totals[0] & layout.count_mask, 0
@@ -208,12 +208,12 @@ def _record(
 
 @lean_kernel
 def column_gains(
-    layout: Layout, min_leaf: int, histogram: Array, categories: Array, scratch: Scratch, totals: Array, gains: Array
+    layout: BinLayout, min_leaf: int, histogram: Array, categories: Array, scratch: Scratch, totals: Array, gains: Array
 ) -> None:
     """For one node. It also fills in the node's `totals`, from the first column."""
     for channel in range(layout.channels):
         totals[channel] = 0
-        for bin_ in range(256 * (len(histogram) > 0)):
+        for bin_ in range(256 if len(histogram) else 0):
             totals[channel] += histogram[0, bin_, channel]
     for column in range(len(histogram)):
         gains[column] = column_rule(
@@ -223,7 +223,7 @@ def column_gains(
 
 @lean_kernel
 def column_rule(
-    layout: Layout, min_leaf: int, histogram: Array, totals: Array, is_category: bool, scratch: Scratch, rule: Array
+    layout: BinLayout, min_leaf: int, histogram: Array, totals: Array, is_category: bool, scratch: Scratch, rule: Array
 ) -> float:
     count = list_bins(histogram, scratch.bins)
     return best_split(layout, min_leaf, histogram, totals, is_category, scratch, count, rule)

@@ -4,22 +4,35 @@ A row is sent once, as its bins, target and weight. That is far less than the hi
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapfold.runtime import ledger
+from mapfold.jit.compiler import inlined_kernel, lean_kernel
+from mapfold.jit.intrinsics import add_pair, lowest_bit
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.intrinsics import add_pair, lowest_bit
-from mapfold.runtime.kernels import inlined_kernel, lean_kernel
-from mapfold.runtime.memory import spare
-from mapfold.runtime.ranks import world
-from mapfold.runtime.resume import Keeping
-from mapfold.runtime.splits import Splits
+from mapfold.runtime.checkpoint.resume import journal
+from mapfold.runtime.checkpoint.saved_results import SavedResults
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.reservations import spare
+from mapfold.runtime.splits import Splits, balanced
 from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import PerThread, parallel, thread_count
 from mapfold.trees.dividing import divide, measure
 from mapfold.trees.examples import Examples
+from mapfold.trees.histograms import (
+    GREATEST,
+    LEAST,
+    UNIT_COLUMNS,
+    BinLayout,
+    Targets,
+    add_terms,
+    row_terms,
+    set_units,
+    set_value,
+)
 from mapfold.trees.splitting import (
     COLUMN,
     NO_SPLIT,
@@ -32,17 +45,6 @@ from mapfold.trees.splitting import (
     mixed,
     next_column,
     true_gain,
-)
-from mapfold.trees.tallies import (
-    GREATEST,
-    LEAST,
-    UNIT_COLUMNS,
-    Layout,
-    Targets,
-    add_terms,
-    row_terms,
-    set_units,
-    set_value,
 )
 
 #: With fewer rows, marking their bins is quicker than looking at all bins.
@@ -79,7 +81,7 @@ class Handed(NamedTuple):
 class Finisher:
     examples: Examples
     categories: Array
-    layout: Layout
+    layout: BinLayout
     limits: Limits
     _own: PerThread = field(default_factory=PerThread)
 
@@ -89,18 +91,18 @@ class Finisher:
         room = ranks.allreduce(min(_WAVE_BYTES * thread_count(), spare() // 16), min) * ranks.size
         waves = np.cumsum(handed.rows[by_size]) * (len(self.categories) + 16) // room
         grown: dict[int, Nodes] = {}
+        results = SavedResults[tuple[int, tuple[Array, ...]]](journal("subtrees" if kept else None))
         for wave in np.unique(waves):
             nodes = by_size[waves == wave].tolist()
-            # Back and forth over the ranks, so that none always gets the larger node.
-            turns = (place % (2 * ranks.size) for place in range(len(nodes)))
-            owners = {node: min(turn, 2 * ranks.size - 1 - turn) for node, turn in zip(nodes, turns, strict=True)}
-            grown |= self._wave(targets, order, handed, owners, kept)
-        with ledger.phase("collate"):
+            owners = dict(zip(nodes, balanced(handed.rows[nodes].tolist(), ranks.size), strict=True))
+            grown |= self._wave(targets, order, handed, owners, results)
+        results.journal.close()
+        with statistics.phase("collate"):
             grown = ranks.merge(grown)
         return [grown[node] for node in range(len(by_size))]
 
     def _wave(
-        self, targets: Targets, order: Array, handed: Handed, owners: dict[int, int], kept: bool
+        self, targets: Targets, order: Array, handed: Handed, owners: dict[int, int], results: SavedResults[Any]
     ) -> dict[int, Nodes]:
         ranks, width = world(), len(self.categories)
         by_row = self.examples.by_row[: len(self.examples) * width].reshape(-1, width)
@@ -110,27 +112,23 @@ class Finisher:
             weights = targets.weights.take(rows) if len(targets.weights) else targets.weights
             return by_row.take(rows, axis=0), targets.values.take(rows), weights
 
-        with ledger.phase("collate"):
+        with statistics.phase("collate"):
             leaving = [node for node, owner in owners.items() if owner != ranks.rank]
             outgoing: dict[int, dict[int, tuple[Array, ...]]] = {}
             for node, part in zip(leaving, parallel(own_part, leaving), strict=True):
                 outgoing.setdefault(owners[node], {})[node] = part
             incoming = ranks.exchange(outgoing).values()
 
-        def grow(_: int, node: int) -> tuple[int, Nodes]:
+        def grow(node: int) -> list[tuple[int, tuple[Array, ...]]]:
             bins, values, weights = map(np.concatenate, zip(own_part(node), *(p[node] for p in incoming), strict=True))
             _transpose(bins, by_column := np.empty(bins.shape[::-1], np.uint8))
-            return node, self._grow(by_column, Targets(values, weights), handed.depths[node], handed.keys[node])
+            return [
+                (node, tuple(self._grow(by_column, Targets(values, weights), handed.depths[node], handed.keys[node])))
+            ]
 
-        numbers = list(owners)
-        keeping = Keeping[tuple[int, Nodes]](
-            "subtrees",
-            lambda pair: (pair[0], tuple(pair[1])),
-            lambda saved: (saved[0], Nodes(*saved[1])),
-            numbers.__getitem__,
-        )
-        splits = Splits(list(owners.values()), numbers.__getitem__)
-        return dict(tasks("subtrees", splits, grow, keeping=keeping if kept else None).values())
+        splits = Splits(list(owners.values()), list(owners).__getitem__)
+        mine = tasks("subtrees", splits, lambda _, node: list(results.through(node, partial(grow, node))))
+        return {node: Nodes(*arrays) for parts in mine.values() for node, arrays in parts}
 
     def _grow(self, by_column: Array, targets: Targets, depth: int, key: int) -> Nodes:
         layout, count = self.layout, len(targets.values)
@@ -150,7 +148,7 @@ class Finisher:
         order, terms = np.tile(np.arange(count, dtype=np.uint32), (2, 1)), np.empty((count, 4), np.int64)
         space = _Space(histogram, flags, words, reals, order[0], order[1], terms, places)
         used = _grow(layout, self.limits, by_column, targets, self.categories, scratch, space, nodes)
-        ledger.count("steps", int(nodes.rows[nodes.left >= 0].sum()) * self.limits.tried)
+        statistics.count("steps", int(nodes.rows[nodes.left >= 0].sum()) * self.limits.tried)
         return Nodes(*(array[:used].copy() for array in nodes))
 
 
@@ -177,7 +175,7 @@ def _transpose(by_row: Array, by_column: Array) -> None:
 
 @lean_kernel
 def _grow(
-    layout: Layout,
+    layout: BinLayout,
     limits: Limits,
     by_column: Array,
     targets: Targets,
@@ -233,7 +231,7 @@ def _grow(
 
 @inlined_kernel
 def _try(
-    layout: Layout,
+    layout: BinLayout,
     limits: Limits,
     bins: Array,
     rows: Array,

@@ -5,18 +5,18 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mapfold.formats.graph import Graph
-from mapfold.formats.matrix import Entries
-from mapfold.formats.room import Needs
+from mapfold.data.graph import GraphData
+from mapfold.data.matrix import Entries
+from mapfold.data.needs import Needs
 from mapfold.graphs.negative_cycles import cycle_error
 from mapfold.graphs.paths.heights import find_heights
-from mapfold.runtime import ledger
+from mapfold.jit.compiler import lean_kernel
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, plain, stable_order
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shared_memory import shared_from_root
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.memory import require
-from mapfold.runtime.ranks import world
-from mapfold.runtime.sharing import shared_from_root
+from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import thread_count
 
@@ -59,23 +59,23 @@ def search_needs(nodes: float, arcs: float) -> float:
     return max(arranging_needs(nodes, arcs), 150 * arcs, thread_count() * each_thread)
 
 
-def prepare_on_root(graph: Graph, prepare: Callable[[Arcs], T], needs: Needs = search_needs) -> T:
+def prepare_on_root(graph: GraphData, prepare: Callable[[Arcs], T], needs: Needs = search_needs) -> T:
     """Collective. Rank 0 builds the arcs, and every rank gets what `prepare` makes of them."""
     count = sum(graph.arcs.survey(len))
     if count > MOST_ARCS:
         raise InputError(f"{graph.name} has {count:,} edges, and a search takes at most {MOST_ARCS:,}")
     what = f"the {count:,} edges of {graph.name}"
     require(what, shared=arranging_needs(len(graph), count), later=needs(len(graph), count))
-    with ledger.phase("prepare"):
+    with statistics.phase("prepare"):
         gathered = world().gather(list(tasks("prepare", graph.arcs.entries, lambda _, part: part).values()))
         return shared_from_root(lambda: prepare(_build(graph, gathered)))
 
 
-def _build(graph: Graph, gathered: list[list[Entries]]) -> Arcs:
+def _build(graph: GraphData, gathered: list[list[Entries]]) -> Arcs:
     edges = Entries.join([part for parts in gathered for part in parts])
     gathered.clear()
     lengths = edges.values
-    arcs = _transposed(grouped(len(graph), edges.columns, edges.rows, lengths))
+    arcs = _transposed(arcs_by_tail(len(graph), edges.columns, edges.rows, lengths))
     if (least := float(lengths.min(initial=np.inf))) < 0:
         if len(loops := edges.rows[(edges.rows == edges.columns) & (lengths < 0)]):
             raise cycle_error(graph, int(loops.min()))
@@ -87,7 +87,7 @@ def _build(graph: Graph, gathered: list[list[Entries]]) -> Arcs:
     return arcs._replace(step=float(least) if least == greatest else 0.0)
 
 
-def grouped(nodes: int, tails: Array, heads: Array, lengths: Array) -> Arcs:
+def arcs_by_tail(nodes: int, tails: Array, heads: Array, lengths: Array) -> Arcs:
     """By tail, and otherwise as given."""
     tails, heads = plain(tails, np.uint32), plain(heads, np.uint32)
     arcs = Arcs(_offsets(tails, nodes), np.empty_like(heads), np.empty(len(heads)))
@@ -102,7 +102,7 @@ def _offsets(tails: Array, nodes: int) -> Array:
 
 
 def _transposed(arcs: Arcs) -> Arcs:
-    turned = grouped(arcs.nodes, arcs.heads, arcs.tails(), arcs.lengths)
+    turned = arcs_by_tail(arcs.nodes, arcs.heads, arcs.tails(), arcs.lengths)
     count = _drop_loops_and_repeats(turned.offsets, turned.heads, turned.lengths)
     return Arcs(turned.offsets, turned.heads[:count], turned.lengths[:count])
 

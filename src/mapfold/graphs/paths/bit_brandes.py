@@ -12,10 +12,10 @@ import numpy as np
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.brandes import MOST_PLAIN_PATHS, NO_FLOWS, Brandes, count_flow
 from mapfold.graphs.paths.request import DEPENDENCY, DEPENDENCY_SQUARES, count_distance
+from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.intrinsics import bit_count, lowest_bit
+from mapfold.jit.vectors import ROW_BYTES, added_where, load_lanes, store_lanes
 from mapfold.runtime.arrays import Array, aligned
-from mapfold.runtime.intrinsics import bit_count, lowest_bit
-from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.lanes import ROW_BYTES, added_where, load_lanes, store_lanes
 from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import PerThread
 
@@ -33,15 +33,15 @@ class BitBrandes(Brandes):
     def working_bytes(self) -> int:
         return super().working_bytes + (2 * ROW_BYTES + 96) * self.arcs.nodes + 8 * _LISTED_PER_ARC * len(self.tails)
 
-    def tally(self, sources: Array, tallies: Array, flows: Array = NO_FLOWS) -> None:
+    def accumulate(self, sources: Array, totals: Array, flows: Array = NO_FLOWS) -> None:
         nodes = self.arcs.nodes
         paths, shares = self._lanes.get("tables", lambda: aligned((2, nodes, LANES), np.float64))
         for lanes in spans(len(sources), LANES):
             found = self._listed(sources[lanes])
             if found is None or not _count_paths(self.arcs, self.tails, sources[lanes], found[1], paths):
-                super().tally(sources[lanes], tallies, flows)
+                super().accumulate(sources[lanes], totals, flows)
             else:
-                _share_out(self.arcs, self.tails, *found, self.with_distances, paths, shares, tallies, flows)
+                _share_out(self.arcs, self.tails, *found, self.with_distances, paths, shares, totals, flows)
 
     def pays(self, sources: Array) -> bool:
         """Whether enough sources share each arc, in a few batches."""
@@ -124,7 +124,7 @@ def _share_out(
     with_distances: bool,
     paths: Array,
     shares: Array,
-    tallies: Array,
+    totals: Array,
     flows: Array,
 ) -> None:
     """A node's share is one over its number of paths, plus the shares of the nodes behind it."""
@@ -145,10 +145,10 @@ def _share_out(
         if not level:
             shares[node, lowest_bit(bits)] = 0  # a source is not between itself and others
         elif with_distances:
-            count_distance(tallies, node, level * arcs.step, bit_count(bits))
+            count_distance(totals, node, level * arcs.step, bit_count(bits))
     for node in range(len(shares)):
         total = squares = 0.0
         for lane in range(LANES):
             total, squares = total + shares[node, lane], squares + shares[node, lane] ** 2
-        tallies[node, DEPENDENCY] += total
-        tallies[node, DEPENDENCY_SQUARES] += squares
+        totals[node, DEPENDENCY] += total
+        totals[node, DEPENDENCY_SQUARES] += squares

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mapfold.graphs.paths.arcs import Arcs
-from mapfold.graphs.paths.request import TALLIES, Request, count_distance, unpack
+from mapfold.graphs.paths.request import TOTAL_COLUMNS, Request, count_distance, unpack
+from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.intrinsics import bit_count, lowest_bit
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.intrinsics import bit_count, lowest_bit
-from mapfold.runtime.kernels import lean_kernel
 from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import PerThread
 
 LANES = 64
-_NO_TALLIES, _NO_LEVELS = np.empty((0, TALLIES)), np.empty((0, LANES), np.uint16)
+_NO_TOTAL_COLUMNS, _NO_LEVELS = np.empty((0, TOTAL_COLUMNS)), np.empty((0, LANES), np.uint16)
 
 
 @dataclass(frozen=True)
@@ -37,32 +37,32 @@ class BitSearch:
             for dtype in (np.uint16, np.uint32):
                 levels = self._own.get(dtype.__name__, lambda: np.empty((self.arcs.nodes, LANES), dtype))  # noqa: B023
                 levels.fill(unreached := np.iinfo(dtype).max)
-                if self._spread(sources[lanes], request.limit, levels, _NO_TALLIES)[0] < unreached:
+                if self._spread(sources[lanes], request.limit, levels, _NO_TOTAL_COLUMNS)[0] < unreached:
                     break
             limit = min(request.limit, (unreached - 1) * self.arcs.step)
             unpack(levels, request.targets, self.arcs.step, limit, room[lanes])
         return room
 
-    def tally(self, sources: Array, tallies: Array) -> None:
+    def accumulate(self, sources: Array, totals: Array) -> None:
         for lanes in spans(len(sources), LANES):
-            self._spread(sources[lanes], np.inf, _NO_LEVELS, tallies)
+            self._spread(sources[lanes], np.inf, _NO_LEVELS, totals)
 
     def work(self, sources: Array, limit: float) -> tuple[int, int]:
         """The nodes and the arcs that one batch visits."""
-        return self._spread(sources, limit, _NO_LEVELS, _NO_TALLIES)[1:]
+        return self._spread(sources, limit, _NO_LEVELS, _NO_TOTAL_COLUMNS)[1:]
 
-    def _spread(self, sources: Array, limit: float, levels: Array, tallies: Array) -> tuple[int, int, int]:
+    def _spread(self, sources: Array, limit: float, levels: Array, totals: Array) -> tuple[int, int, int]:
         size = self.arcs.nodes + 1
         words, lists = self._own.get("space", lambda: (np.zeros((3, size), np.uint64), np.zeros((2, size), np.uint32)))
         words[0] = 0
-        return _spread(self.arcs, sources, limit, words, lists, levels, tallies)
+        return _spread(self.arcs, sources, limit, words, lists, levels, totals)
 
 
 @lean_kernel
 def _spread(
-    arcs: Arcs, sources: Array, limit: float, words: Array, lists: Array, levels: Array, tallies: Array
+    arcs: Arcs, sources: Array, limit: float, words: Array, lists: Array, levels: Array, totals: Array
 ) -> tuple[int, int, int]:
-    """Fills `levels` or `tallies`, whichever has rows. Returns the last level, and the nodes and arcs visited."""
+    """Fills `levels` or `totals`, whichever has rows. Returns the last level, and the nodes and arcs visited."""
     seen, arriving, fresh, frontier, offered = words[0], words[1], words[2], lists[0], lists[1]
     for lane in range(len(sources)):
         arriving[sources[lane]], offered[lane] = np.uint64(1) << np.uint64(lane), sources[lane]
@@ -78,8 +78,8 @@ def _spread(
         for place in range(width):
             node, bits = frontier[place], fresh[place]
             unreached -= bit_count(bits)
-            if level and len(tallies):
-                count_distance(tallies, node, level * arcs.step, bit_count(bits))
+            if level and len(totals):
+                count_distance(totals, node, level * arcs.step, bit_count(bits))
             while bits and len(levels):
                 levels[node, np.uint32(lowest_bit(bits))] = level
                 bits &= bits - np.uint64(1)

@@ -14,8 +14,8 @@ from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.request import DEPENDENCY, DEPENDENCY_SQUARES, TIE, count_distance
 from mapfold.graphs.paths.search import NO_GOAL, Space, search
 from mapfold.graphs.paths.sweeps import Sweeps
+from mapfold.jit.compiler import helper, lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import helper, lean_kernel
 from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import PerThread
 
@@ -31,7 +31,7 @@ NO_FLOWS = _UNKNOWN = np.empty((0, 2))
 class Brandes:
     arcs: Arcs
     tails: Array
-    with_distances: bool  # whether their tallies are wanted too
+    with_distances: bool  # whether their totals are wanted too
     sweeps: Sweeps | None = None
     _own: PerThread = field(default_factory=PerThread)
     name = "brandes"
@@ -41,7 +41,7 @@ class Brandes:
         swept = self.sweeps.working_bytes + 8 * self.sweeps.lanes * self.arcs.nodes if self.sweeps else 0
         return 64 * self.arcs.nodes + 4 * len(self.tails) + swept
 
-    def tally(self, sources: Array, tallies: Array, flows: Array = NO_FLOWS) -> None:
+    def accumulate(self, sources: Array, totals: Array, flows: Array = NO_FLOWS) -> None:
         """`flows` has a row for each arc: the sum of what the sources send along it, and of the squares."""
         nodes = self.arcs.nodes
         own = self._own.get(
@@ -56,11 +56,11 @@ class Brandes:
         )
         for lanes in spans(len(sources), self.sweeps.lanes if self.sweeps else len(sources)):
             known = self.sweeps.all_rows(sources[lanes]) if self.sweeps else _UNKNOWN
-            _tally(self.arcs, self.tails, *own, sources[lanes], known, self.with_distances, tallies, flows)
+            _accumulate(self.arcs, self.tails, *own, sources[lanes], known, self.with_distances, totals, flows)
 
 
 @lean_kernel
-def _tally(
+def _accumulate(
     arcs: Arcs,
     tails: Array,
     space: Space,
@@ -71,7 +71,7 @@ def _tally(
     sources: Array,
     known: Array,
     with_distances: bool,
-    tallies: Array,
+    totals: Array,
     flows: Array,
 ) -> None:
     """`known` has a row of distances for each source, or no rows."""
@@ -91,10 +91,10 @@ def _tally(
             if node != source:
                 if with_distances:
                     distance = levels[node] * arcs.step if arcs.step else space.distances[node]
-                    count_distance(tallies, node, distance, 1)
+                    count_distance(totals, node, distance, 1)
                 dependency = state[node, _PATHS] * state[node, _BEHIND]
-                tallies[node, DEPENDENCY] += dependency
-                tallies[node, DEPENDENCY_SQUARES] += dependency * dependency
+                totals[node, DEPENDENCY] += dependency
+                totals[node, DEPENDENCY_SQUARES] += dependency * dependency
             levels[node], space.distances[node], state[node, _PATHS], state[node, _BEHIND] = _UNSEEN, np.inf, 0, 0
 
 

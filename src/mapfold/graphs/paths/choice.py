@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.algebra.min_plus import infinity
-from mapfold.formats.matrix import Entries
+from mapfold.data.matrix import Entries
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.bit_search import LANES, BitSearch
 from mapfold.graphs.paths.elimination import eliminate

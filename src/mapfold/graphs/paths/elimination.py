@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfold.graphs.paths.arcs import Arcs, search_needs
+from mapfold.jit.compiler import helper, lean_kernel
 from mapfold.runtime.arrays import Array, Index
-from mapfold.runtime.kernels import helper, lean_kernel
-from mapfold.runtime.memory import fits, require
+from mapfold.runtime.memory.reservations import fits, require
 
 _NONE = -1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

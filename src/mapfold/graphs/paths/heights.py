@@ -7,8 +7,8 @@ finds a negative cycle as soon as it closes. The work is at most nodes x arcs, a
 
 import numpy as np
 
+from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import lean_kernel
 
 #: Rounding alone could keep lowering the nodes of a cycle of length zero.
 _TOLERANCE = 1e-15

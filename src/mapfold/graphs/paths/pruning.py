@@ -8,8 +8,8 @@ import numpy as np
 
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.search import Search
+from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import lean_kernel
 
 _LEAST_DEGREE, _DETOUR_DEGREE = 5, 12
 _MOST_HUBS = 16

@@ -1,4 +1,4 @@
-"""What is asked of a method, and the two forms in which it answers: rows of distances, and tallies by node."""
+"""What is asked of a method, and the two forms in which it answers: rows of distances, and totals by node."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,15 +6,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
+from mapfold.data.matrix import Entries
+from mapfold.jit.compiler import helper, lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.kernels import helper, lean_kernel
 
 #: Lengths this close, relatively, are equal: to a cutoff, and as rivals for the shortest path.
 TIE = 1e-10
 
-#: The columns of a node's tallies over the sources that reach it. Squares serve the errors of a sample.
-REACH, TOTAL, INVERSE, DEPENDENCY, TOTAL_SQUARES, INVERSE_SQUARES, DEPENDENCY_SQUARES, LONGEST = range(TALLIES := 8)
+#: The columns of a node's totals over the sources that reach it. Squares serve the errors of a sample.
+REACH, TOTAL, INVERSE, DEPENDENCY, TOTAL_SQUARES, INVERSE_SQUARES, DEPENDENCY_SQUARES, LONGEST = range(8)
+TOTAL_COLUMNS = 8
 
 _TILE_COLUMNS = 64
 
@@ -71,19 +72,19 @@ class Method(Protocol):
     def rows(self, sources: Array, request: Request, room: Array | None) -> Array | Entries:
         """Distances to the targets, in `room` if it is given. Entries are in order, with rows from 0."""
 
-    def tally(self, sources: Array, tallies: Array) -> None:
+    def accumulate(self, sources: Array, totals: Array) -> None:
         """Add each source's distance to every other node that it reaches."""
 
 
 @helper
-def count_distance(tallies: Array, node: int, distance: float, sources: int) -> None:
+def count_distance(totals: Array, node: int, distance: float, sources: int) -> None:
     inverse = 1 / distance if distance > 0 else 0.0
-    tallies[node, REACH] += sources
-    tallies[node, TOTAL] += sources * distance
-    tallies[node, INVERSE] += sources * inverse
-    tallies[node, TOTAL_SQUARES] += sources * distance * distance
-    tallies[node, INVERSE_SQUARES] += sources * inverse * inverse
-    tallies[node, LONGEST] = max(tallies[node, LONGEST], distance)
+    totals[node, REACH] += sources
+    totals[node, TOTAL] += sources * distance
+    totals[node, INVERSE] += sources * inverse
+    totals[node, TOTAL_SQUARES] += sources * distance * distance
+    totals[node, INVERSE_SQUARES] += sources * inverse * inverse
+    totals[node, LONGEST] = max(totals[node, LONGEST], distance)
 
 
 @lean_kernel

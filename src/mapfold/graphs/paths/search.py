@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapfold.formats.matrix import Entries
+from mapfold.data.matrix import Entries
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.request import Request, count_distance
+from mapfold.jit.compiler import helper, lean_kernel
 from mapfold.runtime.arrays import Array, Index, stable_order
-from mapfold.runtime.kernels import helper, lean_kernel
 from mapfold.runtime.threads import PerThread
 
 NO_GOAL = -1
@@ -77,8 +77,8 @@ class Search:
             rows, columns = (keys[order] >> 32).astype(np.int32), keys[order].astype(np.int32)
             yield Entries(rows, columns, values[order].astype(request.dtype, copy=False))
 
-    def tally(self, sources: Array, tallies: Array) -> None:
-        _tally(self.arcs, self.space, sources, tallies)
+    def accumulate(self, sources: Array, totals: Array) -> None:
+        _accumulate(self.arcs, self.space, sources, totals)
 
     def all_distances(self, source: Index, goal: int = NO_GOAL) -> Array:
         nodes, found = self.reached(source, np.inf, goal)
@@ -206,9 +206,9 @@ def _list_rows(
 
 
 @lean_kernel
-def _tally(arcs: Arcs, space: Space, sources: Array, tallies: Array) -> None:
+def _accumulate(arcs: Arcs, space: Space, sources: Array, totals: Array) -> None:
     for source in sources:
         for node in space.order[1 : search(arcs, space, np.int64(source), np.inf, np.int64(NO_GOAL))]:
-            count_distance(tallies, node, space.distances[node], 1)
+            count_distance(totals, node, space.distances[node], 1)
             space.distances[node] = np.inf
         space.distances[source] = np.inf

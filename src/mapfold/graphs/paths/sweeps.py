@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mapfold.algebra.min_plus import infinity
-from mapfold.graphs.paths.arcs import Arcs, grouped
+from mapfold.graphs.paths.arcs import Arcs, arcs_by_tail
 from mapfold.graphs.paths.elimination import Eliminated
 from mapfold.graphs.paths.request import Request, count_distance, unpack
+from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.vectors import ROW_BYTES, differ, load_lanes, lowered, store_lanes
 from mapfold.runtime.arrays import Array, aligned, stable_order
-from mapfold.runtime.kernels import lean_kernel
-from mapfold.runtime.lanes import ROW_BYTES, differ, load_lanes, lowered, store_lanes
 from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import PerThread
 
@@ -53,8 +53,8 @@ def hierarchy(nodes: int, eliminated: Eliminated) -> Hierarchy:
     places[order] = np.arange(nodes)
     starts, ends = places[tails], places[heads]
     down = ends < np.minimum(starts, core)
-    ahead = grouped(nodes, starts[~down], ends[~down], lengths[~down])
-    behind = grouped(nodes, ends[down], starts[down], lengths[down])
+    ahead = arcs_by_tail(nodes, starts[~down], ends[~down], lengths[~down])
+    behind = arcs_by_tail(nodes, ends[down], starts[down], lengths[down])
     inboxes = np.append(0, np.cumsum(np.bincount(ahead.heads[ahead.offsets[core] :], minlength=nodes)))
     lists = (ahead.offsets, ahead.heads, behind.offsets, behind.heads, inboxes.astype(np.uint32))
     return Hierarchy(places, core, *lists, np.concatenate([ahead.lengths, behind.lengths]))
@@ -98,9 +98,9 @@ class Sweeps:
         request, room = self._own.get("rows", lambda: (Request.of(nodes, None, None), np.empty((self.lanes, nodes))))
         return self.rows(sources, request, room[: len(sources)])
 
-    def tally(self, sources: Array, tallies: Array) -> None:
+    def accumulate(self, sources: Array, totals: Array) -> None:
         self._in_batches(
-            sources, lambda table, most, lanes: _tally(table, self.hierarchy.places, most, sources[lanes], tallies)
+            sources, lambda table, most, lanes: _accumulate(table, self.hierarchy.places, most, sources[lanes], totals)
         )
 
     def work(self, sources: Array, most_steps: float) -> int:
@@ -194,9 +194,9 @@ def _longest(cells: Array, infinite: Any) -> int:
 
 
 @lean_kernel
-def _tally(table: Array, places: Array, most: float, sources: Array, tallies: Array) -> None:
+def _accumulate(table: Array, places: Array, most: float, sources: Array, totals: Array) -> None:
     for node in range(len(table)):
         row = table[places[node]]
         for lane in range(len(sources)):
             if row[lane] <= most and sources[lane] != node:
-                count_distance(tallies, node, float(row[lane]), 1)
+                count_distance(totals, node, float(row[lane]), 1)

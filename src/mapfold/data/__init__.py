@@ -1,0 +1,1 @@
+"""Tables, matrices and graphs, wherever they come from."""

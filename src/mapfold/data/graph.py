@@ -1,0 +1,113 @@
+"""A graph, wherever it comes from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mapfold.data.matrix import Entries, Matrix
+from mapfold.data.needs import require_nodes
+from mapfold.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class GraphData:
+    """A graph that has been read. Every rank has the names; the arcs are spread over the ranks."""
+
+    names: pa.Array  # in node order
+    arcs: Matrix  # an undirected edge is there both ways; parallel edges are not merged
+    directed: bool
+    weighted: bool
+    no_edge: float = np.inf  # in `arcs.dense`
+    notes: list[str] = field(default_factory=list)
+    holds_lengths: bool = False  # whether the kind of source says that the weights are lengths
+    holds_counts: bool = False  # whether it says that they count an edge's repeats, and so are no lengths
+    holds_strengths: bool = False  # whether it says that more is closer
+    ignores_case: bool = False
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def name(self) -> str:
+        return self.arcs.name
+
+    def description(self) -> str:
+        direction = "directed" if self.directed else "undirected"
+        return f"{len(self):,} nodes, {direction}, {'weighted' if self.weighted else 'unweighted'}"
+
+    def identity(self) -> dict[str, str]:
+        """For a checkpoint. Collective."""
+        return {"the kind of graph": self.description(), "the graph": self.arcs.fingerprint()}
+
+    def as_undirected(self) -> "GraphData":
+        arcs = replace(self.arcs, entries=self.arcs.entries.then(Entries.mirrored), dense=None)
+        return replace(self, arcs=arcs, directed=False)
+
+    def for_paths(self) -> "GraphData":
+        """With weights that may be added up along a path."""
+        if self.holds_strengths and self.weighted:
+            raise InputError(f"the weights of {self.name} are strengths, which are no lengths; give --unweighted")
+        return self.as_unweighted() if self.holds_counts else self
+
+    def as_unweighted(self) -> "GraphData":
+        entries = self.arcs.entries.then(lambda part: Entries(part.rows, part.columns))
+        return replace(self, arcs=replace(self.arcs, entries=entries, dense=None), weighted=False)
+
+
+class GraphSource(ABC):
+    """What jobs take as a graph, while its edges stay where they are."""
+
+    @abstractmethod
+    def _as_graph(self) -> GraphData:
+        """Collective."""
+
+
+class Graph(GraphSource):
+    """What `mf.read_graph` returns: a graph that any number of jobs can use.
+
+    `mapfold.toolkit.PartitionedGraph` gives its edges.
+    """
+
+    def __init__(self, data: GraphData) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self._data.name}: {self._data.description()}>"
+
+    @property
+    def nodes(self) -> list[Any]:
+        """The names of the nodes, in node order."""
+        return list(self._data.names.to_pylist())
+
+    @property
+    def directed(self) -> bool:
+        """Whether its edges lead one way."""
+        return self._data.directed
+
+    @property
+    def weighted(self) -> bool:
+        """Whether its edges have weights."""
+        return self._data.weighted
+
+    def _as_graph(self) -> GraphData:
+        return self._data
+
+
+def numbered_graph(arcs: Matrix, *, directed: bool, weighted: bool) -> GraphData:
+    """A graph whose nodes are a matrix's rows."""
+    require_nodes(arcs.name, 8 * arcs.shape[0], arcs.shape[0])
+    names = pa.array(np.arange(arcs.first, arcs.first + arcs.shape[0]))
+    return GraphData(names, replace(arcs, entries=arcs.entries.then(finite_edges)), directed, weighted)
+
+
+def finite_edges(entries: Entries) -> Entries:
+    """An infinite weight is no edge."""
+    if entries.stated is None or entries.stated.max(initial=0) < np.inf:
+        return entries
+    return entries.take(entries.stated < np.inf)

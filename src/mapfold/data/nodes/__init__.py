@@ -1,0 +1,1 @@
+"""From the names of nodes to their numbers."""

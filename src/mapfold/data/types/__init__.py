@@ -1,0 +1,1 @@
+"""What a column holds: numbers, dates or categories, in their many spellings."""

@@ -1,1 +1,0 @@
-"""Files and objects in memory to batches, and batches to files."""

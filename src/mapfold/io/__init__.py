@@ -1,0 +1,1 @@
+"""Finding files, cutting them into splits, and reading them as tables, matrices and graphs."""

@@ -1,0 +1,1 @@
+"""Graphs from tables: which columns hold an edge's ends and its weight."""

@@ -1,0 +1,1 @@
+"""The other formats of tables, matrices and graphs, one in each file."""

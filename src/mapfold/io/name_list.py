@@ -1,0 +1,141 @@
+"""A list of nodes: a file with one name a line, a table with a column of them, or a sequence."""
+
+import math
+import os
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfold.data.frames import is_frame
+from mapfold.data.graph import GraphData
+from mapfold.data.nodes.names import as_names, comparable
+from mapfold.data.read_options import ReadOptions
+from mapfold.data.table import Rows, TableData
+from mapfold.data.types.inference import ColumnType
+from mapfold.data.types.numbers import Place, check_values
+from mapfold.io.csv.layout import Expect
+from mapfold.io.read_table import open_table
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.tasks import all_tasks
+
+_USUAL_NAMES = ("node", "id", "vertex", "name", "nodes")
+
+
+def read_names(source: Any, encoding: str | None) -> list[pa.Array]:
+    """The names in pieces, on every rank. Collective."""
+    if not isinstance(source, str | os.PathLike):
+        return [_listed(source)]
+    return _names_in(_open_names(source, encoding))
+
+
+def _open_names(path: Any, encoding: str | None) -> TableData:
+    expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=False)
+    return open_table(path, ReadOptions(encoding=encoding), expect)
+
+
+def _names_in(table: TableData) -> list[pa.Array]:
+    rows = table.select([_column_of_names(table, 1)])
+    return all_tasks("read", rows, lambda _, part: as_names(part.text(0).drop_null(), part.place, "the name"))
+
+
+def read_nodes(source: Any, graph: GraphData, encoding: str | None, option: str) -> Array:
+    """The numbers of the nodes that a file or a sequence names, as listed. Collective."""
+    if isinstance(source, str | os.PathLike):
+        place, table = f"{option} {os.fspath(source)}", _open_names(source, encoding)
+        names = [_skipped_nodes(table, graph, place), *_names_in(table)]
+    elif not isinstance(source, Iterable) or is_frame(source) or np.asarray(source).dtype == bool:
+        raise InputError(f"{option} takes a file or a list of the nodes' names, not {type(source).__name__} values")
+    else:
+        place, names = option, [_listed(source)]
+    if not sum(map(len, names)):
+        raise InputError(f"{place} lists no node; list at least one")
+    return np.concatenate([find_nodes(part, graph, lambda _: place) for part in names])
+
+
+def _skipped_nodes(table: TableData, graph: GraphData, place: str) -> pa.Array:
+    """A line that looks like a comment is a node, if the graph has one of that name."""
+    nodes, heading = graph.names.cast(pa.large_string()), table.names[:1] if table.has_header else []
+    if len(table.names) == 1 and heading and pc.index(nodes, heading[0]).as_py() >= 0 and heading not in table.sample:
+        raise InputError(
+            f"{place}: the first line, {heading[0]!r}, may be a heading or a node; put 'node' or 'id' above it"
+        )
+    lines = pa.array(table.comments, pa.large_string())
+    return lines.filter(pc.is_in(lines, nodes))
+
+
+def find_nodes(names: pa.Array, graph: GraphData, place: Place) -> Array:
+    kind = names.type if names.type == graph.names.type else pa.large_string()
+    nodes: Array = pc.index_in(names.cast(kind), graph.names.cast(kind)).fill_null(-1).to_numpy()
+    if (nodes < 0).any():
+        wanted, known = (comparable(own, ignore_case=graph.ignores_case) for own in (names, graph.names))
+        nodes = np.where(nodes < 0, pc.index_in(wanted, known).fill_null(-1).to_numpy(), nodes)
+    if len(odd := np.flatnonzero(nodes < 0)):
+        raise InputError(
+            f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} is not a node of {graph.name}, whose names are spelled "
+            f"like {graph.names[0].as_py()!r}; correct or remove it"
+        )
+    return nodes
+
+
+def read_node_weights(source: Any, graph: GraphData, encoding: str | None, option: str) -> Array:
+    """For each node, its share of the weights in a file, dict or list. A name alone weighs 1. Collective."""
+    if isinstance(source, str | os.PathLike):
+        parts = _weights_in_file(source, graph, encoding)
+    else:
+        given = list(source.items()) if hasattr(source, "items") else [(name, 1) for name in source]
+        if len({str(name) for name, _ in given}) < len(given):
+            raise InputError(f"{option} lists a node twice; it takes the nodes' names, or a dict of their weights")
+        weights = np.array([weight if isinstance(weight, Real) else np.nan for _, weight in given], float)
+        parts = [_weighted_nodes(_listed(name for name, _ in given), weights, lambda _: option, graph)]
+    shares = np.zeros(len(graph))
+    for nodes, weights in parts:
+        np.add.at(shares, nodes, weights)
+    if not 0 < (total := math.fsum(shares[shares > 0])) < math.inf:
+        raise InputError(f"{option} gives no node any weight; list at least one")
+    return shares / total
+
+
+def _weights_in_file(path: Any, graph: GraphData, encoding: str | None) -> list[tuple[Array, Array]]:
+    """Blanks part a name from its weight, unless the graph's names hold blanks."""
+    spaced = graph.names.type == pa.large_string() and pc.any(pc.match_substring(graph.names, " ")).as_py()
+    expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=not spaced)
+    table = open_table(path, ReadOptions(encoding=encoding), expect)
+    column = _column_of_names(table, 2)
+    others = [other for other in range(table.width) if other != column and table.names[other]]
+    if len(others) > 1:
+        if (weight := table.named("weight")) is None:
+            raise InputError(f"{table.name} has {table.listing()}; keep only names and weights, or head those 'weight'")
+        others = [weight]
+
+    def parse(_: int, rows: Rows) -> tuple[Array, Array]:
+        weights = ColumnType().values(rows, 1) if others else np.ones(len(rows))
+        return _weighted_nodes(as_names(rows.column(0), rows.place, "the name"), weights, rows.place, graph)
+
+    return all_tasks("read", table.select([column, *others]), parse)
+
+
+def _weighted_nodes(names: pa.Array, weights: Array, place: Place, graph: GraphData) -> tuple[Array, Array]:
+    check_values(weights, place, "the weight", infinity=False)
+    nodes = find_nodes(names, graph, place)
+    if len(odd := np.flatnonzero(weights < 0)):
+        raise InputError(f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} has a negative weight; correct or remove it")
+    return nodes, weights
+
+
+def _listed(names: Iterable[Any]) -> pa.Array:
+    return as_names(pa.array([str(name) for name in names], pa.large_string()), lambda _: "the list", "an entry")
+
+
+def _column_of_names(table: TableData, most_unnamed: int) -> int:
+    column = next((column for name in _USUAL_NAMES if (column := table.named(name)) is not None), None)
+    if column is None and table.width > most_unnamed:
+        raise InputError(
+            f"{table.name} has {table.listing()}; list one name a line, in quotes if it holds a comma, "
+            "or head the column of names with 'node'"
+        )
+    return int(table.has_header and not table.names[0]) if column is None else column  # past a column of row numbers

@@ -1,0 +1,86 @@
+"""Graphs in memory: those of NetworkX and igraph, and lists of edges."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from mapfold.data.read_options import ReadOptions
+from mapfold.io.networks.network import Builder, Network, edge_table, spelled_nodes
+from mapfold.runtime.errors import InputError
+
+NAME = "the graph"
+_LOOKED_AT = 100
+
+
+def is_networkx(source: Any) -> bool:
+    return hasattr(source, "is_directed") and hasattr(source, "adjacency")
+
+
+def is_igraph(source: Any) -> bool:
+    return hasattr(source, "is_directed") and hasattr(source, "get_edgelist")
+
+
+def is_edge_list(source: Any) -> bool:
+    return isinstance(source, Iterable) and not any(hasattr(source, name) for name in ("shape", "__array__"))
+
+
+def refuse_adjacency_dict(source: Any) -> None:
+    """A dict is a table's columns, whose names are not among its cells."""
+    if not isinstance(source, dict) or hasattr(source, "tocoo"):
+        return
+    neighbours = [own for own in islice(source.values(), _LOOKED_AT) if isinstance(own, list | tuple | set | dict)]
+    keys = {
+        cell for own in neighbours for cell in islice(own, _LOOKED_AT) if isinstance(cell, str | int)
+    } & source.keys()
+    if len(keys) > 1 or any(isinstance(own, set | dict) for own in neighbours):
+        raise InputError("the dict seems to give each node's neighbours; give networkx.DiGraph(it), or a list of edges")
+
+
+def from_object(source: Any, options: ReadOptions) -> Network:
+    if is_networkx(source):
+        return _from_networkx(source, options)
+    return _from_igraph(source, options) if is_igraph(source) else _from_list(source, options)
+
+
+def _from_networkx(source: Any, options: ReadOptions) -> Network:
+    builder, is_undirected = Builder(NAME), not source.is_directed()
+    for node, attributes in source.nodes(data=True):
+        builder.add_node(node, attributes)
+    for start, end, attributes in source.edges(data=True):
+        builder.add_edge(start, end, attributes, is_undirected)
+    return builder.finish(options, not is_undirected)
+
+
+def _from_igraph(source: Any, options: ReadOptions) -> Network:
+    attribute = options.node_names or "name"
+    is_named = attribute in source.vs.attributes()
+    if not is_named and attribute not in ("name", "id"):
+        raise InputError(f"the graph's vertices have no attribute {attribute!r}; correct node_names")
+    nodes = spelled_nodes(NAME, source.vs[attribute] if is_named else range(source.vcount()))
+    edges = edge_table(nodes, source.get_edgelist(), source.es.attributes(), source.es.__getitem__, options)
+    return Network(nodes, edges, source.is_directed())
+
+
+def _from_list(source: Iterable[Any], options: ReadOptions) -> Network:
+    """Each edge is two nodes, and perhaps a weight or a dict of attributes."""
+    edges, builder = list(source), Builder(NAME)
+    if _may_be_matrix(edges):
+        raise InputError("a square list of lists could be edges or a matrix; give edges as tuples, or a NumPy array")
+    for number, edge in enumerate(edges):
+        if isinstance(edge, str) or not isinstance(edge, Sequence | np.ndarray) or len(edge) not in (2, 3):
+            raise InputError(
+                f"edge {number:,} (from 0) is not (source, target) or (source, target, weight); correct it"
+            )
+        if any(end is None or end != end or isinstance(end, list | dict | set) for end in edge[:2]):
+            raise InputError(f"edge {number:,} (from 0) has an end that is missing or cannot be a name; correct it")
+        more = edge[2] if len(edge) == 3 else {}
+        builder.add_edge(edge[0], edge[1], more if isinstance(more, Mapping) else {"3": more})
+    return builder.finish(options, None)
+
+
+def _may_be_matrix(rows: list[Any]) -> bool:
+    is_square = all(isinstance(row, list | np.ndarray) and len(row) == len(rows) for row in rows)
+    return bool(rows) and is_square and all(isinstance(cell, Real) for row in rows for cell in row)

@@ -1,0 +1,109 @@
+"""Compiles kernels with Numba: on first use, without the GIL, and cached on disk for this processor.
+
+Caching and lean kernels need private parts of Numba. A version that lacks them compiles plainly, in every run.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+
+from mapfold.runtime import terminal
+from mapfold.runtime.comm.launches import detect_launch
+from mapfold.runtime.locks import in_turn
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_state = threading.local()
+
+
+def lean_kernel(function: F) -> F:
+    """A kernel that makes no arrays. It counts no references either, which a helper in a hot loop would pay for."""
+    return kernel(function, lean=True)
+
+
+def inlined_kernel(function: F) -> F:
+    """A lean kernel that others call often, and with many arrays: passing each would copy seven words."""
+    return kernel(function, lean=True, forceinline=True)
+
+
+def kernel(function: F, *, lean: bool = False, **flags: bool) -> F:
+    private = {"_nrt": False} if lean and _can_be_lean() else {}
+    dispatcher = numba.njit(error_model="numpy", **{"nogil": True, **private, **flags})(function)
+    with suppress(ImportError, AttributeError, TypeError, RuntimeError):  # the last if no folder can be written
+        _cache(dispatcher, function)
+    return cast(F, dispatcher)
+
+
+def helper(function: F) -> F:
+    """A function that only kernels call. It is compiled into them."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+@cache
+def _can_be_lean() -> bool:
+    with suppress(ImportError):
+        from numba.core.cpu import CPUTargetOptions
+
+        return hasattr(CPUTargetOptions, "_nrt")
+    return False
+
+
+def _cache(dispatcher: Any, function: Callable[..., Any]) -> None:
+    from numba.core.compiler_lock import global_compiler_lock
+
+    from mapfold.jit.cache import KernelCache
+
+    _stop_at_cache_misses()
+    load_or_compile, entries = dispatcher.compile, KernelCache(function)
+
+    def compile_in_turn(signature: Any) -> Any:
+        """Ranks take turns, so that one compiles and the rest load."""
+        with global_compiler_lock:
+            if getattr(_state, "stage", None):  # a kernel that another one calls
+                return load_or_compile(signature)
+            with suppress(_NotCached), _stage("load"):
+                return load_or_compile(signature)
+            _explain_wait()
+            with in_turn(entries.cache_path), _stage("compile"):
+                return load_or_compile(signature)
+
+    dispatcher._cache, dispatcher.compile = entries, compile_in_turn
+
+
+class _NotCached(BaseException):
+    pass
+
+
+@cache
+def _stop_at_cache_misses() -> None:
+    from numba.core import event
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, happening: Any) -> None:
+            if getattr(_state, "stage", None) == "load":
+                raise _NotCached
+
+        def on_end(self, happening: Any) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
+
+
+@contextmanager
+def _stage(name: str) -> Iterator[None]:
+    _state.stage = name
+    try:
+        yield
+    finally:
+        _state.stage = None
+
+
+@cache
+def _explain_wait() -> None:
+    started = detect_launch()
+    if started is None or started.rank == 0:
+        terminal.notice("Compiling kernels for this processor. It takes a few seconds, and only the first time.")

@@ -1,0 +1,251 @@
+"""Kernels that hash keys, sort them into ranges of hashes, and number the distinct ones in the order of first sight.
+
+Tables use open addressing. Texts are handled 16 bytes at a time, since a loop over the
+bytes of a short word ends at a branch that the processor cannot predict.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mapfold.jit.compiler import helper, lean_kernel
+from mapfold.jit.intrinsics import load_bytes, prefetch, store_bytes
+from mapfold.runtime.arrays import Array, read_only
+
+#: Arrow's types for text and bytes, in the layout that the kernels read.
+TEXT, BYTES = pa.large_string(), pa.large_binary()
+#: How far past a text's end a kernel may write.
+SPARE_BYTES = 16
+HEAD_BYTES = 8
+_PLACE_BITS, _PLACE = np.uint64(44), np.uint64((1 << 44) - 1)
+
+_MIX, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
+#: A larger table misses the cache, so what a row will need is fetched in stages, each this many rows after the last.
+_CACHED_SLOTS, _AHEAD = 1 << 17, 12
+_ONE, _HALF = np.uint64(1), np.uint64(32)
+
+
+def text_buffers(column: Any) -> tuple[Array, Array]:
+    """The offsets and bytes of an Arrow column of large text or bytes, read-only so that kernels see one type."""
+    _, offsets, data = column.buffers()
+    arrays = np.frombuffer(offsets, np.int64)[column.offset :][: len(column) + 1], np.frombuffer(data or b"", np.uint8)
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
+
+
+def text_column(kind: pa.DataType, offsets: Array, data: Array) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)], 0)
+
+
+def hashes_of(column: Any) -> Array:
+    """uint64, of int64 in NumPy or of large text or bytes in Arrow."""
+    hashes = np.empty(len(column), np.uint64)
+    if isinstance(column, np.ndarray):
+        hash_integers(read_only(column), hashes)
+    else:
+        hash_texts(*text_buffers(column), hashes)
+    return hashes
+
+
+@helper
+def _mix(bits: Any) -> Any:
+    """The top half picks a partition or a bucket."""
+    bits = np.uint64(bits) * _MIX
+    return (bits ^ (bits >> _HALF)) * _STIR
+
+
+@helper
+def _range_of(hashed: Any, ranges: int) -> Any:
+    return (hashed >> _HALF) * np.uint64(ranges) >> _HALF
+
+
+@helper
+def _home(key: Any, mask: Any) -> Any:
+    """From other bits than the range is, since the keys of a table often share that."""
+    return _mix(key) >> np.uint64(20) & mask
+
+
+@helper
+def _sixteen(data: Array, start: int, count: int) -> tuple[Any, Any]:
+    """Up to 16 bytes as two numbers, padded with zeros."""
+    if start + 16 <= len(data):
+        return load_bytes(data, start, count), load_bytes(data, start + 8, count - 8)
+    low = high = np.uint64(0)
+    for position in range(min(count, 16)):
+        byte = np.uint64(data[start + position]) << np.uint64(position % 8 * 8)
+        low, high = (low | byte, high) if position < 8 else (low, high | byte)
+    return low, high
+
+
+@helper
+def _copy(data: Array, start: int, length: int, target: Array, at: int) -> None:
+    done = 0
+    while done < length:
+        low, high = _sixteen(data, start + done, length - done)
+        store_bytes(target, at + done, low)
+        store_bytes(target, at + done + 8, high)
+        done += 16
+
+
+@lean_kernel
+def hash_integers(keys: Array, hashes: Array) -> None:
+    for row in range(len(keys)):
+        hashes[row] = _mix(keys[row])
+
+
+@lean_kernel
+def hash_texts(offsets: Array, data: Array, hashes: Array) -> None:
+    for row in range(len(hashes)):
+        start, stop = offsets[row], offsets[row + 1]
+        state = np.uint64(stop - start) * _STIR
+        while start < stop:
+            low, high = _sixteen(data, start, stop - start)
+            state = _mix(state ^ low) + high
+            state ^= state >> np.uint64(29)
+            start += 16
+        hashes[row] = _mix(state)
+
+
+@lean_kernel
+def measure_texts(offsets: Array, positions: Array, ends: Array) -> None:
+    for row in range(len(positions)):
+        ends[row + 1] = ends[row] + offsets[positions[row] + 1] - offsets[positions[row]]
+
+
+@lean_kernel
+def take_texts(offsets: Array, data: Array, positions: Array, ends: Array, taken: Array) -> None:
+    for row in range(len(positions)):
+        _copy(data, offsets[positions[row]], ends[row + 1] - ends[row], taken, ends[row])
+
+
+@lean_kernel
+def order_by_range(hashes: Array, bounds: Array, order: Array) -> None:
+    """A counting sort. Range r gets order[bounds[r]:bounds[r + 1]]."""
+    for row in range(len(hashes)):
+        bounds[_range_of(hashes[row], len(bounds) - 1)] += 1
+    for number in range(1, len(bounds)):
+        bounds[number] += bounds[number - 1]
+    for row in range(len(hashes) - 1, -1, -1):
+        number = _range_of(hashes[row], len(bounds) - 1)
+        bounds[number] -= 1
+        order[np.uint64(bounds[number])] = row
+
+
+@lean_kernel
+def move_by_range(keys: Array, values: Array, bounds: Array, moved_keys: Array, moved_values: Array) -> None:
+    """The same sort for integer keys with 8-byte values, which moves the pairs themselves."""
+    for row in range(len(keys)):
+        bounds[_range_of(_mix(keys[row]), len(bounds) - 1)] += 1
+    for number in range(1, len(bounds)):
+        bounds[number] += bounds[number - 1]
+    for row in range(len(keys) - 1, -1, -1):
+        key, value = keys[np.uint64(row)], values[np.uint64(row)]
+        number = _range_of(_mix(key), len(bounds) - 1)
+        bounds[number] -= 1
+        moved_keys[np.uint64(bounds[number])], moved_values[np.uint64(bounds[number])] = key, value
+
+
+@lean_kernel
+def number_integers(keys: Array, slots: Array, seen: Array, count: int, numbers: Array) -> tuple[int, int]:
+    """A slot holds a key's number plus one. Stops when `seen` is full; returns the rows done and the new count."""
+    mask = np.uint64(len(slots) - 1)
+    fetched = len(keys) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
+    for row in range(len(keys)):
+        if row < fetched:
+            prefetch(slots, _home(keys[row + 2 * _AHEAD], mask))
+            prefetch(seen, np.int64(slots[_home(keys[row + _AHEAD], mask)]) - 1)
+        key = keys[row]
+        slot = _home(key, mask)
+        while slots[slot] and seen[slots[slot] - _ONE] != key:
+            slot = (slot + _ONE) & mask
+        if not slots[slot]:
+            if count == len(seen):
+                return row, count
+            seen[count] = key
+            count += 1
+            slots[slot] = count
+        numbers[row] = slots[slot] - _ONE
+    return len(keys), count
+
+
+@helper
+def _slot_for(hashed: Any, record: int) -> Any:
+    return np.uint64(hashed) >> _PLACE_BITS << _PLACE_BITS | np.uint64(record)
+
+
+@lean_kernel
+def number_texts(
+    hashes: Array,
+    texts: tuple[Array, Array],
+    slots: Array,
+    seen: Array,
+    kept: tuple[Array, Array],
+    count: int,
+    numbers: Array,
+) -> tuple[int, int]:
+    """As `number_integers`, with hashes in `seen`. `texts` is offsets and bytes.
+
+    `kept` is where each record starts, and the records, for which there is room: a text's number and length, and then
+    its bytes. A slot holds the top of a hash and a record's place, so that a search touches two cache lines.
+    """
+    (offsets, data), (starts, records), mask = texts, kept, np.uint64(len(slots) - 1)
+    fetched = len(hashes) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
+    for row in range(len(hashes)):
+        if row < fetched:
+            prefetch(slots, _home(hashes[row + 2 * _AHEAD], mask))
+            prefetch(records, slots[_home(hashes[row + _AHEAD], mask)] & _PLACE)
+        start, length = offsets[row], offsets[row + 1] - offsets[row]
+        slot, head = _home(hashes[row], mask), np.uint64(0)
+        while slots[slot]:
+            if (slots[slot] ^ np.uint64(hashes[row])) <= _PLACE:
+                record: Any = np.int64(slots[slot] & _PLACE)
+                head, done = load_bytes(records, record, 8), 0
+                if np.int64(head >> _HALF) == length:
+                    while done < length and _sixteen(data, start + done, length - done) == _sixteen(
+                        records, record + HEAD_BYTES + done, length - done
+                    ):
+                        done += 16
+                    if done >= length:
+                        break
+            slot = (slot + _ONE) & mask
+        if not slots[slot]:
+            if count == len(seen):
+                return row, count
+            head = np.uint64(length) << _HALF | np.uint64(count)
+            store_bytes(records, starts[count], head)
+            _copy(data, start, length, records, starts[count] + HEAD_BYTES)
+            slots[slot], seen[count] = _slot_for(hashes[row], starts[count]), hashes[row]
+            starts[count + 1] = starts[count] + HEAD_BYTES + length
+            count += 1
+        numbers[row] = np.uint32(head)
+    return len(hashes), count
+
+
+@lean_kernel
+def index_records(seen: Array, starts: Array, slots: Array) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for number in range(len(seen)):
+        slot = _home(seen[number], mask)
+        while slots[slot]:
+            slot = (slot + _ONE) & mask
+        slots[slot] = _slot_for(seen[number], starts[number])
+
+
+@lean_kernel
+def texts_of_records(starts: Array, records: Array, ends: Array, texts: Array) -> None:
+    for number in range(len(ends) - 1):
+        length = starts[number + 1] - starts[number] - HEAD_BYTES
+        _copy(records, starts[number] + HEAD_BYTES, length, texts, ends[number])
+        ends[number + 1] = ends[number] + length
+
+
+@lean_kernel
+def index_seen(seen: Array, slots: Array) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for number in range(len(seen)):
+        slot = _home(seen[number], mask)
+        while slots[slot]:
+            slot = (slot + _ONE) & mask
+        slots[slot] = number + 1

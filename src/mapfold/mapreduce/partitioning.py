@@ -1,0 +1,106 @@
+"""Moves pairs to the partitions of their keys. As a rule, partition p belongs to rank p modulo the number of ranks.
+
+Each piece carries its place in the input, so a partition reads in input order whichever ranks produced it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+
+from mapfold.mapreduce.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.columns import Column, from_objects, to_objects
+from mapfold.mapreduce.keys import canonical, hash_keys
+from mapfold.runtime.arrays import Array, positions_by_label
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shuffle import Shuffle
+from mapfold.runtime.errors import check_whole
+from mapfold.runtime.memory.store import Stored
+from mapfold.runtime.splits import Splits
+
+MOST_PARTITIONS = 1 << 22
+_PIECE_OVERHEAD = 600  # the Python objects around a piece's arrays
+
+
+class Partitioner(Protocol):
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def owners(self) -> list[int] | None:
+        """The rank of each partition, if not the usual one."""
+
+    def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
+        """The pairs of each partition, in their order. Keys are canonical."""
+
+
+@dataclass(frozen=True)
+class ByKey:
+    count: int
+    function: Callable[[Any], Any] | None = None
+    owners: list[int] | None = None
+
+    def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
+        if self.function is None:
+            ordered, bounds = batch.by_hash(self.count)
+            return ((p, ordered[a:b].compacted()) for p, (a, b) in enumerate(pairwise(bounds)) if a < b)
+        return by_number(batch, self.numbers(batch.keys))
+
+    def numbers(self, keys: Column) -> Array:
+        """The function's answer is an integer, or another key to hash, such as a page's site."""
+        if self.function is None:
+            return self._hashed(keys)
+        answers = list(map(self.function, to_objects(keys)))
+        numbers = np.array([a % self.count if isinstance(a, int | np.integer) else -1 for a in answers], np.int64)
+        if len(others := np.flatnonzero(numbers < 0)):
+            numbers[others] = self._hashed(canonical(from_objects([answers[at] for at in others])))
+        return numbers
+
+    def _hashed(self, keys: Column) -> Array:
+        return ((hash_keys(keys) >> np.uint64(32)) * np.uint64(self.count) >> np.uint64(32)).astype(np.int64)
+
+
+def by_number(batch: Batch, partitions: Array) -> Iterator[tuple[int, Batch]]:
+    return ((partition, batch.take(at)) for partition, at in positions_by_label(partitions))
+
+
+def by_key(splits: int, partitions: int | None, partition_by: Callable[[Any], int] | None) -> ByKey:
+    if partitions is not None:
+        check_whole("partitions", partitions, 1, MOST_PARTITIONS)
+    return ByKey(partitions or default_partitions(splits), partition_by)
+
+
+def default_partitions(splits: int) -> int:
+    """Every split sends a piece to every partition, so past 64 they grow only with the root of the splits."""
+    return max(min(2 * splits, 64), 2 * math.isqrt(splits), 8)
+
+
+class PairShuffle:
+    """Cuts batches by a partitioner, on a rank's threads, for the shuffle."""
+
+    def __init__(self, partitioner: Partitioner) -> None:
+        self._partitioner = partitioner
+        self._pieces = Shuffle[Batch](partitioner.owners or [p % world().size for p in range(partitioner.count)])
+
+    @property
+    def used(self) -> bool:
+        return bool(self._pieces)
+
+    def add(self, place: tuple[Any, ...], batch: Batch) -> None:
+        """`place` orders the batch among all others. Keys are canonical."""
+        for partition, piece in self._partitioner.split(batch):
+            self._pieces.add(partition, place, piece, piece.nbytes + _PIECE_OVERHEAD)
+
+    def add_split(self, index: int, stream: Stream) -> None:
+        for number, batch in enumerate(coalesced(stream.batches())):
+            self.add((index, number), batch.checked())
+
+    def finish(self) -> Splits[Stream]:
+        """The partitions. Collective."""
+        mine = self._pieces.finish()
+        return Splits(
+            self._pieces.owners, lambda partition: Stream(batches=coalesced(map(Stored.get, mine[partition])))
+        )

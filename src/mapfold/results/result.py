@@ -1,0 +1,266 @@
+"""What jobs return: rows in a fixed order, spread over the ranks until they are written or gathered."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
+
+import pyarrow as pa
+
+import mapfold
+from mapfold.data.frames import spread_table
+from mapfold.data.read_options import Columns
+from mapfold.data.table import TableData, TableSource
+from mapfold.results.atomic import whole_file
+from mapfold.results.report.overview import overview
+from mapfold.results.report.page import html_table, write_report
+from mapfold.results.writers import TABLE_ENDINGS, Writer, output_ending, table_writer
+from mapfold.runtime import statistics, terminal
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.errors import check_whole
+from mapfold.runtime.job import current_job
+from mapfold.runtime.memory.reservations import spare
+from mapfold.runtime.memory.store import Stored
+from mapfold.runtime.splits import Splits, spans
+from mapfold.runtime.tasks import all_tasks, hold, tasks
+from mapfold.runtime.threads import thread_count
+
+if TYPE_CHECKING:
+    import pandas
+
+T = TypeVar("T")
+
+#: About the size of a piece. Pieces depend on the input alone, which keeps compressed output the same.
+PIECE_BYTES = 1 << 21
+_NOTEBOOK_ROWS = 10
+_ENCODED_GROWTH, _WAVE_PER_THREAD = 16, 16
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """`count` pieces in order. `fetch` is collective, and says who can load each of a span of them."""
+
+    count: int
+    fetch: Callable[[slice], Splits[Any]]
+    #: For pieces that are computed as they are loaded, the size of one. Idle ranks take those, many to a wave.
+    computed_bytes: int = 0
+
+    @staticmethod
+    def of(splits: Splits[Any]) -> "Pieces":
+        return Pieces(len(splits), splits.part)
+
+    @staticmethod
+    def of_stored(mine: Iterable[tuple[Any, Stored[Any]]]) -> "Pieces":
+        """Each rank's (position, piece) pairs. Collective."""
+        own = dict(mine)
+        places = sorted((key, rank) for rank, keys in enumerate(world().allgather(list(own))) for key in keys)
+        return Pieces.of(Splits([rank for _, rank in places], lambda index: own[places[index][0]].get()))
+
+    def then(self, step: Callable[[Any], Any]) -> "Pieces":
+        return Pieces(self.count, lambda span: self.fetch(span).then(step), self.computed_bytes)
+
+    def held(self) -> Splits[Any]:
+        """Each piece, made once and kept on its rank within the budget. Collective."""
+        waves = (self.fetch(span) for span in spans(self.count, self._wave_width()))
+        return Splits.chain([hold("read", wave, lambda _, piece: piece) for wave in waves])
+
+    def _wave_width(self) -> int:
+        """How many pieces may be in hand at once. Collective."""
+        if self.computed_bytes:
+            most = _WAVE_PER_THREAD * thread_count() * world().size
+            width = min(spare() // (_ENCODED_GROWTH * self.computed_bytes), most)
+        else:
+            width = min(spare() // (32 * PIECE_BYTES), max(16, world().size))
+        return world().allreduce(max(width, 1), min)
+
+    def stream(self, encode: Callable[[Any], T], root: int = 0) -> Iterator[list[T]]:
+        """Collective: each wave of encoded pieces on the root, and an empty list elsewhere."""
+        ranks = world()
+        with terminal.progress("write", self.count, shown=ranks.rank == 0) as show:
+            for span in spans(self.count, self._wave_width()):
+                splits = self.fetch(span)
+                mine = tasks("write", splits if self.computed_bytes else splits.dealt(), lambda _, piece: encode(piece))
+                wave = {index: piece for part in ranks.gather(mine, root) for index, piece in part.items()}
+                yield [wave.pop(index) for index in sorted(wave)]
+                show(span.stop)
+
+
+class Result(TableSource):
+    """A table of results, spread over the ranks. Every method is collective.
+
+    Any job takes it as a table, without gathering it. Polars, DuckDB and PyArrow take it too, and do gather it.
+    """
+
+    _endings: tuple[str, ...] = TABLE_ENDINGS
+
+    def __init__(self, schema: pa.Schema, pieces: Pieces) -> None:
+        self._job, self._schema, self._pieces = current_job(), schema, pieces
+
+    @staticmethod
+    def from_table(table: pa.Table | Mapping[str, Any]) -> "Result":
+        """The result of the job in progress, from a table that every rank has. Not collective.
+
+        Args:
+            table: An Arrow table, or a dict of columns.
+        """
+        whole = pa.table(table) if isinstance(table, Mapping) else table
+        bands = spans(len(whole), rows_per_piece(whole.num_columns))
+        return Result(whole.schema, Pieces.of(Splits.of(bands).then(whole.__getitem__)))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {', '.join(self._schema.names)}>"
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks. Finding the rows is collective, so ranks get the plain form."""
+        if world().size > 1:
+            return None
+        rows = self.head(_NOTEBOOK_ROWS + 1)
+        cells = zip(*(column.to_pylist() for column in rows[:_NOTEBOOK_ROWS].columns), strict=True)
+        more = f"<p>The first {_NOTEBOOK_ROWS} rows; .to_pandas() gives all.</p>" if len(rows) > _NOTEBOOK_ROWS else ""
+        return html_table(rows.column_names, ([terminal.cell(value) for value in row] for row in cells)) + more
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the job so far, and a picture of the result, as one HTML page.
+
+        Args:
+            path: The file to write.
+        """
+        stats, figures = self.stats, self._figures()
+        with self._job.together():
+            world().on_root(lambda: write_report(path, "A Mapfold job", stats, figures))
+
+    def _figures(self) -> list[tuple[str, str]]:
+        """Pictures of the result, each a title and SVG."""
+
+        def each(measure: Callable[[pa.Table], T], most: int | None) -> list[T]:
+            count = self._pieces.count
+            waves = spans(count, 16) if most is None else [slice(n, n + 1) for n in range(0, count, count // most + 1)]
+            fetched = (self._pieces.fetch(span) for span in waves)
+            return [
+                part for own in fetched for part in all_tasks("report", own, lambda _, p: measure(self._plain_table(p)))
+            ]
+
+        with self._job.together():
+            return overview(self._schema, each)
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """What `--stats` writes: the job so far, with any writing or gathering of this result."""
+        return self._job.stats
+
+    def write(self, path: str | os.PathLike[str] | BinaryIO | None, *, verbatim: bool = False) -> None:
+        """Stream to a file, whose ending gives the format and which appears whole or not at all.
+
+        Args:
+            path: The file to write. An open binary file gets CSV, on rank 0.
+            verbatim: Leave text that a spreadsheet would run as a formula unchanged.
+        """
+        call = f"write({os.fspath(path)})" if isinstance(path, str | os.PathLike) else "write"
+        with self._job.running(call), statistics.phase("write"), ExitStack() as files:
+            if isinstance(path, str | os.PathLike):
+                name = os.path.expanduser(os.fspath(path))
+                ending = output_ending(name, self._endings)
+                file = self._open(files, name, ending) if world().rank == 0 else None
+            else:
+                ending, file = ".csv", path if world().rank == 0 else None
+            self._write_pieces(file, ending, verbatim)
+
+    @overload
+    def to_arrow(self, root: None = None) -> pa.Table: ...
+    @overload
+    def to_arrow(self, root: int) -> pa.Table | None: ...
+    def to_arrow(self, root: int | None = None) -> pa.Table | None:
+        """The whole table, in memory.
+
+        Args:
+            root: The one rank that gets it, where the others get None. By default, every rank gets it.
+        """
+        with self._job.running("to_arrow"), statistics.phase("gather"):
+            waves = self._pieces.stream(self._plain_table, checked_root(root))
+            table = pa.concat_tables([self._schema.empty_table(), *(table for wave in waves for table in wave)])
+            return answer(table, root)
+
+    @overload
+    def to_pandas(self, root: None = None) -> "pandas.DataFrame": ...
+    @overload
+    def to_pandas(self, root: int) -> "pandas.DataFrame | None": ...
+    def to_pandas(self, root: int | None = None) -> "pandas.DataFrame | None":
+        """The whole table, as a data frame.
+
+        Args:
+            root: The one rank that gets it, where the others get None. By default, every rank gets it.
+        """
+        table = self.to_arrow(root)
+        return None if table is None else table.to_pandas()
+
+    def head(self, rows: int = 20) -> pa.Table:
+        """The first rows, on every rank.
+
+        Args:
+            rows: How many.
+        """
+        with self._job.running("head"), statistics.phase("gather"):
+            table = self._schema.empty_table()
+            for wave in self._pieces.stream(lambda piece: self._plain_table(piece)[:rows]):
+                table = world().broadcast(pa.concat_tables([table, *wave])[:rows].combine_chunks())
+                if len(table) == rows:
+                    break
+            return table
+
+    def to_pairs(self, key: Columns = None, value: Columns = None) -> "mapfold.Pairs":
+        """A pair for each row, as from `Pairs.from_table`. Nothing is gathered.
+
+        Args:
+            key: A column, or a list of them for a tuple. By default, the row's number from 0.
+            value: A column, or a list of them for a dict. By default, all the others.
+        """
+        return mapfold.Pairs.from_table(self, key, value)  # by its public name, as Pairs is built on this layer
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The whole table on every rank, for any library that speaks Arrow."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def _as_table(self) -> TableData:
+        """Jobs go over a table more than once, and a piece may be costly to make. So the pieces are held."""
+        return spread_table("the result", self._schema, self._pieces.then(self._plain_table).held())
+
+    def _write_pieces(self, file: BinaryIO | None, ending: str, verbatim: bool) -> None:
+        """Only rank 0 has the file."""
+        writer = self._writer(ending, verbatim)
+        pieces = (piece for wave in self._pieces.stream(writer.encode) for piece in wave)
+        if file is not None:
+            writer.append(file, pieces)
+            file.flush()
+        for _ in pieces:  # the other ranks' part in the stream
+            pass
+
+    def _table(self, piece: Any) -> pa.Table:
+        """Columns may be dictionary-encoded."""
+        return piece
+
+    def _plain_table(self, piece: Any) -> pa.Table:
+        return self._table(piece).cast(self._schema)
+
+    def _open(self, files: ExitStack, path: str, ending: str) -> BinaryIO:
+        return files.enter_context(whole_file(path))
+
+    def _writer(self, ending: str, verbatim: bool) -> Writer:
+        writer = table_writer(ending, self._schema, verbatim=verbatim)
+        return Writer(lambda piece: writer.encode(self._table(piece)), writer.append)
+
+
+def rows_per_piece(columns: int) -> int:
+    return max(PIECE_BYTES // (8 * columns), 1)
+
+
+def checked_root(root: int | None) -> int:
+    check_whole("root", root or 0, 0, world().size - 1)
+    return root or 0
+
+
+def answer(value: T, root: int | None) -> T | None:
+    """`value` is whole on the root, which is rank 0 if every rank is to get it."""
+    if root is None:
+        return world().broadcast(value)
+    return value if world().rank == root else None

@@ -1,0 +1,1 @@
+"""Saved progress: the state of a loop, and the results of tasks."""

@@ -1,0 +1,1 @@
+"""The ranks of a run, their collectives, and the shuffle."""

@@ -1,0 +1,1 @@
+"""A rank's memory budget, and the spilling of what does not fit."""

@@ -1,0 +1,26 @@
+"""Large mapped files. Each page that was read would stay among the process's memory, as a scheduler counts it."""
+
+import mmap
+import threading
+import weakref
+from typing import Any
+
+from mapfold.runtime.memory.budget import budget
+
+_large: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
+_lock = threading.Lock()
+
+
+def watch(array: Any) -> Any:
+    """Returns the array, which NumPy has mapped for reading."""
+    if array.nbytes > budget() // 8 and isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        with _lock:
+            _large.add(array.base)
+    return array
+
+
+def drop_pages() -> None:
+    """They stay in the system's cache, if it has room."""
+    with _lock:
+        for mapping in _large:
+            mapping.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,216 @@
+"""Options, declared once as the fields of a frozen class. A signature, a command and a job's identity follow from it.
+
+Nothing here is heavy to import, so that `--help` is quick.
+"""
+
+import difflib
+import inspect
+import textwrap
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from functools import cached_property, wraps
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    cast,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
+
+from mapfold.runtime import flags
+from mapfold.runtime.errors import check_choice, check_number
+
+O = TypeVar("O", bound="OptionGroup")  # noqa: E741
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Option:
+    """Describes a field of an options class: `damping: Annotated[float, Option("The chance...", most=1)] = 0.85`.
+
+    Args:
+        help: What it means, for `help()` and `--help`.
+        metavar: What stands for its value in `--help`.
+        choices: The values that it may have.
+        least: The least number that it may be.
+        above: A number that it must exceed.
+        most: The greatest number that it may be.
+        flag: Its spelling on the command line, if not the usual one. "" keeps it out of the command.
+        repeats: Whether the command takes it several times.
+        is_input: Whether it may name files to read, which the output must then not replace.
+        decides: Whether it bears on the progress that a checkpoint holds.
+    """
+
+    help: str = ""
+    metavar: str | None = None
+    _: KW_ONLY
+    choices: Collection[str] = ()
+    least: float | None = None
+    above: float | None = None
+    most: float | None = None
+    flag: str | None = None
+    repeats: bool = False
+    is_input: bool = False
+    decides: bool = True
+
+
+@dataclass(frozen=True)
+class Declared:
+    """All that a class says of one of its fields."""
+
+    name: str
+    annotation: Any
+    option: Option
+    default: Any  # inspect.Parameter.empty if it is required
+    is_keyword_only: bool
+    section: str | None  # of `--help`, for the options that many jobs share
+
+    @cached_property
+    def kind(self) -> type:
+        """As the command line reads it."""
+        is_union = isinstance(self.annotation, UnionType)
+        kinds = [
+            kind for kind in (get_args(self.annotation) if is_union else [self.annotation]) if kind is not NoneType
+        ]
+        return kinds[0] if kinds in ([bool], [int], [float]) else str
+
+    @property
+    def help(self) -> str:
+        words = [self.option.help]
+        if self.option.choices:
+            words.append(f"One of {', '.join(self.option.choices)}.")
+        if self.kind is not bool and self.default not in (None, inspect.Parameter.empty):
+            words.append(f"Default: {self.default}.")
+        return " ".join(words)
+
+    def checked(self, value: Any) -> Any:
+        """None stands for the default."""
+        option, flag = self.option, f"{flags.flag(self.name)}="
+        if value is None:
+            return None if self.default is inspect.Parameter.empty else self.default
+        if option.choices:
+            check_choice(flag, value, option.choices)
+        if self.kind in (int, float):
+            check_number(flag, value, self.kind, least=option.least, above=option.above, most=option.most)
+        return value if self.kind is str else self.kind(value)
+
+
+@dataclass_transform(frozen_default=True)
+class OptionGroup:
+    """Its subclasses are frozen dataclasses, whose values are checked. `__post_init__` may check more."""
+
+    #: The positional ones, then its own, and then those of its bases.
+    _declared: ClassVar[dict[str, Declared]] = {}
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, section: str | None = None) -> None:
+        hints, found = get_type_hints(cls, include_extras=True), {}
+        for own in fields(dataclass(frozen=True)(cls)):
+            if own.name in inspect.get_annotations(cls):
+                hint = hints[own.name]
+                annotation, option = get_args(hint) if get_origin(hint) is Annotated else (hint, Option())
+                default = own.default if own.default_factory is MISSING else own.default_factory()
+                default = inspect.Parameter.empty if default is MISSING else default
+                found[own.name] = Declared(own.name, annotation, option, default, own.kw_only is True, section)
+        for base in cls.__mro__[1:]:
+            found |= {name: one for name, one in vars(base).get("_declared", {}).items() if name not in found}
+        order = [own.name for own in fields(cls) if not own.kw_only]
+        order += sorted(found, key=lambda name: found[name].section == "Running")
+        cls._declared = {name: found[name] for name in order}
+        flags.keywords.update(found)
+        flags.switches.update(name for name in found if found[name].kind is bool)
+
+    def __post_init__(self) -> None:
+        for name, declared in self._declared.items():
+            if (value := getattr(self, name)) is not declared.default:
+                self._settle(**{name: declared.checked(value)})
+
+    def _settle(self, **values: Any) -> None:
+        """For `__post_init__`, which gives each value its one spelling."""
+        vars(self).update(values)
+
+    def _identity(self) -> dict[str, Any]:
+        """The job's own options that decide its progress. An input is known by its contents instead."""
+        return {
+            flags.flag(name): getattr(self, name)
+            for name, declared in self._declared.items()
+            if declared.section is None and declared.option.decides and not declared.option.is_input
+        }
+
+
+class Options(OptionGroup, section="Running"):
+    """The options that every job takes. Derive a job's own from it; the class is then a frozen dataclass.
+
+    Each field is a keyword of the job's function and an option of its command. Annotate it with an `Option`.
+    """
+
+    _: KW_ONLY
+    threads: Annotated[int | None, Option("Threads per rank. Default: its share of the cores.", least=1)] = None
+    memory: Annotated[
+        int | str | None, Option("Budget per rank, such as 4G. Default: its share of the machine.", "SIZE")
+    ] = None
+    scratch: Annotated[Any, Option("The folder to spill to. Default: the temporary one.", "DIR")] = None
+    checkpoint: Annotated[Any, Option("A folder to save progress in; the same job resumes from it.", "DIR")] = None
+    checkpoint_every: Annotated[float | None, Option("Seconds between saves. Default: 60.", "SECONDS", least=0)] = None
+    seed: Annotated[int | None, Option("For random draws. Default: 0.", least=0)] = None
+    quiet: Annotated[bool | None, Option("No progress bar, notices or summary.", flag="--quiet -q")] = None
+    split_bytes: Annotated[int | None, Option("The size of a piece of input.", least=1, flag="")] = None
+
+
+class Takes(Protocol[P, O]):  # type: ignore[misc]
+    """Gives a function or a method the signature of an options class."""
+
+    @overload
+    def __call__(self, function: Callable[[O], R]) -> Callable[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[[S, O], R]) -> Callable[Concatenate[S, P], R]: ...
+
+
+def takes(options: Callable[P, O]) -> Takes[P, O]:
+    """The function's last parameter gets an instance, and its callers give the fields."""
+    declared = cast(type[O], options)._declared
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        signature = inspect.signature(function)
+        leading = list(signature.parameters.values())[:-1]
+
+        @wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            refuse_unknown(keywords, declared)
+            return function(*arguments[: len(leading)], options(*arguments[len(leading) :], **keywords))
+
+        vars(call)["__signature__"] = signature.replace(parameters=[*leading, *map(_parameter, declared.values())])
+        call.__doc__ = documented(function.__doc__, declared.values())
+        return call
+
+    return cast(Takes[P, O], decorate)
+
+
+def documented(docstring: str | None, parameters: Iterable[Declared]) -> str:
+    lines = (textwrap.fill(f"{one.name}: {one.help}", 112, subsequent_indent="    ") for one in parameters)
+    return inspect.cleandoc(docstring or "") + "\n\nArgs:\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def refuse_unknown(keywords: Iterable[str], known: Collection[str]) -> None:
+    for name in keywords:
+        if name == "ranks" and name not in known:
+            raise TypeError("a single call cannot start ranks: use mf.run(main, ranks=N), or `mapfold run --ranks N`")
+        if name not in known:
+            hints = [f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, known, 1)]
+            raise TypeError("".join([f"unknown option {name!r}", *hints]))
+
+
+def _parameter(declared: Declared) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY if declared.is_keyword_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Parameter(declared.name, kind, default=declared.default, annotation=declared.annotation)

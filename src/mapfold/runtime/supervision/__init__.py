@@ -1,0 +1,1 @@
+"""Starting ranks, watching them, and cleaning up when they end."""

@@ -1,0 +1,55 @@
+"""Under a launcher, makes a program's uncaught exception or sys.exit(1) on one rank end the others too."""
+
+import signal
+import sys
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, NoReturn
+
+from mapfold.runtime import terminal
+from mapfold.runtime.comm.launches import detect_launch
+from mapfold.runtime.comm.ranks import has_joined, world
+from mapfold.runtime.errors import Failure, InputError, describe, ending
+from mapfold.runtime.supervision import parent
+
+_JOIN_SECONDS = 10
+
+
+def watch_exits() -> None:
+    parent.redirect_output()
+    sys.excepthook, sys.exit = _uncaught, _exit
+
+
+def _end_all(failure: Failure) -> None:
+    """The others may be waiting for this rank to start MPI. If they never start it, the alarm ends the wait."""
+    if has_joined():
+        world().abort(failure)
+    terminal.last_words(failure)
+    signal.alarm(_JOIN_SECONDS)
+    with suppress(InputError):
+        world().abort(Failure("", failure.status))
+
+
+def _uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    ending.status = 1
+    if detect_launch():
+        _end_all(describe(error))
+    else:  # a forked child, or a process that had only inherited the launcher's variables
+        sys.__excepthook__(kind, error, trace)
+
+
+class _Exit(SystemExit):
+    """Exit handlers are not told the status, but the interpreter reads it from here once nothing has caught it."""
+
+    @property
+    def code(self) -> Any:  # type: ignore[override]
+        code = self.args[0]
+        if code not in (None, 0) and sys._getframe().f_back is None:
+            ending.status = (failure := describe(SystemExit(code))).status
+            if detect_launch():
+                _end_all(failure)
+        return code
+
+
+def _exit(code: Any = None, /) -> NoReturn:
+    raise _Exit(code)

@@ -1,0 +1,36 @@
+"""What a search for similar rows must hold, counted from its blocks before any of it is built."""
+
+from mapfold.data.nodes.distinct import extent
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.threads import thread_count
+from mapfold.similarity.blocks import Block
+
+ROW_BYTES = 48
+_ENTRY_BYTES, _LABEL_COPIES = 12, 3
+
+
+def similarity_needs(rows: float, entries: float) -> float:
+    """A bound, for as many features as rows."""
+    return (ROW_BYTES + 300) * rows + _index_needs(rows, entries, rows)
+
+
+def _index_needs(rows: float, entries: float, features: float) -> float:
+    return 4.5 * (16 * rows + _ENTRY_BYTES * entries) / world().size + thread_count() * (24 * rows + 8 * features)
+
+
+def require_room(blocks: Splits[list[Block]]) -> None:
+    """For the rows' numbers, ids and texts, and for the vocabulary. Each split has a block's parts. Collective."""
+
+    def sizes(parts: list[Block]) -> list[int]:
+        labels = sum(column.nbytes for column in (parts[0].ids, parts[0].texts) if column is not None)
+        entries, features = sum(len(part.entries) for part in parts), [part.features for part in parts]
+        return [parts[0].rows, labels, entries, sum(map(len, features)), sum(named.nbytes for named in features)]
+
+    found = [split for own in world().allgather(list(map(sizes, blocks.mine()))) for split in own]
+    rows, labels, entries, features, feature_bytes = map(sum, zip([0] * 5, *found, strict=True))
+    vocabulary = extent(blocks.then(lambda parts: [part.features for part in parts]), features, feature_bytes)
+    held = ROW_BYTES * rows + _LABEL_COPIES * labels
+    later = held + max(vocabulary.table_bytes, _index_needs(rows, entries, vocabulary.count) + 8 * vocabulary.count)
+    require(f"numbering {rows:,} rows and their features", each=held + vocabulary.table_bytes, later=later)

@@ -1,0 +1,84 @@
+"""One rank's side of a shared table: its partitions, where the others are, and the writes that wait for a barrier."""
+
+import weakref
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from mapfold.runtime import statistics
+from mapfold.runtime.comm.consistency import check_same
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.splits import Splits
+from mapfold.tables.design import Design
+from mapfold.tables.placement import Placement
+from mapfold.tables.storage import Staged
+from mapfold.tables.write_log import Log
+
+_numbers = count()
+#: Every table's, by a number that is the same on all ranks.
+ALL_SHARDS: "weakref.WeakValueDictionary[int, Shard]" = weakref.WeakValueDictionary()
+
+
+class Shard:
+    """Methods are collective."""
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.storage, self.number = design, design.storage(), next(_numbers)
+        self.placement = Placement(self.storage.partitions)
+        #: What the program has written since the last barrier.
+        self.log: Log | None = None
+        ALL_SHARDS[self.number] = self
+
+    @property
+    def has_unflushed(self) -> bool:
+        return self.log is not None
+
+    def flush(self) -> None:
+        """Apply what the program wrote between launches. All ranks logged the same, so rank 0 speaks for them."""
+        log, self.log = self.log, None
+        if world().any(log is not None):
+            entries = log.entries() if log else []
+            check_same([(verb, batch.keys, batch.values) for verb, batch in entries], "what was written to the table")
+            self.commit(lambda: {0: self.storage.stage(entries)} if world().rank == 0 else {})
+
+    def commit(self, stage: Callable[[], dict[int, Staged]]) -> None:
+        """stage() gives this rank's writes, by their place in the order of all."""
+        try:
+            staged = stage()
+            places = world().merge({place: world().rank for place, writes in staged.items() if writes})
+            order = sorted(places)
+            self.storage.commit(
+                Splits([places[p] for p in order], lambda index: staged[order[index]]), self.placement.owners
+            )
+        except BaseException:
+            self.storage.discard()
+            raise
+        self.settle()
+
+    def settle(self) -> None:
+        """After a change: check the size, and refresh the replicas."""
+        mine = self.placement.mine()
+        require("this rank's part of the table", each=sum(map(self.storage.bytes_of, mine)), remedy="more ranks")
+        if self.design.replicated and world().size > 1:
+            with statistics.phase("update"):
+                self.storage.parts = world().merge({p: self.storage.parts[p] for p in mine if p in self.storage.parts})
+
+    def move(self, moves: dict[int, int]) -> None:
+        """Send partitions to their new ranks. The placement still names the old ones."""
+        if not self.design.replicated:
+            outgoing: dict[int, dict[int, Any]] = {}
+            for partition in moves.keys() & self.storage.parts.keys():
+                outgoing.setdefault(moves[partition], {})[partition] = self.storage.parts.pop(partition)
+            for parts in world().exchange(outgoing).values():
+                self.storage.parts.update(parts)
+
+    def join_group(self, other: "Shard") -> None:
+        if other.storage.partitions != self.storage.partitions:
+            raise InputError(
+                f"tables of {other.storage.partitions} and {self.storage.partitions} partitions cannot be grouped"
+            )
+        places = zip(self.placement.owners, other.placement.owners, strict=True)
+        self.move({partition: new for partition, (old, new) in enumerate(places) if old != new})
+        self.placement = other.placement

@@ -1,0 +1,14 @@
+from .adjacency import Adjacency as Adjacency
+from .declaring import GraphOptions as GraphOptions
+from .declaring import Option as Option
+from .declaring import Options as Options
+from .declaring import TableOptions as TableOptions
+from .declaring import job as job
+from .declaring import note as note
+from .graph import PartitionedGraph as PartitionedGraph
+from .loops import batches as batches
+from .loops import rounds as rounds
+from .loops import tasks as tasks
+from .numerics import compiled as compiled
+from .numerics import exact_sum as exact_sum
+from .numerics import require_memory as require_memory

@@ -1,0 +1,146 @@
+"""Tasks and rounds for a job, both of which resume, and the batches of a table."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from mapfold.data.read_options import Columns, ReadOptions, TableOptions, listed
+from mapfold.data.types.typed_rows import typed_rows
+from mapfold.io.csv.layout import Expect
+from mapfold.io.read_table import names_among, open_table
+from mapfold.mapreduce.copies import own
+from mapfold.mapreduce.pairs import Pairs
+from mapfold.mapreduce.plan import call_in_tasks
+from mapfold.results.forecast import OutputSize, forecast
+from mapfold.runtime import tasks as runtime_tasks
+from mapfold.runtime.checkpoint.codec import encode
+from mapfold.runtime.checkpoint.journal import Records
+from mapfold.runtime.checkpoint.records import checksum
+from mapfold.runtime.checkpoint.resume import fingerprint, identify, journal, next_series
+from mapfold.runtime.checkpoint.saved_results import SavedResults
+from mapfold.runtime.comm.consistency import check_same
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.job import collective, current_job, refuse_in_task
+from mapfold.runtime.random_state import generator_states, set_generator_states
+from mapfold.runtime.splits import Splits
+from mapfold.runtime.tasks import LoopState, all_tasks, from_root, hold
+from mapfold.tables.checkpoint import refill_tables, table_records
+from mapfold.tables.table import SharedTable
+from mapfold.toolkit.ownership import ByNode
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def batches(source: Any, columns: Columns = None, *, text: Columns = None) -> Splits[pa.Table]:
+    """A table's rows as Arrow tables, for `tasks`. The cuts depend on the input alone. Collective.
+
+    The table is read once. Each batch stays on one rank, and spills if the budget has no room for it.
+
+    Args:
+        source: The job's `TableOptions`, or anything that is accepted as a table.
+        columns: The names or positions of the wanted columns. By default, all.
+        text: Those that are not to be read as numbers.
+    """
+    with collective("batches"):
+        options = source if isinstance(source, TableOptions) else TableOptions(source)
+        expect = Expect([names_among([*listed(columns), *listed(text)])])
+        table = open_table(options.table, ReadOptions.of(options), expect)
+        wanted = [table.find(column, "columns") for column in listed(columns)] or list(range(table.width))
+        rows = typed_rows(table, wanted, [table.find(column, "text") for column in listed(text)])
+        held = hold("read", rows, lambda _, split: pa.table(split[1], [table.names[column] for column in wanted]))
+        identify(lambda: {"the table": fingerprint(all_tasks("read", held, lambda _, batch: _checksum(batch)))})
+        return held
+
+
+def tasks(function: Callable[[T], R], items: Iterable[T] | Splits[T], *, saved: bool = False) -> list[R]:
+    """Call function(item) once for each item, on some rank. Every rank gets all the answers, in order. Collective.
+
+    As for a mapper, the function runs on threads if it is `compiled` or marked `mf.releases_gil`, and each task has
+    random numbers of its own.
+
+    Args:
+        function: It returns a small answer, and changes nothing else.
+        items: What `batches` gave, or items that every rank has. An idle rank takes the next of those.
+        saved: Whether a checkpoint keeps the answers, so that a resumed job runs only the missing tasks.
+    """
+    with collective("tasks"):
+        forecast(OutputSize())
+        splits = items if isinstance(items, Splits) else Splits.of(_same_on_all_ranks(list(items), "the list of tasks"))
+        results = SavedResults[R](journal(next_series("tasks") if saved else None))
+
+        def run(index: int) -> R:
+            (answer,) = results.through(index, lambda: [function(splits.load(index))], own)
+            return answer
+
+        answers = world().merge(call_in_tasks("tasks", splits.owners, function, run))
+        results.journal.close()
+        return [answers[index] for index in range(len(splits))]
+
+
+def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
+    """The numbers of up to `count` rounds, for a loop that all ranks go through together. Collective.
+
+    With a checkpoint, the state is saved between rounds, and a resumed job starts after the last round that was saved,
+    on any number of ranks.
+
+    Args:
+        count: The most rounds. Leave the loop with `break` to stop sooner.
+        state: All that one round hands to the next, by name: `graph.by_node(array)`, a `SharedTable`, `Pairs`, or a
+            value that is the same on every rank. Arrays, lists, dicts and sets are restored in place. Any other value
+            is replaced in this dict, so read and write it there.
+    """
+    refuse_in_task("rounds")
+    forecast(OutputSize())
+    is_users_job = current_job().progress.is_users
+
+    def of_kind(kind: Any) -> dict[str, Any]:
+        return {name: value for name, value in state.items() if isinstance(value, kind)}
+
+    def save() -> Records:
+        by_node, tables = of_kind(ByNode), of_kind(SharedTable | Pairs)
+        values = {name: value for name, value in state.items() if name not in by_node and name not in tables}
+        _same_on_all_ranks(list(values.values()), "the state of the rounds, where it is not by_node,")
+        counts, records = table_records(tables)
+        generators = world().gather(generator_states()) if is_users_job else []
+        about = {"the values": values, "the tables": counts, "the generators": generators}
+        return chain(from_root(about), records, *(array.records(name) for name, array in by_node.items()))
+
+    def load(saved: Mapping[str, Any]) -> None:
+        for name, array in of_kind(ByNode).items():
+            array.load(name, saved)
+        refill_tables(of_kind(SharedTable | Pairs), saved.get("the tables", {}), saved)
+        for name, value in saved.get("the values", {}).items():
+            state[name] = _refilled(state.get(name), value)
+        if generators := saved.get("the generators"):
+            set_generator_states(*generators[world().rank % len(generators)])
+
+    series = re.sub(r"\W", "_", "_".join(state))[:100]
+    return runtime_tasks.rounds("rounds", count, LoopState(series, save, load))
+
+
+def _same_on_all_ranks(values: list[T], what: str) -> list[T]:
+    check_same(values, what)
+    return values
+
+
+def _checksum(batch: pa.Table) -> int:
+    return checksum(*encode([column.combine_chunks() for column in batch.columns]))
+
+
+def _refilled(target: Any, value: Any) -> Any:
+    """The same object, if it can be changed, since the job may refer to it elsewhere."""
+    if isinstance(target, np.ndarray) and (target.shape, target.dtype) == (value.shape, value.dtype):
+        target[...] = value
+    elif isinstance(target, list):
+        target[:] = value
+    elif isinstance(target, dict | set):
+        target.clear()
+        target.update(value)
+    else:
+        return value
+    return target

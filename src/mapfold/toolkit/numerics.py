@@ -1,0 +1,63 @@
+"""Compiled kernels, exact sums and the memory check."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from mapfold.jit import sums
+from mapfold.jit.compiler import kernel
+from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import refuse_in_task
+from mapfold.runtime.memory.reservations import keep, require
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def compiled(function: F) -> F:
+    """Decorates a kernel: a function of arrays and numbers, which Numba compiles. It may then run on threads.
+
+    It is compiled on first use, by one rank, and is cached beside its source. It does not check its indices.
+
+    Args:
+        function: What Numba's nopython mode accepts. Global values that it uses are fixed when it is compiled.
+    """
+    return kernel(function)
+
+
+def exact_sum(terms: npt.ArrayLike) -> Any:
+    """The sum of all ranks' terms, on every rank. No order or division of the terms changes it. Collective.
+
+    Args:
+        terms: This rank's numbers. Integers and booleans give an int of any size. Floats are added in 79 bits or more,
+            and give a float; pass them singly, since a sum that you have already made depends on the partitions.
+    """
+    refuse_in_task("exact_sum")
+    values = np.ravel(terms)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"exact_sum adds integers of up to 64 bits, and floats, not {values.dtype} values")
+    if values.dtype.kind == "f":
+        own: tuple[int, Array | None] = (0, sums.float_state(values) if len(values) else None)
+    else:
+        own = (sums.integer_total(values), None)
+    wholes, parts = zip(*world().allgather(own), strict=True)
+    if not (states := [state for state in parts if state is not None]):
+        return sum(wholes)
+    return sum(wholes) + float(sums.float_totals(reduce(sums.merged_floats, states))[0])
+
+
+def require_memory(what: str, *, each: float = 0, divided: float = 0) -> None:
+    """Say what the job is about to hold. Waiting data spills to make room, or the job is refused with advice.
+
+    Args:
+        what: Its name in the refusal, such as "the centres".
+        each: The bytes that every rank holds.
+        divided: Further bytes, which the ranks share evenly.
+    """
+    keep(what, 0)  # a further call of the same name replaces this one
+    require(what, each=each, divided=divided)
+    keep(what, each + divided / world().size)
