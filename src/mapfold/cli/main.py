@@ -1,5 +1,6 @@
 """The `mapfold` command. Importing it loads nothing heavy, so that `--help` is quick."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -27,6 +28,7 @@ from mapfold.version import __version__
 _HELP_FLAGS = {"help_option_names": ["--help", "-h"]}
 
 generate = typer.Typer(
+    name="generate",
     help="Make a graph or a table to try things on.\n\n"
     "Example: mapfold generate graph --nodes 1024 --edges 10240 -o graph.csv",
     no_args_is_help=True,
@@ -41,13 +43,13 @@ app.command("centrality")(job_command(CentralityOptions, "centrality"))
 app.command("pagerank")(job_command(PageRankOptions, "pagerank"))
 app.command("components")(job_command(ComponentsOptions, "components"))
 app.command("similar")(job_command(SimilarOptions, "similar"))
-app.add_typer(tree.app, name="tree")
+app.add_typer(tree.app)
 app.command("wordcount")(job_command(WordCountOptions, "wordcount"))
 app.command("backlinks")(job_command(BacklinksOptions, "backlinks"))
 app.command("matmul")(job_command(MatmulOptions, "matmul", matrix=True))
-app.add_typer(generate, name="generate")
-app.command()(doctor.doctor)
-app.command(context_settings={"ignore_unknown_options": True})(run.run)
+app.add_typer(generate)
+app.command("doctor")(doctor.doctor)
+app.command("run", context_settings={"ignore_unknown_options": True})(run.run)
 
 
 def _show_version(wanted: bool) -> None:
@@ -109,8 +111,19 @@ def _end(failure: Failure) -> NoReturn:
     raise SystemExit(failure.status)
 
 
+def _drop_options_of_others(wanted: str) -> None:
+    """Typer would take 50 ms to build those of the commands that are only listed."""
+    others = [own for own in app.registered_commands if own.name != wanted]
+    for group in (tree.app, generate):
+        others += group.registered_commands if group.info.name != wanted else []
+    for own in others:
+        vars(own.callback)["__signature__"] = inspect.Signature()
+
+
 def _dispatch(commands: typer.Typer, name: str) -> None:
     """Typer's own loop is left out, since it would print a mistake once on each rank, and swallow Ctrl-C."""
+    if "_MAPFOLD_COMPLETE" not in os.environ:
+        _drop_options_of_others(next(iter(sys.argv[1:]), ""))
     parser = typer.main.get_command(commands)
     if "_MAPFOLD_COMPLETE" in os.environ:  # the shell is asking what may come next
         parser.main(prog_name=name)

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,6 +63,7 @@ def input_paths(group: type[OptionGroup], options: dict[str, Any]) -> list[str]:
     return found
 
 
+@cache
 def _parameter(declared: Declared) -> inspect.Parameter:
     option, name = declared.option, declared.name
     is_own = declared.section is None or option.is_input

@@ -13,6 +13,7 @@ from mapfold.results.atomic import whole_file, writing
 from mapfold.trees.options import FitOptions, PredictOptions, ScoreOptions
 
 app = typer.Typer(
+    name="tree",
     help="Fit, apply and explain decision trees, forests and boosted trees.\n\n"
     "Example: mapfold tree fit houses.csv --target price -o model.json",
     no_args_is_help=True,

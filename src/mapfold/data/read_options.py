@@ -141,15 +141,18 @@ class ReadOptions(GraphReading, DateReading):
     @staticmethod
     def of(options: OptionGroup) -> "ReadOptions":
         """Those among a job's options."""
-        shared = (name for name, declared in options._declared.items() if declared.section)
-        return ReadOptions(**{name: getattr(options, name) for name in shared if name in ReadOptions._declared})
+        given = {name: value for name, value in vars(options).items() if value is not None}
+        shared = (name for name in given if options._declared[name].section and name in ReadOptions._declared)
+        return ReadOptions(**{name: given[name] for name in shared})
+
+    def given(self) -> list[str]:
+        return [name for name, declared in self._declared.items() if getattr(self, name) is not declared.default]
 
     def refuse_for(self, what: str, *, allowed: tuple[str, ...] = ()) -> None:
         """An option that would be ignored is more likely a misunderstanding than a wish."""
-        for name, declared in self._declared.items():
-            if name not in allowed and getattr(self, name) is not declared.default:
-                given = "undirected" if self.directed is False and name == "directed" else name
-                raise InputError(f"{flag(given)} does not apply to {what}; leave it out")
+        for name in (name for name in self.given() if name not in allowed):
+            given = "undirected" if self.directed is False and name == "directed" else name
+            raise InputError(f"{flag(given)} does not apply to {what}; leave it out")
 
 
 class GraphOptions(GraphReading, Options):

@@ -7,7 +7,7 @@ import difflib
 import inspect
 import textwrap
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import KW_ONLY, MISSING, dataclass, fields
+from dataclasses import KW_ONLY, MISSING, FrozenInstanceError, dataclass, fields
 from functools import cached_property, wraps
 from types import NoneType, UnionType
 from typing import (
@@ -21,8 +21,6 @@ from typing import (
     cast,
     dataclass_transform,
     get_args,
-    get_origin,
-    get_type_hints,
     overload,
 )
 
@@ -65,7 +63,7 @@ class Option:
     decides: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Declared:
     """All that a class says of one of its fields."""
 
@@ -84,6 +82,11 @@ class Declared:
             kind for kind in (get_args(self.annotation) if is_union else [self.annotation]) if kind is not NoneType
         ]
         return kinds[0] if kinds in ([bool], [int], [float]) else str
+
+    @cached_property
+    def parameter(self) -> inspect.Parameter:
+        kind = inspect.Parameter.KEYWORD_ONLY if self.is_keyword_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Parameter(self.name, kind, default=self.default, annotation=self.annotation)
 
     @property
     def help(self) -> str:
@@ -108,18 +111,19 @@ class Declared:
 
 @dataclass_transform(frozen_default=True)
 class OptionGroup:
-    """Its subclasses are frozen dataclasses, whose values are checked. `__post_init__` may check more."""
+    """Its subclasses are frozen dataclasses, whose values are checked."""
 
     #: The positional ones, then its own, and then those of its bases.
     _declared: ClassVar[dict[str, Declared]] = {}
+    _signature: ClassVar[inspect.Signature]
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, section: str | None = None) -> None:
-        hints, found = get_type_hints(cls, include_extras=True), {}
-        for own in fields(dataclass(frozen=True)(cls)):
-            if own.name in inspect.get_annotations(cls):
+        hints, found = inspect.get_annotations(cls, eval_str=True), {}
+        for own in fields(dataclass(init=False, repr=False, eq=False)(cls)):
+            if own.name in hints:
                 hint = hints[own.name]
-                annotation, option = get_args(hint) if get_origin(hint) is Annotated else (hint, Option())
+                annotation, option = get_args(hint) if hasattr(hint, "__metadata__") else (hint, Option())
                 default = own.default if own.default_factory is MISSING else own.default_factory()
                 default = inspect.Parameter.empty if default is MISSING else default
                 found[own.name] = Declared(own.name, annotation, option, default, own.kw_only is True, section)
@@ -128,13 +132,26 @@ class OptionGroup:
         order = [own.name for own in fields(cls) if not own.kw_only]
         order += sorted(found, key=lambda name: found[name].section == "Running")
         cls._declared = {name: found[name] for name in order}
+        cls._signature = inspect.Signature([one.parameter for one in cls._declared.values()])
         flags.keywords.update(found)
         flags.switches.update(name for name in found if found[name].kind is bool)
 
-    def __post_init__(self) -> None:
+    # These are written once. Having dataclasses generate them for each class would add 40 ms to every command.
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        refuse_unknown(keywords, self._declared)
+        given = self._signature.bind(*arguments, **keywords).arguments
         for name, declared in self._declared.items():
-            if (value := getattr(self, name)) is not declared.default:
-                self._settle(**{name: declared.checked(value)})
+            vars(self)[name] = declared.checked(given[name]) if name in given else declared.default
+        self.__post_init__()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    def __post_init__(self) -> None:
+        """For further checks. It should call `super().__post_init__()`."""
 
     def _settle(self, **values: Any) -> None:
         """For `__post_init__`, which gives each value its one spelling."""
@@ -179,7 +196,7 @@ class Takes(Protocol[P, O]):  # type: ignore[misc]
 
 def takes(options: Callable[P, O]) -> Takes[P, O]:
     """The function's last parameter gets an instance, and its callers give the fields."""
-    declared = cast(type[O], options)._declared
+    group = cast(type[OptionGroup], options)
 
     def decorate(function: Callable[..., Any]) -> Any:
         signature = inspect.signature(function)
@@ -187,11 +204,10 @@ def takes(options: Callable[P, O]) -> Takes[P, O]:
 
         @wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
-            refuse_unknown(keywords, declared)
             return function(*arguments[: len(leading)], options(*arguments[len(leading) :], **keywords))
 
-        vars(call)["__signature__"] = signature.replace(parameters=[*leading, *map(_parameter, declared.values())])
-        call.__doc__ = documented(function.__doc__, declared.values())
+        vars(call)["__signature__"] = signature.replace(parameters=[*leading, *group._signature.parameters.values()])
+        call.__doc__ = documented(function.__doc__, group._declared.values())
         return call
 
     return cast(Takes[P, O], decorate)
@@ -209,8 +225,3 @@ def refuse_unknown(keywords: Iterable[str], known: Collection[str]) -> None:
         if name not in known:
             hints = [f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, known, 1)]
             raise TypeError("".join([f"unknown option {name!r}", *hints]))
-
-
-def _parameter(declared: Declared) -> inspect.Parameter:
-    kind = inspect.Parameter.KEYWORD_ONLY if declared.is_keyword_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return inspect.Parameter(declared.name, kind, default=declared.default, annotation=declared.annotation)
