@@ -14,7 +14,7 @@ HEAD = """# The Python API
 `import mapfold as mf`. This page is made from the docstrings, which `help()` also shows. A call that is *collective*
 must be made by every rank, in the same order. A job's keywords are its command's options, with `_` for `-`. The options
 `-o`, `--ranks`, `--stats`, `--report` and `--dry-run` belong to the command; in Python, use `.write()`, `mf.run`,
-`.stats` and `.report()`.
+`.stats` and `.report()`. `split_bytes` and `placement` are for Python only.
 """
 ESTIMATORS = [f"{kind}{task}" for kind in ("Tree", "Forest", "Boosted") for task in ("Regressor", "Classifier")]
 SECTIONS = {

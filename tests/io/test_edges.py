@@ -167,7 +167,7 @@ def test_two_spellings_of_a_name(run, file, text, options, nodes):
 
 
 def test_a_node_is_found_by_either_spelling(file):
-    with pytest.warns(mf.InputWarning, match="'GHENT' and 'Ghent'.*--ignore-case"):
+    with pytest.warns(mf.InputWarning, match="'GHENT' and 'Ghent'.*ignore_case=True"):
         mf.components(path := file("e.txt", "Ghent \xe9\nGHENT y\n"))
     assert rows(mf.route(path, "ghent", "e\u0301", directed=True, ignore_case=True)) == [("Ghent", 0), ("\xe9", 1)]
 

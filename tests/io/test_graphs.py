@@ -104,7 +104,7 @@ def test_names_are_kept_as_written_and_ordered(run, file, text, options, nodes):
         ("e.txt", "# Nodes: 3 Edges: 4\n1 2\n2 1\n", "declares 4 edges but holds 2: it is truncated"),
         ("e.txt", "% bip unweighted\n1 1\n", "bipartite"),
         ("e.csv", "a,b,5 km\nb,a,7 mi\n", "mixes 'km' and 'mi'"),
-        ("e.csv", "id,u,v\n17,1,2\n23,2,1\n", "source_column= u target_column= v"),
+        ("e.csv", "id,u,v\n17,1,2\n23,2,1\n", "source_column='u', target_column='v'"),
         ("e.csv", "0,1,4\n1,0,2\n4,2,0\n", "looks like a matrix"),
         ("e.csv", ",A,B\nA,0,1\nB,1,0\n", "looks like a matrix"),
         ("e.csv", "from,to\na,b\nfrom,to\nb,a\n", "line 3 repeats the header"),
@@ -261,7 +261,7 @@ def test_public_graphs_have_their_published_sizes(run, name, options, nodes, arc
     [
         ("facebook_combined.txt", {}, "directed=True or undirected=True"),
         ("soc-sign-bitcoinotc.csv.gz", {}, "weight_column="),
-        ("cal.cedge", {"undirected": True, "weight_column": 4}, "give source_column=2 target_column=3"),
+        ("cal.cedge", {"undirected": True, "weight_column": 4}, "give source_column='2', target_column='3'"),
     ],
 )
 def test_public_graphs_that_leave_something_open(name, options, message):

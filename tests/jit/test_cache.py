@@ -1,6 +1,7 @@
 """Whatever state the cache is in, kernels give the answer of their present source."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,10 @@ def test_kernels_run_where_no_cache_can_be_written():
     )
     done = execute(BIN / "python", "-c", program, "doctor", "--ranks", 1)
     assert (done.returncode, "compiled in every run" in done.stdout) == (0, True)
+
+
+def test_an_installed_packages_kernel_follows_its_constants(file):
+    program = "from mapfold.runtime import errors; errors._libraries = lambda: ('/',); import pkg; print(pkg.f(1))"
+    for step in (1, 20):
+        file("pkg/__init__.py", f"from mapfold import toolkit\nstep = {step}\nf = toolkit.compiled(lambda x: x + step)")
+        assert execute(sys.executable, "-B", "-c", program).stdout == f"{step + 1}\n"

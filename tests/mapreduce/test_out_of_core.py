@@ -1,5 +1,6 @@
 """Past the budget: the same results, a bounded peak, and nothing left behind."""
 
+import functools
 import json
 import os
 import subprocess
@@ -58,12 +59,13 @@ def test_large_values_keep_to_the_budget():
 
 
 def test_a_streamed_group_behaves_as_a_list(run):
-    values = np.random.default_rng(0).integers(0, 1000, 150_000)
+    values = np.random.default_rng(0).integers(0, 1000, 135_000)
 
     def main():
         groups = mf.Pairs.from_arrays(np.zeros(len(values), int), values).collate()
         ordered = [
-            groups.sort_values(by, reverse=True).reduce(lambda *group: [group]) for by in (None, lambda v: [v % 10])
+            groups.sort_values(by, reverse=True).reduce(lambda *group: [group])
+            for by in (None, functools.cmp_to_key(lambda a, b: a % 10 - b % 10))
         ]
         probes = groups.reduce(
             lambda key, own: [(key, (isinstance(own, list), own[5], own[-3:], 999 in own, sum(own)))]

@@ -89,3 +89,12 @@ def test_similarities_are_strengths_and_never_lengths():
 def test_pairs_whose_key_is_two_names_are_edges(run, values, weights):
     found = run(lambda: graph_read(mf.Pairs.from_items(zip([(7, 1), (8, 1)], values, strict=True)), directed=True))
     assert found == ([1, 7, 8], [(7, 1, weights[0]), (8, 1, weights[1])], True)
+
+
+def test_results_and_frames_name_nodes(run):
+    def main():
+        ranks, more = mf.pagerank(edges()), pl.DataFrame({"node": [77]})
+        by_result = mf.pagerank(edges(), personalize=ranks), mf.pagerank(edges(), personalize=dict(rows(ranks)))
+        return rows(by_result[0]) == rows(by_result[1]), mf.distances(edges(), nodes=more, sources=more).nodes
+
+    assert run(main) == (True, [77])

@@ -196,7 +196,7 @@ def test_libsvm_agrees_with_scikit_learn(run, file):
 @pytest.mark.parametrize(
     ("name", "text", "options", "message"),
     [
-        ("a.tsv", "whole milk\trye\nwhole wheat\toats\n", {}, "delimiter= tab or delimiter='blanks'"),
+        ("a.tsv", "whole milk\trye\nwhole wheat\toats\n", {}, "delimiter='tab' or delimiter='blanks'"),
         ("a.csv", "1,0,0\n0,1,1\n", {"delimiter": ","}, "matrix of 0 and 1"),
         ("a.csv", '"a\nb",c\n', {"delimiter": ","}, "line 1: a quote opens"),
         ("a.jsonl", '{"a": 1}\n', {}, "in the format of jsonl"),

@@ -35,5 +35,5 @@ def test_the_tables_signal_is_nonlinear():
 
 
 def test_too_many_edges():
-    with pytest.raises(mf.InputError, match="edges=True must be a whole number from 1 to 6"):
+    with pytest.raises(mf.InputError, match="edges= must be a whole number from 1 to 6"):
         mf.generate_graph(3, 7)

@@ -95,9 +95,21 @@ def test_mistakes_are_refused(run, use, message):
         run(lambda: use(tk.PartitionedGraph(mf.read_graph(TRIANGLE, directed=True))))
 
 
-@pytest.mark.parametrize("terms", [[2**63 - 1] * 3 + [-5], [1e18, 1.0, -1e18], [0.1] * 10, [True, True], []])
+@pytest.mark.parametrize(
+    "terms", [[2**63, 1], np.array([2**63 - 1] * 3 + [-5]), [1e18, 1.0, -1e18], [0.1] * 10, [True, True], []]
+)
 def test_exact_sums_do_not_depend_on_who_has_which_term(run, terms):
     found = run(lambda: tk.exact_sum(terms[mf.world().rank :: mf.world().size]))
-    expected = sum(map(Fraction, terms))
+    expected = sum(map(Fraction, np.array(terms, object)))
     assert found == (float(expected) if isinstance(found, float) else expected)
     assert isinstance(found, float) == any(isinstance(term, float) for term in terms)
+
+
+def test_a_result_keeps_the_values_that_it_was_given(run):
+    def main():
+        graph = tk.PartitionedGraph(TRIANGLE, edges="both")
+        result = graph.result({"value": (values := np.zeros(len(graph.nodes)))})
+        values += 1
+        return rows(result)
+
+    assert run(main) == [("a", 0), ("b", 0), ("c", 0)]

@@ -1,10 +1,11 @@
 """Users' own jobs: their options, their tasks and rounds, and their checkpoints."""
 
 import inspect
+import os
 import random
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Optional
 from unittest import mock
 
 import numpy as np
@@ -92,8 +93,7 @@ def test_rounds_resume_on_other_ranks_with_all_their_state(file, stop):
     edges = file("edges.csv", "from,to\n" + "".join(f"{n},{n * 7 % 40}\n" for n in range(40)))
 
     def main(**options):
-        # The files that a run has read are part of its name, and pytest has read more of them than the ranks.
-        with mock.patch("mapfold.toolkit.identity._READ", ()), mock.patch("mapfold.results.result.PIECE_BYTES", 160):
+        with mock.patch("mapfold.results.result.PIECE_BYTES", 160):
             return tk.job(tk.GraphOptions)(walk)(edges, **options)
 
     expected = RANKS[1](main)
@@ -109,7 +109,7 @@ def test_state_that_differs_between_ranks_is_refused():
         for _ in tk.rounds(2, {"own": np.full(3, mf.world().rank)}):
             pass
 
-    with pytest.raises(mf.InputError, match="not by_node"):
+    with pytest.raises(mf.InputError, match=r"wrap it in graph\.by_node"):
         RANKS[3](lambda: tk.job(tk.Options)(job)(checkpoint="ck", checkpoint_every=0))
 
 
@@ -160,3 +160,92 @@ def test_neither_a_kernel_nor_a_checkpoint_outlives_a_change_to_what_it_used(fil
     assert "is of another job" in count("b", 2, 20).stderr
     again = count("c", 2, 20)
     assert (again.stdout, "Compiling" in again.stderr) == ("66\n", False)
+
+
+def test_saved_tasks_of_other_items_or_changed_files_are_not_taken_up(file):
+    @tk.job(tk.Options)
+    def texts(options):
+        return tk.tasks(lambda path: Path(path).read_text(), sorted(map(str, Path("d").iterdir())), saved=True)
+
+    for name, text, expected in (("b", "b", ["b"]), ("a", "a", ["a", "b"]), ("b", "bb", ["a", "bb"])):
+        file(f"d/{name}", text)
+        assert texts(checkpoint="ck", checkpoint_every=0) == expected
+
+
+def test_a_job_within_rounds_resumes(file):
+    @tk.job(tk.Options)
+    def sweep(options):
+        state = {"firsts": []}
+        for number in tk.rounds(3, state):
+            if number == 1 and os.path.exists(f"stop{number}"):
+                raise KeyError
+            state["firsts"].append(rows(mf.pagerank({"from": [1], "to": [2]}, directed=True, damping=number / 4))[0])
+        return state["firsts"]
+
+    file("stop1", "")
+    with pytest.raises(KeyError):
+        sweep(checkpoint="ck", checkpoint_every=0)
+    os.remove("stop1")
+    assert sweep(checkpoint="ck") == sweep()
+
+
+def test_other_spellings_of_types_are_checked_too():
+    class Typed(tk.Options):
+        count: Annotated[Optional[int], tk.Option(least=1)] = None  # noqa: UP045
+        share: int | float = 1
+        fast: bool = True
+
+    for options in ({"count": 0}, {"share": "1"}, {"fast": "false"}):
+        with pytest.raises(mf.InputError, match="must be"):
+            Typed(**options)
+
+
+def rebinds_an_array(options):
+    values = np.zeros(3)
+    for _ in tk.rounds(2, {"a": values}):
+        values = values + 1
+
+
+def rebinds_a_number(options):
+    total = 0
+    for _ in tk.rounds(2, {"total": total}):
+        total += 2
+
+
+@pytest.mark.parametrize("function", [rebinds_an_array, rebinds_a_number])
+def test_a_loop_whose_work_would_not_be_saved_is_refused(function):
+    with pytest.raises(mf.InputError, match="no longer holds the state"):
+        tk.job(tk.Options)(function)()
+
+
+def in_rounds(options):
+    state = {"text": ""}
+    for _ in tk.rounds(2, state):
+        state["text"] += Path("side.txt").read_text()
+
+
+def in_tasks(options):
+    tk.tasks(lambda _: Path("side.txt").read_text(), range(2), saved=True)
+
+
+@pytest.mark.parametrize("function", [in_rounds, in_tasks])
+def test_a_file_that_is_read_during_the_work_counts(run, file, function):
+    def main():
+        tk.job(tk.Options)(function)(checkpoint="ck", checkpoint_every=0)
+
+    file("side.txt", "1")
+    run(main)
+    run(main)
+    file("side.txt", "2")
+    with pytest.raises(mf.InputError, match=r"side\.txt has changed"):
+        run(main)
+
+
+def test_a_jobs_options_stand_for_its_input(file):
+    job = tk.job(tk.GraphOptions)(lambda options: rows(mf.pagerank(options, damping=0.5)))
+    assert job(file("e.txt", "a b\n"), directed=True) == rows(mf.pagerank("e.txt", directed=True, damping=0.5))
+
+
+def test_a_result_that_differs_between_ranks_is_refused():
+    with pytest.raises(mf.InputError, match=r"use graph\.result"):
+        RANKS[3](lambda: mf.Result.from_table({"rank": [mf.world().rank]}))

@@ -11,14 +11,14 @@ import typer
 
 from mapfold.algebra.options import MatmulOptions
 from mapfold.cli import doctor, run, tree
-from mapfold.cli.jobs import job_command
-from mapfold.cli.shell import launch_script
+from mapfold.cli.options import Output, Running
+from mapfold.cli.shell import job_command, launch_script
 from mapfold.graphs.options import CentralityOptions, ComponentsOptions, DistancesOptions, PageRankOptions, RouteOptions
 from mapfold.runtime import terminal
-from mapfold.runtime.comm.launches import detect_launch, fix_hash_seed, is_surely_a_rank
+from mapfold.runtime.comm.launches import detect_launch, is_surely_a_rank
 from mapfold.runtime.comm.ranks import has_joined, world
 from mapfold.runtime.errors import Failure, InputError, describe
-from mapfold.runtime.flags import keywords, speak_flags
+from mapfold.runtime.flags import flag, keywords, speak_flags
 from mapfold.runtime.supervision.signals import raise_on_sigterm
 from mapfold.similarity.options import SimilarOptions
 from mapfold.synthetic.options import GenerateGraphOptions, GenerateTableOptions
@@ -78,7 +78,10 @@ def command(job: Callable[..., Any]) -> None:
     Args:
         job: A function that is decorated with `mapfold.toolkit.job`, and returns a `Result`.
     """
-    fix_hash_seed()
+    if "options" not in vars(job):
+        raise TypeError("command takes a job; decorate the function with @toolkit.job(OPTIONS_CLASS)")
+    if taken := vars(job)["options"]._declared.keys() & (Running._declared | Output._declared).keys():
+        raise TypeError(f"every command has the option {flag(min(taken))} already; rename the job's field")
     script = os.path.abspath(sys.argv[0])
     launch_script(script)
     own = typer.Typer(add_completion=False, context_settings=_HELP_FLAGS)

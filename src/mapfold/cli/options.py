@@ -74,6 +74,8 @@ def _parameter(declared: Declared) -> inspect.Parameter:
         form = typer.Argument(metavar=option.metavar or name.upper(), help=_for_a_shell(declared.help))
     else:
         spellings = (option.flag or flag(name)).split()
+        if declared.default is True:
+            spellings = [f"{spellings[0]}/{flag(f'no_{name}')}"]
         form = typer.Option(
             *spellings, metavar=metavar, help=_for_a_shell(declared.help), rich_help_panel=declared.section
         )

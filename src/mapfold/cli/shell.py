@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
+import mapfold
+from mapfold.cli.options import Command, Output, input_paths, with_options
 from mapfold.io import piped
 from mapfold.results.atomic import check_writable, columns_path, hidden_beside, names_path, whole_file, writing
 from mapfold.results.forecast import OutputSize, forecast, intending
@@ -17,7 +19,7 @@ from mapfold.runtime.comm.launches import detect_launch
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, JobError, mark_shared
 from mapfold.runtime.job import Job
-from mapfold.runtime.options import Options
+from mapfold.runtime.options import OptionGroup, Options
 from mapfold.runtime.settings import CheckpointScope, settings
 from mapfold.runtime.supervision import cleanup, launcher, parent
 
@@ -94,6 +96,8 @@ def produce(
         if output is not None:
             output_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
         results.append(result := call(**options))
+        if not hasattr(result, "_figures"):
+            raise InputError(f"the job returned {type(result).__name__}, but a command needs a Result to write")
         forecast(OutputSize())  # which ends the dry run of a job that has made none
         if output is None and world().broadcast(terminal.is_terminal("stdout")):
             _preview(result)
@@ -171,3 +175,16 @@ def _preview(result: "Result") -> None:
         for row in zip(*(column.to_pylist() for column in rows[:_PREVIEW_ROWS].columns), strict=True):
             table.add_row(*map(cell, row))
         Console(force_terminal=True).print(table)
+
+
+def job_command(options_class: type[OptionGroup], job: str | Callable[..., Any], **kind: bool) -> Command:
+    """`job` may be a name in `mapfold`, so that `--help` need not import it. `kind` is for `produce`."""
+
+    @with_options(options_class, Output)
+    def run(**options: Any) -> None:
+        def call(**given: Any) -> Any:
+            return (getattr(mapfold, job) if isinstance(job, str) else job)(**given)
+
+        produce(call, input_paths(options_class, options), options, **kind)
+
+    return run

@@ -204,3 +204,13 @@ def _encoding(given: str) -> str | None:
         ) from None
     name = codecs.lookup(given).name
     return None if name in ("utf-8", "utf-8-sig") else name
+
+
+def with_own_options(source: Any, options: ReadOptions) -> tuple[Any, ReadOptions]:
+    """A job's options stand for its input, so that it can hand that to another job as it is to be read."""
+    if not isinstance(source, GraphOptions | TableOptions):
+        return source, options
+    own = ReadOptions.of(source)
+    given = {name: getattr(own, name) for name in own.given() if name not in DATE_OPTIONS}
+    given |= {name: getattr(options, name) for name in options.given()}
+    return source.graph if isinstance(source, GraphOptions) else source.table, ReadOptions(**given)

@@ -67,12 +67,12 @@ class TableData:
 
     @property
     def width(self) -> int:
-        """Without an index."""
+        """The number of columns, not counting those of a pandas index."""
         return len(self.names) - len(self.index)
 
     @property
     def data_columns(self) -> range:
-        """Without an index, or the numbers that pandas and R put before each row."""
+        """The columns, less a pandas index and the row numbers that pandas and R write first."""
         is_numbered = self.has_header and self.names[0].lower() in ("", "unnamed: 0") and self.width > 2
         return range(1 if is_numbered else 0, self.width)
 

@@ -1,4 +1,4 @@
-"""One partition's out-links, arranged for pushing rank along them.
+"""One partition's out-links, arranged for pushing scores along them.
 
 They are sorted by target. Then the sources' shares, which are read at random, fit the cache; what goes to one target
 is summed in a register; and the sums come out in order, one for each target.
@@ -17,7 +17,7 @@ from mapfold.toolkit import Adjacency, PartitionedGraph, compiled
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 
-#: Rank travels as an integer in units of 1 / UNIT, so sums are exact whatever the partitions are.
+#: Score travels as an integer in units of 1 / UNIT, so sums are exact whatever the partitions are.
 UNIT = 2.0**62
 _LAST = np.uint32(1 << 31)
 _DIGIT_BITS = 11
@@ -27,8 +27,8 @@ _DIGIT_BITS = 11
 class Links:
     sources: Integers  # from the partition's first node; the top bit marks a target's last link
     targets: Integers  # each once
-    scales: Floats  # from a node's rank to what it sends along each link or, with fractions, along all
-    fractions: Floats | None  # of its source's rank, for each link
+    scales: Floats  # from a node's score to what it sends along each link or, with fractions, along all
+    fractions: Floats | None  # of its source's score, for each link
 
     @staticmethod
     def of(graph: PartitionedGraph) -> "list[Links]":
@@ -36,13 +36,13 @@ class Links:
         least, greatest = graph.weight_range
         return graph.map(lambda part: _arranged(part, are_alike=0 < least == greatest, distinct=not graph.weighted))
 
-    def push(self, ranks: Floats) -> tuple[Integers, Integers]:
+    def push(self, scores: Floats) -> tuple[Integers, Integers]:
         """The targets, and what each gets."""
         sums = np.empty(len(self.targets) + 1, np.int64)
         if self.fractions is None:
-            _push_equal(self.sources, (ranks * self.scales).astype(np.int64), sums)
+            _push_equal(self.sources, (scores * self.scales).astype(np.int64), sums)
         else:
-            _push_weighted(self.sources, self.fractions, ranks * self.scales, sums)
+            _push_weighted(self.sources, self.fractions, scores * self.scales, sums)
         return self.targets, np.diff(sums)
 
 
@@ -124,10 +124,10 @@ def _push_equal(sources: Integers, shares: Integers, sums: Integers) -> None:
 
 
 @compiled
-def _push_weighted(sources: Integers, fractions: Floats, ranks: Floats, sums: Integers) -> None:
+def _push_weighted(sources: Integers, fractions: Floats, scores: Floats, sums: Integers) -> None:
     sums[0] = total = 0
     target = np.uint64(1)
     for link in range(len(sources)):
-        total += int(ranks[sources[link] & (_LAST - np.uint32(1))] * fractions[link])
+        total += int(scores[sources[link] & (_LAST - np.uint32(1))] * fractions[link])
         sums[target] = total
         target += sources[link] >> np.uint32(31)

@@ -45,7 +45,7 @@ class Listed:
         return self.sources.is_in_order and self.targets.is_in_order
 
     def entries(self, distinct: Entries) -> Entries:
-        """From those by distinct nodes, in no order."""
+        """The entries by listed position, in no order, from entries by distinct node."""
         if self.is_in_order:
             return distinct
         rows, by_row = self.sources.positions.of(distinct.rows)
@@ -53,7 +53,7 @@ class Listed:
         return Entries(rows[by_column], columns, distinct.values[by_row[by_column]])
 
     def cells(self, distinct: Array | Entries) -> Array | Entries:
-        """From those by distinct nodes. Entries come out by row and then column."""
+        """The cells by listed position, from cells by distinct node. Entries come out by row and then column."""
         if isinstance(distinct, np.ndarray):
             return distinct[np.ix_(self.sources.places, self.targets.places)]
         return self.entries(distinct).sorted()

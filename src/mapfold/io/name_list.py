@@ -18,6 +18,7 @@ from mapfold.data.table import Rows, TableData
 from mapfold.data.types.inference import ColumnType
 from mapfold.data.types.numbers import Place, check_values
 from mapfold.io.csv.layout import Expect
+from mapfold.io.files import is_path
 from mapfold.io.read_table import open_table
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
@@ -28,14 +29,18 @@ _USUAL_NAMES = ("node", "id", "vertex", "name", "nodes")
 
 def read_names(source: Any, encoding: str | None) -> list[pa.Array]:
     """The names in pieces, on every rank. Collective."""
-    if not isinstance(source, str | os.PathLike):
+    if not _is_table(source):
         return [_listed(source)]
     return _names_in(_open_names(source, encoding))
 
 
-def _open_names(path: Any, encoding: str | None) -> TableData:
-    expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=False)
-    return open_table(path, ReadOptions(encoding=encoding), expect)
+def _is_table(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) or (is_frame(source) and not isinstance(source, dict))
+
+
+def _open_names(source: Any, encoding: str | None, *, blanks: bool = False) -> TableData:
+    expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=blanks)
+    return open_table(source, ReadOptions(encoding=encoding if is_path(source) else None), expect)
 
 
 def _names_in(table: TableData) -> list[pa.Array]:
@@ -45,8 +50,9 @@ def _names_in(table: TableData) -> list[pa.Array]:
 
 def read_nodes(source: Any, graph: GraphData, encoding: str | None, option: str) -> Array:
     """The numbers of the nodes that a file or a sequence names, as listed. Collective."""
-    if isinstance(source, str | os.PathLike):
-        place, table = f"{option} {os.fspath(source)}", _open_names(source, encoding)
+    if _is_table(source):
+        table = _open_names(source, encoding)
+        place = f"{option} {table.name}"
         names = [_skipped_nodes(table, graph, place), *_names_in(table)]
     elif not isinstance(source, Iterable) or is_frame(source) or np.asarray(source).dtype == bool:
         raise InputError(f"{option} takes a file or a list of the nodes' names, not {type(source).__name__} values")
@@ -84,8 +90,10 @@ def find_nodes(names: pa.Array, graph: GraphData, place: Place) -> Array:
 
 def read_node_weights(source: Any, graph: GraphData, encoding: str | None, option: str) -> Array:
     """For each node, its share of the weights in a file, dict or list. A name alone weighs 1. Collective."""
-    if isinstance(source, str | os.PathLike):
-        parts = _weights_in_file(source, graph, encoding)
+    if _is_table(source):
+        parts = _weights_in_table(source, graph, encoding)
+    elif not isinstance(source, Iterable):
+        raise InputError(f"{option} takes a file, a table, a list or a dict, not {type(source).__name__} values")
     else:
         given = list(source.items()) if hasattr(source, "items") else [(name, 1) for name in source]
         if len({str(name) for name, _ in given}) < len(given):
@@ -100,11 +108,10 @@ def read_node_weights(source: Any, graph: GraphData, encoding: str | None, optio
     return shares / total
 
 
-def _weights_in_file(path: Any, graph: GraphData, encoding: str | None) -> list[tuple[Array, Array]]:
+def _weights_in_table(source: Any, graph: GraphData, encoding: str | None) -> list[tuple[Array, Array]]:
     """Blanks part a name from its weight, unless the graph's names hold blanks."""
     spaced = graph.names.type == pa.large_string() and pc.any(pc.match_substring(graph.names, " ")).as_py()
-    expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=not spaced)
-    table = open_table(path, ReadOptions(encoding=encoding), expect)
+    table = _open_names(source, encoding, blanks=not spaced)
     column = _column_of_names(table, 2)
     others = [other for other in range(table.width) if other != column and table.names[other]]
     if len(others) > 1:

@@ -10,7 +10,7 @@ from mapfold.data.frames import is_column, is_frame
 from mapfold.data.graph import Graph, GraphData, GraphSource, numbered_graph
 from mapfold.data.matrix import Entries, Matrix
 from mapfold.data.needs import Needs, followed_by
-from mapfold.data.read_options import GRAPH_INPUT, GraphReading, ReadOptions
+from mapfold.data.read_options import GRAPH_INPUT, GraphReading, ReadOptions, with_own_options
 from mapfold.io.csv.layout import Expect
 from mapfold.io.detect import detect_format
 from mapfold.io.edges.edge_list import read_edge_list, read_network
@@ -74,6 +74,7 @@ def read_graph(options: ReadGraphOptions) -> Graph:
 
 def open_graph(source: Any, options: ReadOptions, needs: Needs) -> GraphData:
     """Collective."""
+    source, options = with_own_options(source, options)
     with statistics.phase("read"), followed_by(needs):
         graph = _from_files(source, options) if is_path(source) else _from_memory(source, options)
     keep(f"the names of {graph.name}", graph.names.nbytes)

@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from mapfold.data.frames import open_frame
-from mapfold.data.read_options import TABLE_INPUT, TABLE_OPTIONS, ColumnName, ReadOptions, TableReading
+from mapfold.data.read_options import (
+    TABLE_INPUT,
+    TABLE_OPTIONS,
+    ColumnName,
+    ReadOptions,
+    TableReading,
+    with_own_options,
+)
 from mapfold.data.table import Table, TableData, TableSource
 from mapfold.io.csv.delimited import open_delimited
 from mapfold.io.csv.layout import Expect
@@ -41,7 +48,7 @@ def open_table(
 ) -> TableData:
     """Collective. `also` names the options, beyond a table's own, that the caller acts on."""
     with statistics.phase("read"):
-        table = _open(source, options, expect or Expect(), also)
+        table = _open(*with_own_options(source, options), expect or Expect(), also)
     for line in table.notes:
         note(line)
     return table

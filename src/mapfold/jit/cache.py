@@ -1,4 +1,4 @@
-"""Kernels on disk. With `kernels.py`, this is all that relies on Numba's private parts.
+"""Kernels on disk. With `compiler.py`, this is all that relies on Numba's private parts.
 
 Numba's own cache has an index beside its data files, and runs old machine code if a save stops between the two. Here
 each entry is one file, named by all that decides it and closed by a checksum, so a cache can only lose entries.

@@ -112,7 +112,7 @@ def checked_pair(record: Any) -> Record:
 
 
 class Values(Enum):
-    """Whose the values of a stream of records are."""
+    """Who owns the values in a stream of records, which decides whether they must be copied."""
 
     OWN = auto()  # nothing else refers to them, or they cannot change
     STORED = auto()  # Mapfold's, which leaves them as they are

@@ -1,4 +1,4 @@
-"""What a user's function is given: values of its own, made while the steps before it have the random generators."""
+"""Passes input to a user's function. Values are copied, and each step draws from its own random state."""
 
 import random
 from collections.abc import Callable, Iterator

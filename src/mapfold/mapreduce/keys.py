@@ -91,7 +91,7 @@ def key_order(keys: Column) -> Array:
     items = keys.tolist()
     try:
         distinct = list(dict.fromkeys(items))
-    except TypeError:  # `sort_values` may rank by lists
+    except TypeError:  # `sort_values` may sort by lists
         return np.array(sorted(range(len(items)), key=items.__getitem__), np.int64)
     try:
         distinct.sort()  # where Python can compare the keys, it agrees with sort_key and is far faster

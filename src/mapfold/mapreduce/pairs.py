@@ -30,12 +30,12 @@ from mapfold.mapreduce.ranges import even_ranges, in_key_order
 from mapfold.mapreduce.saved_steps import Origin
 from mapfold.mapreduce.steps import Mapper, batch_of, each_batch, each_record, like, visiting
 from mapfold.mapreduce.table_source import FromTableOptions, table_splits
-from mapfold.mapreduce.value_order import Rank, largest, with_sorted_values
+from mapfold.mapreduce.value_order import SortKey, largest, with_sorted_values
 from mapfold.results.atomic import check_writable
 from mapfold.results.parts import folder_of_parts
 from mapfold.results.result import Result, answer
 from mapfold.results.writers import TABLE_ENDINGS, output_ending
-from mapfold.runtime.checkpoint.digests import Unchanging
+from mapfold.runtime.checkpoint.digests import LazyDigest
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_choice, check_whole, is_users
@@ -88,7 +88,7 @@ class Pairs(TableSource):
             )
             return Pairs(
                 as_splits(cut).then(lambda span: Stream(records=records[span])),
-                None if isinstance(items, Local) else (Unchanging(records),),
+                None if isinstance(items, Local) else (LazyDigest(records),),
             )
 
     @staticmethod
@@ -107,7 +107,7 @@ class Pairs(TableSource):
             check_same(None if isinstance(keys, Local) else (batch.keys, batch.values), "the input of from_arrays")
             return Pairs(
                 as_splits(row_spans(len(batch), batch.nbytes)).then(lambda span: Stream(batches=[batch[span]])),
-                None if isinstance(keys, Local) else (Unchanging(batch.keys, batch.values),),
+                None if isinstance(keys, Local) else (LazyDigest(batch.keys, batch.values),),
             )
 
     @staticmethod
@@ -128,7 +128,7 @@ class Pairs(TableSource):
             table = options.table
             given = {**vars(options), "table": find_files(table) if is_path(table) else table}
             return Pairs(
-                table_splits(options), None if isinstance(table, Local | TableSource) else (Unchanging(given),)
+                table_splits(options), None if isinstance(table, Local | TableSource) else (LazyDigest(given),)
             )
 
     def map(self, mapper: Mapper) -> "Pairs":
@@ -303,7 +303,7 @@ class Pairs(TableSource):
             ranges = shuffled(Plan(splits, "sort"), even_ranges(splits, lengths))
             return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True), self._plan.following("sort"))
 
-    def top(self, k: int, by: Rank = None) -> "Pairs":
+    def top(self, k: int, by: SortKey = None) -> "Pairs":
         """The pairs with the largest values: the largest first, and ties by key. Collective.
 
         Results are sorted by key as a rule, so give them sort=False to see this order.
@@ -316,7 +316,7 @@ class Pairs(TableSource):
             check_whole("k", k, 1)
             best = largest(self._plan, k, by)
             splits = Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else []))
-            return Pairs(splits, (Unchanging(best and (best.keys, best.values)),))
+            return Pairs(splits, (LazyDigest(best and (best.keys, best.values)),))
 
     def keep(self) -> "Pairs":
         """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
@@ -473,7 +473,7 @@ class Groups:
     def __repr__(self) -> str:
         return f"<Groups in {len(self._plan.splits):,} partitions>"
 
-    def sort_values(self, by: Rank = None, *, reverse: bool = False) -> "Groups":
+    def sort_values(self, by: SortKey = None, *, reverse: bool = False) -> "Groups":
         """Each group's values in order. Equal ones stay in input order.
 
         Args:

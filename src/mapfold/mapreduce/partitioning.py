@@ -1,6 +1,6 @@
 """Moves pairs to the partitions of their keys. As a rule, partition p belongs to rank p modulo the number of ranks.
 
-Each piece carries its place in the input, so a partition reads in input order whichever ranks produced it.
+Each part carries its place in the input, so a partition reads in input order whichever ranks produced it.
 """
 
 import math
@@ -22,7 +22,7 @@ from mapfold.runtime.memory.store import Stored
 from mapfold.runtime.splits import Splits
 
 MOST_PARTITIONS = 1 << 22
-_PIECE_OVERHEAD = 600  # the Python objects around a piece's arrays
+_PART_OVERHEAD = 600  # the Python objects around a part's arrays
 
 
 class Partitioner(Protocol):
@@ -74,7 +74,7 @@ def by_key(splits: int, partitions: int | None, partition_by: Callable[[Any], in
 
 
 def default_partitions(splits: int) -> int:
-    """Every split sends a piece to every partition, so past 64 they grow only with the root of the splits."""
+    """Every split sends a part to every partition, so past 64 they grow only with the root of the splits."""
     return max(min(2 * splits, 64), 2 * math.isqrt(splits), 8)
 
 
@@ -83,16 +83,16 @@ class PairShuffle:
 
     def __init__(self, partitioner: Partitioner) -> None:
         self._partitioner = partitioner
-        self._pieces = Shuffle[Batch](partitioner.owners or [p % world().size for p in range(partitioner.count)])
+        self._parts = Shuffle[Batch](partitioner.owners or [p % world().size for p in range(partitioner.count)])
 
     @property
     def used(self) -> bool:
-        return bool(self._pieces)
+        return bool(self._parts)
 
     def add(self, place: tuple[Any, ...], batch: Batch) -> None:
         """`place` orders the batch among all others. Keys are canonical."""
-        for partition, piece in self._partitioner.split(batch):
-            self._pieces.add(partition, place, piece, piece.nbytes + _PIECE_OVERHEAD)
+        for partition, part in self._partitioner.split(batch):
+            self._parts.add(partition, place, part, part.nbytes + _PART_OVERHEAD)
 
     def add_split(self, index: int, stream: Stream) -> None:
         for number, batch in enumerate(coalesced(stream.batches())):
@@ -100,7 +100,5 @@ class PairShuffle:
 
     def finish(self) -> Splits[Stream]:
         """The partitions. Collective."""
-        mine = self._pieces.finish()
-        return Splits(
-            self._pieces.owners, lambda partition: Stream(batches=coalesced(map(Stored.get, mine[partition])))
-        )
+        mine = self._parts.finish()
+        return Splits(self._parts.owners, lambda partition: Stream(batches=coalesced(map(Stored.get, mine[partition]))))

@@ -22,7 +22,7 @@ from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.saved_steps import journalled
 from mapfold.mapreduce.words import count_words
 from mapfold.results.forecast import OutputSize, forecast
-from mapfold.runtime.checkpoint.digests import Unchanging
+from mapfold.runtime.checkpoint.digests import LazyDigest
 from mapfold.runtime.checkpoint.resume import fingerprint, identify, journal, next_series
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective, note, plural
@@ -41,7 +41,7 @@ def read_lines(source: Any, *, encoding: str | None = None) -> Pairs:
     """
     with collective("read_lines"):
         files = text_files(source, encoding)
-        return Pairs(split_text([Body(file) for file in files]).then(_lines), (Unchanging(files, "lines"),))
+        return Pairs(split_text([Body(file) for file in files]).then(_lines), (LazyDigest(files, "lines"),))
 
 
 def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None = None) -> Pairs:
@@ -57,7 +57,7 @@ def read_chunks(source: Any, *, ending: str | None = None, encoding: str | None 
         files = text_files(source, encoding)
         texts = split_text([Body(file, ends=ends, reach=reach) for file in files])
         chunks = texts.then(lambda t: Stream(records=[((t.file.path, t.offset), t.decoded())] if t.data else []))
-        return Pairs(chunks, (Unchanging(files, "chunks", ending),))
+        return Pairs(chunks, (LazyDigest(files, "chunks", ending),))
 
 
 def read_words(source: Any, *, encoding: str | None = None) -> Pairs:
@@ -75,7 +75,7 @@ def read_words(source: Any, *, encoding: str | None = None) -> Pairs:
         forecast(OutputSize())
         identify(lambda: text_identity(files) | ({"revision": 2} if len(files) > 1 else {}))
         counts = split_text([Body(file, ends=_BLANK, kin=0) for file in files]).then(_words)
-        return Pairs(journalled(counts, journal(next_series("counts"))), (Unchanging(files, "words"),))
+        return Pairs(journalled(counts, journal(next_series("counts"))), (LazyDigest(files, "words"),))
 
 
 def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
@@ -89,7 +89,7 @@ def read_files(source: Any, *, encoding: str | None = None) -> Pairs:
         files = text_files(source, encoding)
         require_whole(files, 6, remedy="read_lines or read_chunks")
         texts = Splits.of(files).then(lambda file: Stream(records=[(file.path, whole_text(file))]))
-        return Pairs(texts, (Unchanging(files, "texts"),))
+        return Pairs(texts, (LazyDigest(files, "texts"),))
 
 
 def list_files(source: Any) -> Pairs:
@@ -101,7 +101,7 @@ def list_files(source: Any) -> Pairs:
     with collective("list_files"):
         files = find_files(source)
         sizes = Splits.of(files).then(lambda file: Stream(records=[(file.path, file.size)]))
-        return Pairs(sizes, (Unchanging(files, "sizes"),))
+        return Pairs(sizes, (LazyDigest(files, "sizes"),))
 
 
 def text_files(source: Any, encoding: str | None) -> list[File]:

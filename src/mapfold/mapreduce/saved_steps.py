@@ -77,7 +77,7 @@ def resuming(origin: Origin, splits: Splits[Stream], turns: Turns) -> Iterator[S
 
 
 class SavedSteps:
-    """Those of one run. Methods are collective."""
+    """The saved steps of one run. Methods are collective."""
 
     def __init__(self, scope: CheckpointScope) -> None:
         self._scope, self._checkpoint = scope, Checkpoint(scope, "steps")

@@ -27,12 +27,12 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.store import Store
 from mapfold.runtime.splits import spans
 
-Rank = Callable[[Any], Any] | None
+SortKey = Callable[[Any], Any] | None
 
 _LOT = 1 << 12
 
 
-def with_sorted_values(groups: Grouped | LargeGroup, by: Rank, reverse: bool) -> Grouped | LargeGroup:
+def with_sorted_values(groups: Grouped | LargeGroup, by: SortKey, reverse: bool) -> Grouped | LargeGroup:
     """Stable, as Python's sort is."""
     if isinstance(groups, LargeGroup):
         return LargeGroup(groups.keys, _sorted_stream(groups.values, by, reverse))
@@ -40,20 +40,20 @@ def with_sorted_values(groups: Grouped | LargeGroup, by: Rank, reverse: bool) ->
         order = _order(groups.values, None, reverse)
         order = order[np.argsort(np.repeat(np.arange(len(groups.keys)), np.diff(groups.offsets))[order], kind="stable")]
     else:
-        ranks = _ranks(groups.values, by)
+        keys = _sort_keys(groups.values, by)
         within = (
-            sorted(range(*ends), key=ranks.__getitem__, reverse=reverse) for ends in pairwise(groups.offsets.tolist())
+            sorted(range(*ends), key=keys.__getitem__, reverse=reverse) for ends in pairwise(groups.offsets.tolist())
         )
-        order = np.fromiter(chain.from_iterable(within), np.int64, len(ranks))
+        order = np.fromiter(chain.from_iterable(within), np.int64, len(keys))
     return Grouped(groups.keys, groups.offsets, take(groups.values, order))
 
 
-def _sorted_stream(values: SpilledValues, by: Rank, reverse: bool) -> SpilledValues:
-    """Sorts pairs of (rank, value). A stable falling order is the rising order of the reversed values, reversed."""
+def _sorted_stream(values: SpilledValues, by: SortKey, reverse: bool) -> SpilledValues:
+    """Sorts pairs of (sort key, value). A stable falling order is the rising order of the reversed values, reversed."""
 
-    def ranked(column: Column) -> Batch:
-        ranks = _checked(column) if by is None and is_numbers(column) else from_objects(_ranks(column, by))
-        return Batch(ranks if is_objects(ranks) else canonical(ranks), column)
+    def keyed(column: Column) -> Batch:
+        keys = _checked(column) if by is None and is_numbers(column) else from_objects(_sort_keys(column, by))
+        return Batch(keys if is_objects(keys) else canonical(keys), column)
 
     def turned(column: Column) -> Column:
         return take(column, np.arange(len(column))[::-1]) if reverse else compacted(column)
@@ -61,13 +61,13 @@ def _sorted_stream(values: SpilledValues, by: Rank, reverse: bool) -> SpilledVal
     whole = map(turned, values.columns(backwards=reverse))
     columns = (column[span] for column in whole for span in spans(len(column), _LOT))
     store, chunks, lengths = Store(), [], []
-    for batch in recut(sort_batches(map(ranked, columns))[0], _LOT):
+    for batch in recut(sort_batches(map(keyed, columns), keyed)[0], _LOT):
         chunks.append(store.put(column := turned(batch.values), column_bytes(column)))
         lengths.append(len(column))
     return SpilledValues(chunks[::-1], lengths[::-1]) if reverse else SpilledValues(chunks, lengths)
 
 
-def largest(plan: Plan[Stream], count: int, by: Rank) -> Batch | None:
+def largest(plan: Plan[Stream], count: int, by: SortKey) -> Batch | None:
     """The pairs with the largest values, ties to the earlier key, on every rank. Collective."""
 
     def best_of(batches: Iterable[Batch]) -> list[Batch]:
@@ -95,18 +95,18 @@ def largest(plan: Plan[Stream], count: int, by: Rank) -> Batch | None:
     return next(iter(world().broadcast(best)), None)
 
 
-def _order(values: Column, by: Rank, reverse: bool) -> Array:
+def _order(values: Column, by: SortKey, reverse: bool) -> Array:
     if by is None and is_numbers(values):
         order = np.argsort(_checked(values[::-1] if reverse else values), kind="stable")
         return len(values) - 1 - order[::-1] if reverse else order
-    ranks = _ranks(values, by)
-    return np.array(sorted(range(len(ranks)), key=ranks.__getitem__, reverse=reverse), np.int64)
+    keys = _sort_keys(values, by)
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse), np.int64)
 
 
-def _ranks(values: Column, by: Rank) -> list[Any]:
-    ranks = to_objects(values) if by is None else list(map(by, to_objects(values)))
-    _checked(np.array([rank for rank in ranks if rank is None or isinstance(rank, float)], float))
-    return ranks
+def _sort_keys(values: Column, by: SortKey) -> list[Any]:
+    keys = to_objects(values) if by is None else list(map(by, to_objects(values)))
+    _checked(np.array([key for key in keys if key is None or isinstance(key, float)], float))
+    return keys
 
 
 def _checked(numbers: Array) -> Array:

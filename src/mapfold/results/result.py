@@ -17,6 +17,7 @@ from mapfold.results.report.overview import overview
 from mapfold.results.report.page import html_table, write_report
 from mapfold.results.writers import TABLE_ENDINGS, Writer, output_ending, table_writer
 from mapfold.runtime import statistics, terminal
+from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import check_whole
 from mapfold.runtime.job import current_job
@@ -94,17 +95,20 @@ class Result(TableSource):
 
     _endings: tuple[str, ...] = TABLE_ENDINGS
 
+    _gathered: pa.Table | None = None
+
     def __init__(self, schema: pa.Schema, pieces: Pieces) -> None:
         self._job, self._schema, self._pieces = current_job(), schema, pieces
 
     @staticmethod
     def from_table(table: pa.Table | Mapping[str, Any]) -> "Result":
-        """The result of the job in progress, from a table that every rank has. Not collective.
+        """The result of the job in progress, from a table that every rank has. Collective.
 
         Args:
-            table: An Arrow table, or a dict of columns.
+            table: An Arrow table, a data frame, or a dict of columns.
         """
-        whole = pa.table(table) if isinstance(table, Mapping) else table
+        whole = table if isinstance(table, pa.Table) else pa.table(table)
+        check_same(whole, "the result's table", "If each rank has its own rows, use graph.result or Pairs.to_result")
         bands = spans(len(whole), rows_per_piece(whole.num_columns))
         return Result(whole.schema, Pieces.of(Splits.of(bands).then(whole.__getitem__)))
 
@@ -219,7 +223,10 @@ class Result(TableSource):
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The whole table on every rank, for any library that speaks Arrow."""
-        return self.to_arrow().__arrow_c_stream__(requested_schema)
+        table = self._gathered if self._gathered is not None else self.to_arrow()
+        if world().size > 1:  # DuckDB asks again from another thread, where no collective can run
+            self._gathered = table
+        return table.__arrow_c_stream__(requested_schema)
 
     def _as_table(self) -> TableData:
         """Jobs go over a table more than once, and a piece may be costly to make. So the pieces are held."""

@@ -29,7 +29,7 @@ _enclosing: ContextVar[tuple["Job", ...]] = ContextVar("mapfold_jobs", default=(
 
 
 @dataclass
-class Progress:
+class ResumeState:
     """What a job's checkpoint needs to know of it."""
 
     name: str = ""  # of its folder; empty if it saves nothing
@@ -58,7 +58,7 @@ class Job:
         self.kept: dict[str, float] = {}
         self.reserved = 0.0  # the largest of its own needs, as against those of jobs within it
         self.stats: dict[str, Any] = {}
-        self.progress = Progress()
+        self.resume = ResumeState()
         self._checks: list[Callable[[], None]] = []
         self._spent: statistics.Reading = defaultdict(int)
 
@@ -124,7 +124,7 @@ class Job:
 def running_job(name: str, options: OptionGroup) -> Iterator[Job]:
     """A public call with these options. Its progress is saved under the name. Collective."""
     job = Job(options if isinstance(options, Options) else None)
-    job.progress = Progress(name, options._identity())
+    job.resume = ResumeState(name, options._identity())
     with job.running(name, options):
         yield job
 

@@ -7,7 +7,7 @@ import difflib
 import inspect
 import textwrap
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import KW_ONLY, MISSING, FrozenInstanceError, dataclass, fields
+from dataclasses import KW_ONLY, MISSING, FrozenInstanceError, dataclass, fields, replace
 from functools import cached_property, wraps
 from types import NoneType, UnionType
 from typing import (
@@ -15,17 +15,20 @@ from typing import (
     Any,
     ClassVar,
     Concatenate,
+    Literal,
     ParamSpec,
     Protocol,
     TypeVar,
+    Union,
     cast,
     dataclass_transform,
     get_args,
+    get_origin,
     overload,
 )
 
 from mapfold.runtime import flags
-from mapfold.runtime.errors import check_choice, check_number
+from mapfold.runtime.errors import InputError, check_choice, check_number
 
 O = TypeVar("O", bound="OptionGroup")  # noqa: E741
 P = ParamSpec("P")
@@ -77,11 +80,9 @@ class Declared:
     @cached_property
     def kind(self) -> type:
         """As the command line reads it."""
-        is_union = isinstance(self.annotation, UnionType)
-        kinds = [
-            kind for kind in (get_args(self.annotation) if is_union else [self.annotation]) if kind is not NoneType
-        ]
-        return kinds[0] if kinds in ([bool], [int], [float]) else str
+        is_union = get_origin(self.annotation) in (Union, UnionType)
+        kinds = set(get_args(self.annotation) if is_union else [self.annotation]) - {NoneType}
+        return next((kind for kind in (bool, int) if kinds == {kind}), float if kinds <= {int, float} else str)
 
     @cached_property
     def parameter(self) -> inspect.Parameter:
@@ -106,6 +107,8 @@ class Declared:
             check_choice(flag, value, option.choices)
         if self.kind in (int, float):
             check_number(flag, value, self.kind, least=option.least, above=option.above, most=option.most)
+        if self.kind is bool and isinstance(value, str):
+            raise InputError(f"{flag} must be True or False, not {value!r}")
         return value if self.kind is str else self.kind(value)
 
 
@@ -124,6 +127,12 @@ class OptionGroup:
             if own.name in hints:
                 hint = hints[own.name]
                 annotation, option = get_args(hint) if hasattr(hint, "__metadata__") else (hint, Option())
+                if get_origin(annotation) is Literal:
+                    option = replace(option, choices=get_args(annotation))
+                if isinstance(own.default, Option):
+                    raise TypeError(
+                        f"an Option goes in the annotation: {own.name}: Annotated[TYPE, Option(...)] = DEFAULT"
+                    )
                 default = own.default if own.default_factory is MISSING else own.default_factory()
                 default = inspect.Parameter.empty if default is MISSING else default
                 found[own.name] = Declared(own.name, annotation, option, default, own.kw_only is True, section)
@@ -154,7 +163,7 @@ class OptionGroup:
         """For further checks. It should call `super().__post_init__()`."""
 
     def _settle(self, **values: Any) -> None:
-        """For `__post_init__`, which gives each value its one spelling."""
+        """For `__post_init__`, which may replace values by their standard forms."""
         vars(self).update(values)
 
     def _identity(self) -> dict[str, Any]:
@@ -170,6 +179,7 @@ class Options(OptionGroup, section="Running"):
     """The options that every job takes. Derive a job's own from it; the class is then a frozen dataclass.
 
     Each field is a keyword of the job's function and an option of its command. Annotate it with an `Option`.
+    One without a default is a positional argument. The command reads `int`, `float` and `bool`, and any other as text.
     """
 
     _: KW_ONLY

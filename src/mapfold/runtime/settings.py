@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mapfold.runtime.checkpoint.pacing import Spending
+from mapfold.runtime.checkpoint.pacing import SaveCost
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.forks import after_fork
 from mapfold.runtime.options import Options, takes
@@ -22,7 +22,7 @@ class CheckpointScope:
 
     path: str
     automatic: bool = False  # whether it lasts only as long as the command
-    spending: Spending = field(default_factory=Spending)
+    cost: SaveCost = field(default_factory=SaveCost)
     lock: Any = None  # rank 0's FolderLock, once a job has used the folder
     users: int = 0  # the blocks that have it in force
     jobs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the identities seen, by kind of job

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.settings import settings
@@ -36,6 +36,9 @@ class Splits(Generic[T]):
 
     def __len__(self) -> int:
         return len(self.owners)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("these are spread over the ranks, so they cannot be looped over; give them to toolkit.tasks")
 
     @staticmethod
     def own(items: Sequence[U]) -> "Splits[U]":

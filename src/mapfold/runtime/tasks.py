@@ -127,7 +127,7 @@ def _resumed(state: LoopState | None, unit: str) -> Iterator[tuple[int, Callable
     if state is None or (checkpoint := current_checkpoint()) is None:
         yield 0, lambda done: None
         return
-    series, record, first, progress = next_series(state.name), f"{unit}s done", 0, current_job().progress
+    series, record, first, resume = next_series(state.name), f"{unit}s done", 0, current_job().resume
     if saved := checkpoint.latest(series):
         first = saved[record]
         with statistics.phase("checkpoint"):
@@ -138,12 +138,12 @@ def _resumed(state: LoopState | None, unit: str) -> Iterator[tuple[int, Callable
     def save(done: int) -> None:
         checkpoint.save_if_due(series, lambda: chain(from_root({record: done}), state.save()))
 
-    progress.is_in_saved_loop = True
+    resume.is_in_saved_loop = True
     try:
         with saving_loop():
             yield first, save
     finally:
-        progress.is_in_saved_loop = False
+        resume.is_in_saved_loop = False
 
 
 def _progress(phase: str, count: int) -> Any:

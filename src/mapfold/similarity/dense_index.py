@@ -15,7 +15,7 @@ from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, stable_order
 from mapfold.runtime.splits import spans
-from mapfold.similarity.measures import DOT, Question, least_wanted, offer, score
+from mapfold.similarity.measures import DOT, Query, least_wanted, offer, score
 from mapfold.similarity.rows import SparseRows
 
 _TILE_ROWS, _TILE_COLUMNS, _SCAN = 256, 1024, 32
@@ -28,7 +28,7 @@ _SAMPLE_ROWS = 400
 class DenseSearch:
     """What all ranks agree on. With `once`, a row meets only rows of an earlier turn."""
 
-    question: Question
+    query: Query
     width: int
     count: int  # of the rows to be searched
     once: bool
@@ -39,7 +39,7 @@ class DenseSearch:
         return 4 * size
 
     def thread_bytes(self, rows: int) -> float:
-        return 16 * _TILE_ROWS * (_TILE_COLUMNS + self.question.top)
+        return 16 * _TILE_ROWS * (_TILE_COLUMNS + self.query.top)
 
     def turns_and_work(self, rows: SparseRows, before: int) -> tuple[Array, Array]:
         """`before` rows lie in earlier partitions."""
@@ -61,17 +61,17 @@ class DenseSearch:
 
     def scales(self, masses: Array) -> Array:
         """What turns a cosine into a score."""
-        return np.sqrt(masses) if self.question.measure == DOT else np.ones(len(masses))
+        return np.sqrt(masses) if self.query.measure == DOT else np.ones(len(masses))
 
     def _head(self, rows: SparseRows, masses: Array) -> int:
-        if self.question.least <= 0 or rows.size < 4 * _SAMPLE_ROWS:
+        if self.query.least <= 0 or rows.size < 4 * _SAMPLE_ROWS:
             return self.width
         picked = np.arange(0, rows.size, rows.size // _SAMPLE_ROWS)
         sample, scales = rows.take(picked), self.scales(masses[picked])
 
         def cost(head: int) -> float:
             vectors = self.bounding(sample, masses[picked], head)
-            passed = np.triu(vectors @ vectors.T * scales * scales[:, None] >= self.question.least, 1)
+            passed = np.triu(vectors @ vectors.T * scales * scales[:, None] >= self.query.least, 1)
             return head / self.width + _RESCORING_COST * 2 * float(passed.mean())
 
         return min((max(self.width * sixteenths // 16, 1) for sixteenths in (16, 12, 10, 8, 6, 5, 4, 3, 2)), key=cost)
@@ -87,10 +87,10 @@ class DenseIndex:
     vectors: Array
 
     def matches(self, rows: SparseRows, turns: Array) -> Iterator[Entries]:
-        question, width, masses = self.search.question, self.search.width, rows.masses()
+        query, width, masses = self.search.query, self.search.width, rows.masses()
         vectors, scales = self.search.bounding(rows, masses, self.head), self.search.scales(self.masses)
         limits = np.searchsorted(self.turns, turns) if self.search.once else np.full(rows.size, len(self.turns))
-        room, products = question.top or _TILE_COLUMNS, np.empty(_TILE_ROWS * _TILE_COLUMNS, np.float32)
+        room, products = query.top or _TILE_COLUMNS, np.empty(_TILE_ROWS * _TILE_COLUMNS, np.float32)
         rights, values = np.empty((_TILE_ROWS, room), np.int32), np.empty((_TILE_ROWS, room))
         for band in spans(rows.size, _TILE_ROWS):
             own = rows.values.reshape(-1, width)[band], masses[band], rows.ids[band]
@@ -99,9 +99,9 @@ class DenseIndex:
                 other = self.rows.values.reshape(-1, width)[tile], self.masses[tile], self.rows.ids[tile]
                 bounds = products[: len(sizes) * len(other[1])].reshape(len(sizes), -1)
                 np.matmul(vectors[band], self.vectors[tile].T, out=bounds)
-                _sift(question, bounds, limits[band] - tile.start, scales[tile], own, other, rights, values, sizes)
+                _sift(query, bounds, limits[band] - tile.start, scales[tile], own, other, rights, values, sizes)
                 statistics.count("steps", bounds.size)
-                if sizes.any() and (not question.top or tile is tiles[-1]):
+                if sizes.any() and (not query.top or tile is tiles[-1]):
                     found = np.arange(most := sizes.max()) < sizes[:, None]
                     yield Entries(np.repeat(own[2], sizes), *(m[: len(sizes), :most][found] for m in (rights, values)))
                     sizes[:] = 0
@@ -121,7 +121,7 @@ def _bounding(cells: Array, masses: Array, head: int, vectors: Array) -> None:
 
 @lean_kernel
 def _sift(
-    question: Question,
+    query: Query,
     bounds: Array,
     limits: Array,
     scales: Array,
@@ -134,8 +134,8 @@ def _sift(
     """`own` and `other` are cells, masses and ids."""
     margin = 1.2e-7 * (own[0].shape[1] + 8)  # twice what float32 can lose in a product of unit vectors
     for row in range(len(bounds)):
-        scale = math.sqrt(own[1][row]) if question.measure == DOT else 1.0
-        least = least_wanted(question, values[row], sizes[row]) / scale
+        scale = math.sqrt(own[1][row]) if query.measure == DOT else 1.0
+        least = least_wanted(query, values[row], sizes[row]) / scale
         for first in range(0, min(limits[row], bounds.shape[1]), _SCAN):
             near, factors = bounds[row, first : min(first + _SCAN, limits[row])], scales[first:]
             passed = False
@@ -146,6 +146,6 @@ def _sift(
                     dot = 0.0
                     for place in range(own[0].shape[1]):
                         dot += np.float64(own[0][row, place]) * np.float64(other[0][column, place])
-                    value = score(question, dot, own[1][row], other[1][column])
-                    sizes[row] = offer(question, rights[row], values[row], sizes[row], other[2][column], value)
-                    least = least_wanted(question, values[row], sizes[row]) / scale
+                    value = score(query, dot, own[1][row], other[1][column])
+                    sizes[row] = offer(query, rights[row], values[row], sizes[row], other[2][column], value)
+                    least = least_wanted(query, values[row], sizes[row]) / scale

@@ -89,7 +89,7 @@ class Expansion:
         return self.classes.labels[self.classes.members].astype(np.int64) << 31 | self.classes.members
 
     def _contenders(self, halves: Entries) -> Entries:
-        """Less the classes that come after enough rows with a better score."""
+        """Drops each match whose row already has `top` better ones, counting every copy in a class."""
         if (self.classes.sizes[halves.columns] == 1).all():
             return halves
         halves = best_of(halves, len(halves))

@@ -21,7 +21,7 @@ TOLERANCE = 1e-12
 _NOISE = 1e-14
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     measure: int
     least: float  # score; minus infinity without a threshold
     top: int  # 0 for all
@@ -33,10 +33,10 @@ class Question(NamedTuple):
 
 
 @helper
-def score(question: Question, dot: float, left: float, right: float) -> float:
+def score(query: Query, dot: float, left: float, right: float) -> float:
     """NaN, which passes no test, for no match. Identical rows score exactly 1, as sqrt(x * x) is x."""
-    measure, norms = question.measure, math.sqrt(left * right)
-    if abs(dot) <= question.cancels * _NOISE * norms:
+    measure, norms = query.measure, math.sqrt(left * right)
+    if abs(dot) <= query.cancels * _NOISE * norms:
         return np.nan
     if measure == COSINE:
         return max(min(dot / norms, 1.0), -1.0)
@@ -101,15 +101,15 @@ def standing(scores: Any) -> Any:
 _standing = helper(standing)
 
 
-def scores(question: Question, dots: Array, left: Array, right: Array) -> Array:
-    _scores(question, dots, left, right, found := np.empty(len(dots)))
+def scores(query: Query, dots: Array, left: Array, right: Array) -> Array:
+    _scores(query, dots, left, right, found := np.empty(len(dots)))
     return found
 
 
 @lean_kernel
-def _scores(question: Question, dots: Array, left: Array, right: Array, found: Array) -> None:
+def _scores(query: Query, dots: Array, left: Array, right: Array, found: Array) -> None:
     for pair in range(len(dots)):
-        found[pair] = score(question, dots[pair], left[pair], right[pair])
+        found[pair] = score(query, dots[pair], left[pair], right[pair])
 
 
 @helper
@@ -119,13 +119,13 @@ def _is_worse(row: int, value: float, other_row: int, other_value: float) -> boo
 
 
 @lean_kernel
-def offer(question: Question, rows: Array, values: Array, size: int, row: int, value: float) -> int:
+def offer(query: Query, rows: Array, values: Array, size: int, row: int, value: float) -> int:
     """Adds a match to a row's `size` matches, and returns their number. The best few are a heap, the worst on top."""
-    if not value >= question.least:
+    if not value >= query.least:
         return size
     place = size
-    if not question.top or size < question.top:
-        while question.top and place and _is_worse(row, value, rows[(place - 1) // 2], values[(place - 1) // 2]):
+    if not query.top or size < query.top:
+        while query.top and place and _is_worse(row, value, rows[(place - 1) // 2], values[(place - 1) // 2]):
             rows[place], values[place] = rows[(place - 1) // 2], values[(place - 1) // 2]
             place = (place - 1) // 2
         rows[place], values[place] = row, value
@@ -145,8 +145,8 @@ def offer(question: Question, rows: Array, values: Array, size: int, row: int, v
 
 
 @helper
-def least_wanted(question: Question, values: Array, size: int) -> float:
+def least_wanted(query: Query, values: Array, size: int) -> float:
     """The score that a further match must reach."""
-    if question.top and size == question.top:
+    if query.top and size == query.top:
         return float(values[0])
-    return question.least
+    return query.least

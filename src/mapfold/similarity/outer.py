@@ -17,12 +17,12 @@ from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
 from mapfold.similarity.expansion import best_of
-from mapfold.similarity.measures import Question, scores
+from mapfold.similarity.measures import Query, scores
 from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.vectors import Vectors
 
 
-def outer_search(vectors: Vectors, question: Question) -> list[Stored[Entries]]:
+def outer_search(vectors: Vectors, query: Query) -> list[Stored[Entries]]:
     """This rank's share of the matches. Two inputs are multiplied as one. Collective."""
     count, is_against = sum(vectors.counts), len(vectors.sides) > 1
     matrix = Matrix("the rows", (count, vectors.width), Splits.chain(vectors.sides).then(SparseRows.entries))
@@ -31,13 +31,13 @@ def outer_search(vectors: Vectors, question: Question) -> list[Stored[Entries]]:
 
     def keep_matches(products: Entries) -> Entries:
         found = replace(
-            products, stated=scores(question, products.values, masses[products.rows], masses[products.columns])
+            products, stated=scores(query, products.values, masses[products.rows], masses[products.columns])
         )
-        wanted = found.values >= question.least
+        wanted = found.values >= query.least
         if is_against:
             wanted &= (found.rows < vectors.counts[0]) & (found.columns >= vectors.counts[0])
         found = found.take(np.flatnonzero(wanted))
-        return best_of(found if is_against else found.mirrored(), question.top) if question.top else found
+        return best_of(found if is_against else found.mirrored(), query.top) if query.top else found
 
     blocks, store = multiply_slabs(slabs, (count, count), PLUS_TIMES, keep_matches, "pairs")[1], Store()
     return [store.put(block) for block in blocks.fetch(slice(0, blocks.count)).mine()]

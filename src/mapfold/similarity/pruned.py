@@ -17,7 +17,7 @@ from mapfold.similarity.collapse import classes_of, collapse
 from mapfold.similarity.dense_index import DenseSearch
 from mapfold.similarity.expansion import Expansion
 from mapfold.similarity.grid_join import GridJoin, Search
-from mapfold.similarity.measures import Question, scores
+from mapfold.similarity.measures import Query, scores
 from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.sparse_index import SparseSearch
 from mapfold.similarity.vectors import Survey, Vectors
@@ -36,17 +36,17 @@ class PrunedSearch:
     """Every method is collective."""
 
     def __init__(
-        self, vectors: Vectors, surveys: list[Survey], question: Question, reduce: Callable[[Entries], Entries] | None
+        self, vectors: Vectors, surveys: list[Survey], query: Query, reduce: Callable[[Entries], Entries] | None
     ) -> None:
-        once = len(vectors.sides) == 1 and not question.top
+        once = len(vectors.sides) == 1 and not query.top
         collapsed = [collapse(side, survey.nbytes) for side, survey in zip(vectors.sides, surveys, strict=True)]
         classes = classes_of(sum(vectors.counts), [copies for _, copies in collapsed])
         if copies := len(classes.labels) - np.count_nonzero(classes.sizes):
             note(f"collapsed {plural(int(copies), 'repeated row')}")
-        search = _search(vectors, surveys, question, once)
+        search = _search(vectors, surveys, query, once)
         note_method(search.name)
-        self.expansion, self._top = Expansion(classes, question.top, once), question.top
-        self._within = _within_classes(collapsed[0][0], classes, question) if len(collapsed) == 1 else []
+        self.expansion, self._top = Expansion(classes, query.top, once), query.top
+        self._within = _within_classes(collapsed[0][0], classes, query) if len(collapsed) == 1 else []
         self._join = GridJoin(search, [partitions for partitions, _ in collapsed], reduce)
         self._sampled = self._join.matches(self._join.sample)
         self._left_rows = vectors.counts[0]
@@ -80,20 +80,20 @@ class PrunedSearch:
         return found
 
 
-def _search(vectors: Vectors, surveys: list[Survey], question: Question, once: bool) -> Search:
+def _search(vectors: Vectors, surveys: list[Survey], query: Query, once: bool) -> Search:
     if vectors.frequencies is None:
-        return DenseSearch(question, vectors.width, vectors.counts[-1], once)
+        return DenseSearch(query, vectors.width, vectors.counts[-1], once)
     extremes = min(survey.least_mass for survey in surveys), max(survey.most_mass for survey in surveys)
-    return SparseSearch(question, vectors.frequencies, extremes, once)
+    return SparseSearch(query, vectors.frequencies, extremes, once)
 
 
-def _within_classes(partitions: Splits[SparseRows], classes: Classes, question: Question) -> list[Stored[Entries]]:
+def _within_classes(partitions: Splits[SparseRows], classes: Classes, query: Query) -> list[Stored[Entries]]:
     """The matches of classes with themselves."""
     store, sizes = Store(), classes.sizes
 
     def match(_: int, rows: SparseRows) -> Stored[Entries]:
         rows = rows.take(np.flatnonzero(sizes[rows.ids] > 1))
-        found = Entries(rows.ids, rows.ids, scores(question, masses := rows.masses(), masses, masses))
-        return store.put(found := found.take(found.values >= question.least), found.nbytes)
+        found = Entries(rows.ids, rows.ids, scores(query, masses := rows.masses(), masses, masses))
+        return store.put(found := found.take(found.values >= query.least), found.nbytes)
 
     return list(tasks("search", partitions, match).values())

@@ -17,7 +17,7 @@ from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import hold
-from mapfold.similarity.measures import DOT, Question
+from mapfold.similarity.measures import DOT, Query
 from mapfold.similarity.sources import Source
 
 if TYPE_CHECKING:
@@ -49,7 +49,9 @@ def refuse_repeated_ids(name: str, ids: pa.Array, use: str) -> None:
     counts = ids.value_counts()
     if len(counts) < len(ids):
         repeated = counts.field(0)[int(counts.field(1).to_numpy().argmax())].as_py()
-        raise InputError(f"{name}: the id {repeated!r} is repeated, so it cannot name {use}; choose another --id")
+        raise InputError(
+            f"{name}: the id {repeated!r} is repeated, so it cannot name {use}; give each row an --id of its own"
+        )
 
 
 class SimilarPairs(Result, GraphSource):
@@ -58,9 +60,9 @@ class SimilarPairs(Result, GraphSource):
     As a graph, they are undirected edges among all the rows, matched or not, with the similarity as their strength.
     """
 
-    def __init__(self, sources: Sequence[Source], question: Question, pieces: Pieces) -> None:
+    def __init__(self, sources: Sequence[Source], query: Query, pieces: Pieces) -> None:
         super().__init__(pair_table(sources, Entries.join([])).schema, pieces)
-        self._sources, self._question = sources, question
+        self._sources, self._query = sources, query
 
     @overload
     def to_scipy(self, root: None = None, *, distances: bool = ...) -> "scipy.sparse.csr_array": ...
@@ -77,7 +79,7 @@ class SimilarPairs(Result, GraphSource):
         import scipy.sparse
 
         with self._job.running("to_scipy"), statistics.phase("gather"):
-            if distances and self._question.measure == DOT:
+            if distances and self._query.measure == DOT:
                 raise InputError("dot products are not bounded by 1, so they make no distances; use cosine")
             pairs = Entries.join([p for wave in self._pieces.stream(lambda p: p, checked_root(root)) for p in wave])
             rows, columns = (len(self._sources[side].names) for side in (0, -1))
@@ -94,7 +96,7 @@ class SimilarPairs(Result, GraphSource):
 
     def _as_graph(self) -> GraphData:
         ids = joined_names([source.names for source in self._sources])
-        refuse_repeated_ids(" and ".join(source.name for source in self._sources), ids, "a node")
+        refuse_repeated_ids("the rows of similar", ids, "a node")
         names, nodes = in_node_order(ids, ignore_case=False, as_written=True)
         found = self._pieces.fetch(slice(0, self._pieces.count))
         homes = Splits.of(range(len(found))).dealt()

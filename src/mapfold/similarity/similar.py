@@ -18,7 +18,7 @@ from mapfold.runtime.memory.store import Stored
 from mapfold.similarity.expansion import Expansion
 from mapfold.similarity.groups import first_of_groups, forest
 from mapfold.similarity.inputs import open_sources
-from mapfold.similarity.measures import TOLERANCE, Question
+from mapfold.similarity.measures import TOLERANCE, Query
 from mapfold.similarity.options import MEASURES, SimilarOptions
 from mapfold.similarity.outer import outer_search
 from mapfold.similarity.pruned import PrunedSearch
@@ -59,21 +59,21 @@ def similar(options: SimilarOptions) -> Result:
     has_ids = options.id or options.against_id or kind == "vector"
     for source in sources if options.groups and has_ids else ():
         refuse_repeated_ids(source.name, source.names, "a group")
-    rows = vectors(sources, question := _question(options), tf_idf=kind == "text")
+    rows = vectors(sources, query := _query(options), tf_idf=kind == "text")
     surveys = list(map(survey, rows.sides))
     _note_rows(sources, surveys)
     cancels = options.threshold is None and any(found.signed for found in surveys)
-    question = question._replace(top=min(question.top, max(rows.counts[-1], 1)), cancels=cancels)
+    query = query._replace(top=min(query.top, max(rows.counts[-1], 1)), cancels=cancels)
     identify(lambda: {"the input": fingerprint([found.checksums for found in surveys])})
-    expansion, found = _search(sources, rows, surveys, question, options.method, options.groups)
+    expansion, found = _search(sources, rows, surveys, query, options.method, options.groups)
     if options.groups:
         return Result.from_table(group_table(sources, _groups(expansion, found)))
-    return SimilarPairs(sources, question, expansion.pieces(found))
+    return SimilarPairs(sources, query, expansion.pieces(found))
 
 
-def _question(options: SimilarOptions) -> Question:
+def _query(options: SimilarOptions) -> Query:
     least = -math.inf if options.threshold is None else options.threshold * (1 - TOLERANCE)
-    return Question(MEASURES.index(str(options.measure)), least, options.top or 0)
+    return Query(MEASURES.index(str(options.measure)), least, options.top or 0)
 
 
 def _note_rows(sources: Sequence[Source], surveys: Sequence[Survey]) -> None:
@@ -83,15 +83,15 @@ def _note_rows(sources: Sequence[Source], surveys: Sequence[Survey]) -> None:
 
 
 def _search(
-    sources: Sequence[Source], rows: Vectors, surveys: list[Survey], question: Question, method: str, groups: bool
+    sources: Sequence[Source], rows: Vectors, surveys: list[Survey], query: Query, method: str, groups: bool
 ) -> tuple[Expansion, list[Stored[Entries]]]:
     count = sum(rows.counts)
     if method == "outer":
         note_method("outer")
         forecast(OutputSize())
         each_alone = Classes(np.arange(count, dtype=np.int32))
-        return Expansion(each_alone, question.top, len(sources) == 1 and not question.top), outer_search(rows, question)
-    search = PrunedSearch(rows, surveys, question, forest if groups and not question.top else None)
+        return Expansion(each_alone, query.top, len(sources) == 1 and not query.top), outer_search(rows, query)
+    search = PrunedSearch(rows, surveys, query, forest if groups and not query.top else None)
     if groups:
         forecast(OutputSize(lambda: (count, count), lambda: group_table(sources, np.arange(count))))
         return search.expansion, search.matches()

@@ -25,7 +25,7 @@ from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, stable_order
 from mapfold.runtime.threads import PerThread
 from mapfold.similarity.measures import (
-    Question,
+    Query,
     bar_below,
     least_cosine,
     least_wanted,
@@ -77,7 +77,7 @@ class _Space(NamedTuple):
 class SparseSearch:
     """What all ranks agree on. With `once`, a row meets only rows of an earlier turn."""
 
-    question: Question
+    query: Query
     frequencies: Array
     extremes: tuple[float, float]  # of the masses of all rows
     once: bool
@@ -93,7 +93,7 @@ class SparseSearch:
     def turns_and_work(self, rows: SparseRows, before: int) -> tuple[Array, Array]:
         """Rows whose prefix ends earlier come first. Then a row's prefix covers those of all that it meets."""
         ends, work = np.empty((2, rows.size), np.int64)
-        _prefixes(self.question, rows, rows.masses(), self.extremes, self.frequencies, ends, work)
+        _prefixes(self.query, rows, rows.masses(), self.extremes, self.frequencies, ends, work)
         return ends << 31 | rows.ids, work
 
     def index(self, rows: SparseRows, turns: Array) -> "SparseIndex":
@@ -122,7 +122,7 @@ class SparseIndex:
         tails = np.empty((3, int(np.diff(rows.offsets).max(initial=0)) + 1))
         row, masses = 0, rows.masses()
         while row < rows.size:
-            row, found, steps = _search(self.search.question, self.index, space, rows, masses, limits, tails, row)
+            row, found, steps = _search(self.search.query, self.index, space, rows, masses, limits, tails, row)
             statistics.count("steps", steps)
             yield Entries(space.lefts[:found].copy(), space.rights[:found].copy(), space.values[:found].copy())
 
@@ -147,7 +147,7 @@ def _bit(feature: int) -> np.uint64:
 
 @lean_kernel
 def _prefixes(
-    question: Question,
+    query: Query,
     rows: SparseRows,
     masses: Array,
     extremes: tuple[float, float],
@@ -158,13 +158,13 @@ def _prefixes(
     """The feature after each row's prefix, and the length of the lists in it, were they whole."""
     for row in range(len(masses)):
         start, stop, tail = rows.offsets[row], rows.offsets[row + 1], 0.0
-        needed = needed_mass(question.measure, bar_below(question.least), masses[row], extremes)
+        needed = needed_mass(query.measure, bar_below(query.least), masses[row], extremes)
         while stop > start and tail + _value(rows, stop - 1) ** 2 < needed:
             tail, stop = tail + _value(rows, stop - 1) ** 2, stop - 1
         ends[row], work[row] = 0, 8 * (rows.offsets[row + 1] - start)
         for feature in rows.features[start:stop]:
             ends[row], work[row] = feature + 1, work[row] + frequencies[feature]
-        if question.least <= 0:
+        if query.least <= 0:
             ends[row] = len(frequencies)
 
 
@@ -197,7 +197,7 @@ def _fill_lists(index: _Index) -> None:
 
 @lean_kernel
 def _search(
-    question: Question,
+    query: Query,
     index: _Index,
     space: _Space,
     rows: SparseRows,
@@ -215,8 +215,8 @@ def _search(
             space.spread[rows.features[entry]] = _value(rows, entry)
         _measure_tails(index.edges, space, features, tails)
         own = (features, masses[row], rows.ids[row])
-        size, count, read, looked = _gather(question, index, space, own, limits[row], tails, rights, values)
-        size = _sift(question, index, space, own, count, read, tails, rights, values, size)
+        size, count, read, looked = _gather(query, index, space, own, limits[row], tails, rights, values)
+        size = _sift(query, index, space, own, count, read, tails, rights, values, size)
         for feature in features:
             space.spread[feature] = 0
         for match in range(found, found + size):
@@ -245,7 +245,7 @@ def _measure_tails(edges: Array, space: _Space, features: Array, tails: Array) -
 
 @inlined_kernel
 def _gather(
-    question: Question,
+    query: Query,
     index: _Index,
     space: _Space,
     own: tuple[Array, float, int],
@@ -260,18 +260,18 @@ def _gather(
     # No row before the limit has indexed a later feature.
     reach = space.zone_places[index.facts[limit - 1].zone] if limit else 0
     for place in range(reach):
-        least = bar_below(least_wanted(question, values, size))
+        least = bar_below(least_wanted(query, values, size))
         first, stop = index.starts[features[place]], index.starts[features[place] + 1]
         if first == stop or index.holders[first] >= limit:
             continue
         holders, weights = index.holders[first:stop], index.weights[first:stop]
         weight = np.float32(max(abs(space.spread[features[place]]) / norm, _LEAST_WEIGHT))
         is_long = len(holders) > _LONG * count
-        for other in space.candidates[: count * (is_long and 0 < question.top <= count)]:
-            if sums[other] > _PROMISING * least_cosine(question.measure, least, mass, index.extremes):
-                size, sums[other] = _verify(question, index, space, own, other, rights, values, size), -np.inf
-                least = bar_below(least_wanted(question, values, size))
-        if tails[0, place] >= needed_mass(question.measure, least, mass, index.extremes):
+        for other in space.candidates[: count * (is_long and 0 < query.top <= count)]:
+            if sums[other] > _PROMISING * least_cosine(query.measure, least, mass, index.extremes):
+                size, sums[other] = _verify(query, index, space, own, other, rights, values, size), -np.inf
+                least = bar_below(least_wanted(query, values, size))
+        if tails[0, place] >= needed_mass(query.measure, least, mass, index.extremes):
             count, done = _add_list(holders, weights, weight, limit, sums, space.candidates, count)
         elif not is_long:
             done = _update_list(holders, weights, weight, limit, sums)
@@ -309,7 +309,7 @@ def _update_list(holders: Array, weights: Array, weight: Any, limit: int, sums: 
 
 @inlined_kernel
 def _sift(
-    question: Question,
+    query: Query,
     index: _Index,
     space: _Space,
     own: tuple[Array, float, int],
@@ -322,9 +322,9 @@ def _sift(
 ) -> int:
     """Scores the candidates that their bounds do not rule out."""
     norm, signatures, is_binary = math.sqrt(own[1]), tails[2].view(np.uint64), not len(index.rows.values)
-    margin, least = 1 + 2e-7 * (len(own[0]) + 8), bar_below(least_wanted(question, values, size))
+    margin, least = 1 + 2e-7 * (len(own[0]) + 8), bar_below(least_wanted(query, values, size))
     unseen, largest_norm = math.sqrt(max(tails[0, read] / own[1], index.most_tail)), math.sqrt(index.extremes[1])
-    floor, sums = least_cosine(question.measure, least, own[1], index.extremes) / margin - unseen, space.sums
+    floor, sums = least_cosine(query.measure, least, own[1], index.extremes) / margin - unseen, space.sums
     for other in space.candidates[:count]:
         seen, sums[other] = sums[other], 0
         if seen < floor:
@@ -335,17 +335,17 @@ def _sift(
         other_rest = (
             (facts.tail * _TAIL_STEP if space.zone_places[facts.zone] <= read else 1.0) * other_norm**2 * margin
         )
-        gap = max(needed_dot(question.measure, least, norm, other_norm) - seen * norm * other_norm * margin, 0.0)
+        gap = max(needed_dot(query.measure, least, norm, other_norm) - seen * norm * other_norm * margin, 0.0)
         if gap <= min(own_rest, other_rest) if is_binary else gap * gap <= own_rest * other_rest:
-            size = _verify(question, index, space, own, other, rights, values, size)
-            least = bar_below(least_wanted(question, values, size))
-            floor = least_cosine(question.measure, least, own[1], index.extremes) / margin - unseen
+            size = _verify(query, index, space, own, other, rights, values, size)
+            least = bar_below(least_wanted(query, values, size))
+            floor = least_cosine(query.measure, least, own[1], index.extremes) / margin - unseen
     return size
 
 
 @inlined_kernel
 def _verify(
-    question: Question,
+    query: Query,
     index: _Index,
     space: _Space,
     own: tuple[Array, float, int],
@@ -370,4 +370,4 @@ def _verify(
                 dot += _value(rows, start) * space.spread[feature]
     if rows.ids[other] == own_id:
         return size
-    return offer(question, rights, values, size, rows.ids[other], score(question, dot, mass, index.masses[other]))
+    return offer(query, rights, values, size, rows.ids[other], score(query, dot, mass, index.masses[other]))

@@ -25,7 +25,7 @@ from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits, row_spans
 from mapfold.runtime.tasks import all_tasks, hold
 from mapfold.similarity.blocks import Block
-from mapfold.similarity.measures import DOT, Question
+from mapfold.similarity.measures import DOT, Query
 from mapfold.similarity.needs import require_room
 from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.sources import Source, firsts
@@ -46,14 +46,14 @@ class Vectors:
     frequencies: Array | None  # of each feature; None if the rows are dense
 
 
-def vectors(sources: Sequence[Source], question: Question, *, tf_idf: bool) -> Vectors:
+def vectors(sources: Sequence[Source], query: Query, *, tf_idf: bool) -> Vectors:
     """Collective."""
     counts = [len(source.names) for source in sources]
     starts, matrices = [0, counts[0]], [source.matrix for source in sources if source.matrix]
-    if matrices and matrices[0].shape[1] and not question.of_sets and all(map(_is_dense, matrices)):
+    if matrices and matrices[0].shape[1] and not query.of_sets and all(map(_is_dense, matrices)):
         dtype = np.float32 if all(map(_is_narrow, matrices)) else np.float64
         sides = [_dense_rows(source, start, dtype) for source, start in zip(sources, starts, strict=False)]
-        return Vectors([s.then(partial(_scaled, question)) for s in sides], counts, matrices[0].shape[1], None)
+        return Vectors([s.then(partial(_scaled, query)) for s in sides], counts, matrices[0].shape[1], None)
     blocks = [source.blocks() for source in sources]
     if not sources[0].is_sized:
         require_room(Splits.chain(blocks).then(lambda block: [block]))
@@ -66,14 +66,14 @@ def vectors(sources: Sequence[Source], question: Question, *, tf_idf: bool) -> V
 
         def convert(index: int, block: Block) -> SparseRows:
             (own,) = numbers.pop(index).get()
-            values = block.entries.values if weighted and not question.of_sets else None
+            values = block.entries.values if weighted and not query.of_sets else None
             values = values if weights is None or values is None else values * weights[own][block.entries.columns]
             rows = SparseRows.sparse(
                 Entries(block.entries.rows + np.int32(tops[index]), block.entries.columns, values), own
             )
-            if tf_idf and question.measure == DOT:
+            if tf_idf and query.measure == DOT:
                 return rows._replace(values=rows.values / np.repeat(np.sqrt(rows.masses()), np.diff(rows.offsets)))
-            return _scaled(question, rows)
+            return _scaled(query, rows)
 
         return hold("map", side, convert)
 
@@ -128,7 +128,7 @@ def _vocabulary(blocks: Splits[Block]) -> tuple[pa.Array, Array]:
     return totals.column(0).combine_chunks().take(order), frequencies[order]
 
 
-def _scaled(question: Question, rows: SparseRows) -> SparseRows:
+def _scaled(query: Query, rows: SparseRows) -> SparseRows:
     """For cosine, each row times a power of two, which is exact, so that its squares neither overflow nor vanish."""
     if not len(rows.values) or rows.values.dtype == np.float32:
         return rows
@@ -137,7 +137,7 @@ def _scaled(question: Question, rows: SparseRows) -> SparseRows:
         return rows
     if largest.max() == np.inf:
         raise InputError("repeated entries add up to more than a float can hold; scale the values")
-    if question.measure == DOT:
+    if query.measure == DOT:
         odd = largest.max() if largest.max() > DOT_RANGE[1] else largest.min()
         raise InputError(f"a row's largest value is {odd:g}, but dot takes sizes from 1e-70 to 1e70; scale the values")
     return rows._replace(values=np.ldexp(rows.values, np.repeat(-np.frexp(largest)[1], np.diff(rows.offsets))))

@@ -68,7 +68,7 @@ def _items(scope: CheckpointScope, chosen: Chosen, values: dict[str, Any]) -> Re
 
 
 def table_records(chosen: Chosen) -> tuple[dict[str, int], Records]:
-    """The number of splits of each, and this rank's records. Collective when called, and not as those are taken."""
+    """The number of splits of each, and this rank's records. The call is collective, and iterating is not."""
     sources = {name: _splits(source) for name, source in chosen.items()}
 
     def records() -> Records:

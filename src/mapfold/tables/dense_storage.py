@@ -22,7 +22,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.store import Stored
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import parallel
-from mapfold.tables.dense_updates import Updates, Wraps, dense_accumulator, overflow
+from mapfold.tables.dense_updates import Overflows, Updates, dense_accumulator, overflow
 from mapfold.tables.storage import Staged, Storage, Writes
 from mapfold.tables.write_log import PUT, UPDATE, with_default
 
@@ -48,8 +48,8 @@ class DenseStorage(Storage):
     def __init__(self, accumulate: str, bounds: list[int], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         super().__init__(accumulate, len(bounds) - 1)
         self.bounds, self.shape, self.dtype = bounds, shape, dtype
-        self._wraps = Wraps()
-        self._how = dense_accumulator(accumulate, shape, dtype, self._wraps)
+        self._overflows = Overflows()
+        self._how = dense_accumulator(accumulate, shape, dtype, self._overflows)
         self._updates: Updates | None = None
         self._lock = threading.Lock()
 
@@ -59,7 +59,7 @@ class DenseStorage(Storage):
         return self.bounds[-1] * (self._how.empty(1).nbytes + 1) if self._how else 0
 
     def checked(self, keys: Any) -> Column:
-        """A range stays one, since it needs no search."""
+        """The keys as int64. A `range` is returned as it is, since it can be sliced without a search."""
         if not isinstance(keys, range) or keys.step != 1:
             keys = as_column(keys, "the keys")
             if len(keys) and (not isinstance(keys, np.ndarray) or keys.ndim != 1 or keys.dtype.kind not in "iu"):
@@ -124,7 +124,7 @@ class DenseStorage(Storage):
         return waiting
 
     def discard(self) -> None:
-        self._wraps.discard()
+        self._overflows.discard()
         self._updates = None
 
     def commit(self, writes: Splits[Staged], owners: list[int]) -> None:
@@ -151,7 +151,7 @@ class DenseStorage(Storage):
                 [partition for partition, owner in enumerate(owners) if owner == rank],
             )
             parts = dict(zip(mine, parallel(lambda p: self._applied(p, arrived.pop(p, [])), mine), strict=True))
-            self._wraps.settle()  # if any rank failed, none changes the table
+            self._overflows.settle()  # if any rank failed, none changes the table
             self.parts = {partition: part for partition, part in parts.items() if part}
 
     def _applied(self, partition: int, writes: list[Stored[_Write]]) -> _Part | None:

@@ -17,7 +17,7 @@ from mapfold.runtime.errors import InputError
 _LOCKS = 8
 
 
-class Wraps:
+class Overflows:
     """Sums of int64 run in 64 bits, since the total must fit that. On the way, one may wrap and wrap back."""
 
     def __init__(self) -> None:
@@ -44,10 +44,12 @@ class Wraps:
         self._net.clear()
 
 
-def dense_accumulator(how: str, shape: tuple[int, ...], dtype: np.dtype[Any], wraps: Wraps) -> Accumulator | None:
+def dense_accumulator(
+    how: str, shape: tuple[int, ...], dtype: np.dtype[Any], overflows: Overflows
+) -> Accumulator | None:
     """None for "replace", whose updates are puts."""
     if how == "sum" and dtype == np.int64:
-        return Accumulator(shape, (), np.int64(0), wraps.add, wraps.add, np.asarray)
+        return Accumulator(shape, (), np.int64(0), overflows.add, overflows.add, np.asarray)
     kind = None if how == "replace" else kind_for(how, np.empty((1, *shape), dtype))
     return accumulator(kind) if kind else None
 

@@ -8,6 +8,7 @@ from typing import Any
 from mapfold.runtime import statistics
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.shuffle import Shuffle
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.splits import Splits
@@ -68,11 +69,10 @@ class Shard:
     def move(self, moves: dict[int, int]) -> None:
         """Send partitions to their new ranks. The placement still names the old ones."""
         if not self.design.replicated:
-            outgoing: dict[int, dict[int, Any]] = {}
+            moved = Shuffle[Any]([moves.get(partition, 0) for partition in range(self.storage.partitions)])
             for partition in moves.keys() & self.storage.parts.keys():
-                outgoing.setdefault(moves[partition], {})[partition] = self.storage.parts.pop(partition)
-            for parts in world().exchange(outgoing).values():
-                self.storage.parts.update(parts)
+                moved.add(partition, 0, self.storage.parts.pop(partition))
+            self.storage.parts |= {partition: part.get() for partition, (part,) in moved.finish("move").items()}
 
     def join_group(self, other: "Shard") -> None:
         if other.storage.partitions != self.storage.partitions:

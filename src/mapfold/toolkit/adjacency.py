@@ -12,6 +12,7 @@ import numpy as np
 from mapfold.data.matrix import Entries
 from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.memory.store import Stored
 from mapfold.runtime.splits import Splits
@@ -60,8 +61,10 @@ def arrange(arcs: Splits[Entries], degrees: Array, ownership: Ownership, *, weig
             starts, unsorted, columns = np.cumsum(starts), columns, list(map(np.empty_like, columns))
             for column, ordered in zip(unsorted, columns, strict=True):
                 _scatter(read_only(labels), 0, starts.copy(), read_only(column), ordered)
-        edges = Entries(*columns)
-        return ((n, edges.take(slice(*ends))) for n, ends in enumerate(pairwise(starts.tolist())) if ends[0] < ends[1])
+        for partition, (start, stop) in enumerate(pairwise(starts.tolist())):
+            if start < stop:
+                # A view would keep alive the edges that go to other ranks.
+                yield partition, Entries(*(np.array(own[start:stop], copy=world().size > 1) for own in columns))
 
     arrived = shuffle("arrange", arcs, cut, [n // len(ownership.partitions) for n in range(count)])
 

@@ -22,11 +22,11 @@ R = TypeVar("R")
 def job(
     options: Callable[P, O], *, method: str | None = None, name: str | None = None
 ) -> Callable[[Callable[[O], R]], Callable[P, R]]:
-    """Decorates a function of one options object. Its callers give the fields, and the call is collective.
+    """Makes a job of a function that takes an options object. The job takes that object's fields, and is collective.
 
     The job gets the common options, statistics and one error for all ranks; `options.seed` is the seed in force.
     Its checkpoint is known by its options and
-    inputs and, for a job of yours, by your program's source and the files that it has read.
+    inputs and, for a job of yours, by your program's source and the files and environment variables that it reads.
 
     Args:
         options: A subclass of `Options`, `GraphOptions` or `TableOptions`.
@@ -34,13 +34,15 @@ def job(
         name: The name of its folder within a checkpoint. By default, the function's.
     """
 
+    if not issubclass(options if isinstance(options, type) else object, Options):
+        raise TypeError("job takes a class that is derived from Options, as in @toolkit.job(toolkit.GraphOptions)")
+
     def decorate(function: Callable[[O], R]) -> Callable[P, R]:
         @wraps(function)
         def run(given: O) -> R:
             with running_job(name or function.__name__, given) as frame:
                 given._settle(seed=settings().seed)
-                if method:
-                    note_method(method)
+                note_method(method or function.__name__)
                 if not is_users(function) or not settings().checkpoint:
                     return function(given)
                 from mapfold.toolkit.identity import identified

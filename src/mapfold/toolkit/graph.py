@@ -16,11 +16,12 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from mapfold.data.matrix import Entries
-from mapfold.data.read_options import GraphOptions, ReadOptions
+from mapfold.data.read_options import ReadOptions, with_own_options
 from mapfold.io.name_list import read_node_weights
 from mapfold.io.read_graph import open_graph
 from mapfold.jit.compiler import lean_kernel
 from mapfold.jit.hashing import hashes_of
+from mapfold.mapreduce.columns import as_column, compacted
 from mapfold.results.forecast import forecast, node_table_size
 from mapfold.results.result import Pieces, Result, rows_per_piece
 from mapfold.runtime import statistics
@@ -33,10 +34,10 @@ from mapfold.runtime.flags import flag
 from mapfold.runtime.job import collective, refuse_in_task
 from mapfold.runtime.memory.reservations import fits, require
 from mapfold.runtime.threads import parallel, thread_count
-from mapfold.tables.dense_updates import Updates, Wraps, dense_accumulator
+from mapfold.tables.dense_updates import Overflows, Updates, dense_accumulator
 from mapfold.toolkit.adjacency import Adjacency, arrange, count_labels
+from mapfold.toolkit.locality import equal_ranges, locality_order
 from mapfold.toolkit.ownership import ByNode, Ownership
-from mapfold.toolkit.placement import equal_stretches, neighbourly_order
 
 R = TypeVar("R")
 
@@ -52,7 +53,7 @@ class PartitionedGraph:
     result on any ranks only if it goes by nodes' numbers, and not by their places in a rank's arrays.
 
     Args:
-        source: The job's `GraphOptions`, or anything that is accepted as a graph.
+        source: The job's `GraphOptions`, or what `mf.read_graph` gave, or any graph that needs no options to read.
         edges: "out" gives each node the edges that leave it. "both" ignores direction, and gives an edge to both its
             ends. "either" ignores direction too, and gives it to at least one.
         weighted: False ignores the weights, so that the user is not asked about them. They may not be negative.
@@ -84,14 +85,13 @@ class PartitionedGraph:
         with collective("PartitionedGraph"):
             check_choice("edges", edges, ("out", "both", "either"))
             check_choice("placement", placement, ("range", "hash"))
-            options = source if isinstance(source, GraphOptions) else GraphOptions(source)
-            reading = ReadOptions.of(options)
+            source, reading = with_own_options(source, ReadOptions())
             if edges != "out":
                 reading = replace(reading, directed=edges == "either")
             if not weighted and reading.weight_column is None:
                 reading = replace(reading, unweighted=True)
             self._node_bytes, self._edge_bytes, self._encoding = _NODE_BYTES + node_bytes, edge_bytes, reading.encoding
-            graph = open_graph(options.graph, reading, self._needs)
+            graph = open_graph(source, reading, self._needs)
             identify(graph.identity)
             self._graph = graph if weighted else graph.as_unweighted()
             self.size, self.directed, self.weighted = (
@@ -137,15 +137,17 @@ class PartitionedGraph:
         """
         refuse_in_task("push")
         check_choice("how", how, ("sum", "min", "max"))
-        kind, wraps = np.dtype(dtype), Wraps()
+        kind, overflows = np.dtype(dtype), Overflows()
         if how == "sum":
             kind = np.dtype(np.float64 if kind.kind == "f" else np.int64)
-        combine = dense_accumulator(how, (), kind, wraps)
+        combine = dense_accumulator(how, (), kind, overflows)
         assert combine is not None
         totals = Updates(combine, len(self.visible))
 
         def send(part: Adjacency) -> None:
             receivers, values = map(np.asarray, messages(part))
+            if not receivers.size and not values.size:
+                return
             if receivers.shape != values.shape or not _are_below(receivers, len(self.visible)):
                 raise InputError("push takes indices into graph.visible, and one number for each")
             totals.add(receivers, values.astype(kind, casting="same_kind", copy=False))
@@ -155,7 +157,7 @@ class PartitionedGraph:
             world().exchange({rank: totals.states[span] for rank, span in self._ghosts.items()}).items()
         ):
             combine.merge(totals.states, self._wanted[rank], states)
-        wraps.settle()
+        overflows.settle()
         return combine.finish(totals.states[: len(self.nodes)])
 
     def fetch(self, values: Array, nodes: Array) -> Array:
@@ -201,7 +203,7 @@ class PartitionedGraph:
 
         It takes as long as dozens of rounds. `fetch(values, other.nodes)` carries values over.
         """
-        if world().size == 1 or (order := neighbourly_order(self._graph.arcs.entries, self._work())) is None:
+        if world().size == 1 or (order := locality_order(self._graph.arcs.entries, self._work())) is None:
             return self
         (placed := copy.copy(self))._arrange(order)
         return placed
@@ -213,11 +215,16 @@ class PartitionedGraph:
             columns: Arrays by own node, by name.
         """
         with collective("result"):
-            for values in columns.values():
+            columns = {name: as_column(values, f"the column {name!r}") for name, values in columns.items()}
+            for name, values in columns.items():
                 self._check("result", values)
+                if name == "node" or getattr(values, "ndim", 1) != 1:
+                    raise InputError(f"a result's columns are flat arrays, and none is named 'node'; change {name!r}")
             names, bands = (
                 self._graph.names,
-                self._ownership.in_node_order(list(columns.values()), rows_per_piece(1 + len(columns))),
+                self._ownership.in_node_order(
+                    [compacted(values) for values in columns.values()], rows_per_piece(1 + len(columns))
+                ),
             )
 
             def table(band: tuple[slice, list[Any]]) -> pa.Table:
@@ -267,7 +274,7 @@ class PartitionedGraph:
         workers = world().size * world().allreduce(thread_count(), max)
         wanted = max(self.size // _PARTITION_NODES, self.edge_count // _PARTITION_EDGES, 1)
         work, degrees = (by_node if order is None else by_node[order] for by_node in (self._work(), self._degrees))
-        self._ownership = Ownership(order, equal_stretches(work, workers * -(-wanted // workers)))
+        self._ownership = Ownership(order, equal_ranges(work, workers * -(-wanted // workers)))
         self.parts = arrange(self._graph.arcs.entries, degrees, self._ownership, weighted=self.weight_range != (1, 1))
         self.nodes = self.visible = self._ownership.own_nodes()
         #: By rank: where its nodes lie among the visible ones, and the own nodes that are its ghosts.
@@ -299,7 +306,7 @@ class PartitionedGraph:
             )
 
     def _numbers(self, nodes: Any) -> Array:
-        numbers = np.asarray(nodes) if len(nodes) else np.empty(0, np.int32)
+        numbers = np.asarray(nodes) if np.size(nodes) else np.empty(0, np.int32)
         if not _are_below(numbers, self.size):
             raise InputError(f"the numbers of nodes are whole numbers from 0 to {self.size - 1:,}")
         return numbers

@@ -3,17 +3,20 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from mapfold.data.graph import GraphSource
 from mapfold.data.table import TableSource
 from mapfold.io.files import expand, is_path
 from mapfold.runtime.checkpoint.digests import Digest
+from mapfold.runtime.checkpoint.folder import refuse_other
+from mapfold.runtime.checkpoint.program import Fact
 from mapfold.runtime.checkpoint.resume import fingerprint, identify
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.flags import flag
-from mapfold.runtime.job import Job, Progress
+from mapfold.runtime.job import Job, ResumeState, current_job
 from mapfold.runtime.options import Options
 from mapfold.runtime.settings import running_program, settings
 from mapfold.runtime.splits import Local
@@ -27,33 +30,57 @@ def identified(job: Job, function: Callable[..., Any], options: Options) -> Iter
     """Around the function's call, where there is a checkpoint."""
     scope = settings().checkpoint
     assert scope is not None
-    job.progress = Progress(f"job-{job.progress.name}", is_users=True)
-    code = _digest(function)
+    job.resume = ResumeState(f"job-{job.resume.name}", is_users=True)
+    # An automatic checkpoint lasts only as long as the command, so it cannot be another job's.
+    code = None if scope.automatic else _digest(function)
 
     def describe() -> dict[str, Any]:
-        given = {name: value for name, value in vars(options).items() if name not in Options._declared}
-        identity = {flag(name): _described(value) for name, value in given.items()}
-        facts = {f"the {kind} {name}": found for kind, name, found in scope.program.facts if kind in _READ}
-        return world().broadcast({**identity, "--seed": settings().seed, **facts, **scope.files, "the code": code})
+        own = (one for one in options._declared.values() if one.name not in Options._declared)
+        names = [one.name for one in own if one.option.decides or one.section or one.option.is_input]
+        identity = {flag(name): _shown(getattr(options, name)) for name in names}
+        return world().broadcast({**identity, "--seed": settings().seed, "the code": code})
 
-    identify(describe)
+    identify(dict if scope.automatic else describe)
     with nullcontext() if scope.program and scope.program.is_watched else running_program():
         yield
 
 
-def _described(value: Any) -> Any:
-    """Collective."""
+def facts_so_far() -> list[Fact]:
+    """The files and variables that this rank has read, if the job is a user's. They are saved with its progress."""
+    scope = settings().checkpoint
+    if scope is None or scope.automatic or not current_job().resume.is_users:
+        return []
+    for name in scope.files:
+        scope.program.add_file(name.removeprefix("the file "))
+    return [fact for fact in scope.program.facts if fact[0] in _READ]
+
+
+def refuse_changed(facts: list[Fact]) -> None:
+    """Compares saved facts with the present, and keeps them for the next save. Collective."""
+    if facts and (scope := settings().checkpoint):
+        refuse_other(Path(scope.path), world().on_root(lambda: scope.program.change_since(facts)))
+        for fact in facts:
+            scope.program.add(*fact)
+
+
+def _shown(value: Any) -> str:
+    """For a refusal, which names what has changed. Collective."""
+    return f"{value!r} ({described(value)})" if isinstance(value, str) and len(value) < 200 else described(value)
+
+
+def described(value: Any) -> str:
+    """A short text that changes if the value does, or the files that it names. Collective."""
+    if value is None or isinstance(value, int | float):
+        return repr(value)
     if isinstance(value, GraphSource):
-        return value._as_graph().identity()
+        return _digest(value._as_graph().identity())
     if isinstance(value, TableSource):
         table = value._as_table()
         rows = table.select(list(range(len(table.names))))
-        return fingerprint(all_tasks("checkpoint", rows, lambda _, part: _digest(list(part.columns))))
-    if is_path(value):
-        return [repr(value), world().on_root(lambda: _stamps(value))]
-    if value is None or isinstance(value, int | float):
-        return repr(value)
-    return fingerprint(world().allgather(_digest(value))) if isinstance(value, Local) else _digest(value)
+        return _digest(all_tasks("checkpoint", rows, lambda _, part: _digest(list(part.columns))))
+    if isinstance(value, Local):
+        return _digest(world().allgather(_digest(value)))
+    return world().on_root(lambda: _digest((value, _stamps(value) if is_path(value) else None)))
 
 
 def _stamps(text: Any) -> str | None:

@@ -1,14 +1,18 @@
 """Tasks and rounds for a job, both of which resume, and the batches of a table."""
 
 import re
+import secrets
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
+from numbers import Number
+from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from mapfold.data.read_options import Columns, ReadOptions, TableOptions, listed
+from mapfold.data.read_options import Columns, ReadOptions, listed
 from mapfold.data.types.typed_rows import typed_rows
 from mapfold.io.csv.layout import Expect
 from mapfold.io.read_table import names_among, open_table
@@ -20,16 +24,18 @@ from mapfold.runtime import tasks as runtime_tasks
 from mapfold.runtime.checkpoint.codec import encode
 from mapfold.runtime.checkpoint.journal import Records
 from mapfold.runtime.checkpoint.records import checksum
-from mapfold.runtime.checkpoint.resume import fingerprint, identify, journal, next_series
+from mapfold.runtime.checkpoint.resume import current_checkpoint, fingerprint, identify, journal, next_series
 from mapfold.runtime.checkpoint.saved_results import SavedResults
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import collective, current_job, refuse_in_task
 from mapfold.runtime.random_state import generator_states, set_generator_states
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import LoopState, all_tasks, from_root, hold
 from mapfold.tables.checkpoint import refill_tables, table_records
 from mapfold.tables.table import SharedTable
+from mapfold.toolkit.identity import described, facts_so_far, refuse_changed
 from mapfold.toolkit.ownership import ByNode
 
 T = TypeVar("T")
@@ -47,11 +53,10 @@ def batches(source: Any, columns: Columns = None, *, text: Columns = None) -> Sp
         text: Those that are not to be read as numbers.
     """
     with collective("batches"):
-        options = source if isinstance(source, TableOptions) else TableOptions(source)
         expect = Expect([names_among([*listed(columns), *listed(text)])])
-        table = open_table(options.table, ReadOptions.of(options), expect)
-        wanted = [table.find(column, "columns") for column in listed(columns)] or list(range(table.width))
-        rows = typed_rows(table, wanted, [table.find(column, "text") for column in listed(text)])
+        table = open_table(source, ReadOptions(), expect)
+        wanted = [table.find(column, "columns=") for column in listed(columns)] or list(range(table.width))
+        rows = typed_rows(table, wanted, [table.find(column, "text=") for column in listed(text)])
         held = hold("read", rows, lambda _, split: pa.table(split[1], [table.names[column] for column in wanted]))
         identify(lambda: {"the table": fingerprint(all_tasks("read", held, lambda _, batch: _checksum(batch)))})
         return held
@@ -70,8 +75,17 @@ def tasks(function: Callable[[T], R], items: Iterable[T] | Splits[T], *, saved: 
     """
     with collective("tasks"):
         forecast(OutputSize())
-        splits = items if isinstance(items, Splits) else Splits.of(_same_on_all_ranks(list(items), "the list of tasks"))
-        results = SavedResults[R](journal(next_series("tasks") if saved else None))
+        if isinstance(items, Splits):
+            splits, series = items, "batches"
+        else:
+            check_same(items := list(items), "the list of tasks")
+            splits = Splits.of(items)
+            series = f"tasks-{described(items)}" if saved and current_checkpoint() else ""
+        results = SavedResults[R](journal(next_series(series) if saved else None))
+
+        headings = (results.journal.saved[name] for name in results.journal.saved if name.startswith("facts/"))
+        refuse_changed([fact for facts in headings for fact in facts])
+        results.journal.heading = lambda: [(f"facts/{secrets.token_hex(4)}", facts_so_far())]
 
         def run(index: int) -> R:
             (answer,) = results.through(index, lambda: [function(splits.load(index))], own)
@@ -95,8 +109,10 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
             is replaced in this dict, so read and write it there.
     """
     refuse_in_task("rounds")
+    if not isinstance(state, dict):
+        raise InputError('rounds takes its state as a dict by name, such as {"labels": graph.by_node(labels)}')
     forecast(OutputSize())
-    is_users_job = current_job().progress.is_users
+    is_users_job = current_job().resume.is_users
 
     def of_kind(kind: Any) -> dict[str, Any]:
         return {name: value for name, value in state.items() if isinstance(value, kind)}
@@ -104,13 +120,15 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
     def save() -> Records:
         by_node, tables = of_kind(ByNode), of_kind(SharedTable | Pairs)
         values = {name: value for name, value in state.items() if name not in by_node and name not in tables}
-        _same_on_all_ranks(list(values.values()), "the state of the rounds, where it is not by_node,")
+        check_same(list(values.values()), "the state of the rounds", "If it is by own node, wrap it in graph.by_node")
         counts, records = table_records(tables)
         generators = world().gather(generator_states()) if is_users_job else []
-        about = {"the values": values, "the tables": counts, "the generators": generators}
+        facts = list(dict.fromkeys(chain.from_iterable(world().gather(facts_so_far())))) if is_users_job else []
+        about = {"the facts": facts, "the values": values, "the tables": counts, "the generators": generators}
         return chain(from_root(about), records, *(array.records(name) for name, array in by_node.items()))
 
     def load(saved: Mapping[str, Any]) -> None:
+        refuse_changed(saved.get("the facts", []))
         for name, array in of_kind(ByNode).items():
             array.load(name, saved)
         refill_tables(of_kind(SharedTable | Pairs), saved.get("the tables", {}), saved)
@@ -120,12 +138,38 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
             set_generator_states(*generators[world().rank % len(generators)])
 
     series = re.sub(r"\W", "_", "_".join(state))[:100]
-    return runtime_tasks.rounds("rounds", count, LoopState(series, save, load))
+    refuse_rebinding = _rebinding_check(sys._getframe(1), state)
+
+    def numbers() -> Iterator[int]:
+        for number in runtime_tasks.rounds("rounds", count, LoopState(series, save, load)):
+            yield number
+            refuse_rebinding()
+
+    return numbers()
 
 
-def _same_on_all_ranks(values: list[T], what: str) -> list[T]:
-    check_same(values, what)
-    return values
+def _rebinding_check(caller: FrameType, state: dict[str, Any]) -> Callable[[], None]:
+    """After `x = x + 1` the state still has the old x, which only a resumed run would show. This finds it sooner."""
+
+    def held(name: str) -> Any:
+        return value.values if isinstance(value := state.get(name), ByNode) else value
+
+    def variables(name: str) -> list[str]:
+        found = [variable for variable, value in caller.f_locals.items() if value is held(name)]
+        is_shared = isinstance(held(name), Number | str | None)  # as every 0 is the same object
+        return [name] if name in found else [] if is_shared else found
+
+    watched = {name: own for name in state if (own := variables(name))}
+
+    def check() -> None:
+        for name, own in watched.items():
+            if not any(caller.f_locals.get(variable) is held(name) for variable in own):
+                raise InputError(
+                    f"the variable {own[0]} no longer holds the state {name!r}, so the job could not resume; "
+                    f"change an array in place, as in {own[0]}[:] = ..., and keep any other value only in the dict"
+                )
+
+    return check
 
 
 def _checksum(batch: pa.Table) -> int:

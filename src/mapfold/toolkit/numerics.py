@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -33,15 +33,18 @@ def exact_sum(terms: npt.ArrayLike) -> Any:
     """The sum of all ranks' terms, on every rank. No order or division of the terms changes it. Collective.
 
     Args:
-        terms: This rank's numbers. Integers and booleans give an int of any size. Floats are added in 79 bits or more,
-            and give a float; pass them singly, since a sum that you have already made depends on the partitions.
+        terms: This rank's numbers. Integers and booleans give an int of any size. Floats keep 79 bits or more below the
+            largest term; pass them singly, since a sum that you have already made depends on the partitions.
     """
     refuse_in_task("exact_sum")
-    values = np.ravel(terms)
+    is_integers = isinstance(terms, list | tuple) and all(isinstance(term, int) for term in terms)
+    values = np.ravel([] if is_integers else terms)  # NumPy would make floats of large ones
     if values.dtype.kind not in "biuf":
         raise InputError(f"exact_sum adds integers of up to 64 bits, and floats, not {values.dtype} values")
-    if values.dtype.kind == "f":
-        own: tuple[int, Array | None] = (0, sums.float_state(values) if len(values) else None)
+    if is_integers:
+        own: tuple[int, Array | None] = (sum(cast(list[int], terms)), None)
+    elif values.dtype.kind == "f":
+        own = (0, sums.float_state(values) if len(values) else None)
     else:
         own = (sums.integer_total(values), None)
     wholes, parts = zip(*world().allgather(own), strict=True)
@@ -54,7 +57,7 @@ def require_memory(what: str, *, each: float = 0, divided: float = 0) -> None:
     """Say what the job is about to hold. Waiting data spills to make room, or the job is refused with advice.
 
     Args:
-        what: Its name in the refusal, such as "the centres".
+        what: Its name in the refusal, such as "the table of centres".
         each: The bytes that every rank holds.
         divided: Further bytes, which the ranks share evenly.
     """

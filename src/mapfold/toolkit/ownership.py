@@ -16,7 +16,7 @@ from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.checkpoint.journal import Records
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.splits import Splits, spans
-from mapfold.toolkit.placement import inverse
+from mapfold.toolkit.locality import inverse
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class ByNode:
     values: Array
 
     def records(self, name: str) -> Records:
-        """Collective when it is called, and not as the records are taken."""
+        """This rank's records. The call is collective, and iterating over its answer is not."""
         bands = self.ownership.in_node_order([self.values], rows_per_piece(math.prod(self.values.shape[1:])))
         return ((f"{name}/{band.start}" if band.start else name, values) for band, (values,) in bands.mine())
 

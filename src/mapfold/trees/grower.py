@@ -27,7 +27,7 @@ from mapfold.trees.histograms import (
 )
 from mapfold.trees.level_search import Found, Level, LevelSearch
 from mapfold.trees.splitting import COLUMN, RULE_WORDS, Limits, child_keys
-from mapfold.trees.subtrees import Finisher, Handed, Nodes
+from mapfold.trees.subtrees import Nodes, PendingNodes, SubtreeBuilder
 
 _SEGMENT_ROWS = 1 << 16
 #: A node is small if it has this share of the rows, within these bounds. With few levels left, it must be tiny.
@@ -50,7 +50,7 @@ class Grower:
     def __init__(self, examples: Examples, categories: Array, layout: BinLayout, limits: Limits) -> None:
         self._examples, self._layout, self._limits = examples, layout, limits
         self._search = LevelSearch(examples, categories, layout, limits)
-        self._finisher = Finisher(examples, categories, layout, limits)
+        self._builder = SubtreeBuilder(examples, categories, layout, limits)
         most_small = max(_MOST_SMALL_CELLS // len(categories), _TINY)
         self._small = min(max(examples.total_rows * _SMALL_SHARE, _LEAST_SMALL), most_small)
         pieces = thread_count() * -(-len(examples) // (_SEGMENT_ROWS * thread_count()))
@@ -62,7 +62,7 @@ class Grower:
         self._search.forget()
         level: Level | None = self._root(targets, key)
         parts: list[Nodes] = []
-        ends: list[tuple[Array, Handed, Array]] = []
+        ends: list[tuple[Array, PendingNodes, Array]] = []
         history: list[tuple[Array, ...]] = []
 
         def settle(found: Found) -> None:
@@ -70,9 +70,11 @@ class Grower:
             assert level is not None
             history.append(tuple(found))
             first, splits = sum(len(part.left) for part in parts), found.rules[:, COLUMN] >= 0
-            whole = Handed(level.bounds, level.rows, np.full(len(splits), len(parts)), level.keys)
+            whole = PendingNodes(level.bounds, level.rows, np.full(len(splits), len(parts)), level.keys)
             is_handed = self._sorted_out(level, len(parts))[0]
-            ends.append((first + np.flatnonzero(~splits), Handed(*(a[~splits] for a in whole)), is_handed[~splits]))
+            ends.append(
+                (first + np.flatnonzero(~splits), PendingNodes(*(a[~splits] for a in whole)), is_handed[~splits])
+            )
             parts.append(self._nodes(level, found, first + len(splits)))
             level = self._children(targets, level, found) if splits.any() else None
 
@@ -91,9 +93,9 @@ class Grower:
             found.rules[~may_split, COLUMN] = -1
             settle(found)
         places, is_handed = (np.concatenate([end[part] for end in ends]) for part in (0, 2))
-        stopped = Handed(*map(np.concatenate, zip(*(end[1] for end in ends), strict=True)))
-        handed = Handed(*(array[is_handed] for array in stopped))
-        subtrees = self._finisher.finish(targets, self._order, handed, kept=resumable) if is_handed.any() else []
+        stopped = PendingNodes(*map(np.concatenate, zip(*(end[1] for end in ends), strict=True)))
+        handed = PendingNodes(*(array[is_handed] for array in stopped))
+        subtrees = self._builder.finish(targets, self._order, handed, kept=resumable) if is_handed.any() else []
         return Grown(_grafted(parts, places[is_handed], subtrees), places, stopped.bounds)
 
     def add_values(self, grown: Grown, values: Array, sums: Array) -> None:

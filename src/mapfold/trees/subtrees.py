@@ -68,7 +68,7 @@ class Nodes(NamedTuple):
         return Nodes(np.full(count, -1), rules, values, np.zeros(count, np.int64), np.zeros(count))
 
 
-class Handed(NamedTuple):
+class PendingNodes(NamedTuple):
     """Nodes whose subtrees are still to be grown."""
 
     bounds: Array
@@ -78,14 +78,14 @@ class Handed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Finisher:
+class SubtreeBuilder:
     examples: Examples
     categories: Array
     layout: BinLayout
     limits: Limits
     _own: PerThread = field(default_factory=PerThread)
 
-    def finish(self, targets: Targets, order: Array, handed: Handed, *, kept: bool) -> list[Nodes]:
+    def finish(self, targets: Targets, order: Array, handed: PendingNodes, *, kept: bool) -> list[Nodes]:
         """Each node's subtree, on every rank. Collective. With `kept`, a resumable job saves them."""
         ranks, by_size = world(), np.argsort(-handed.rows, kind="stable")
         room = ranks.allreduce(min(_WAVE_BYTES * thread_count(), spare() // 16), min) * ranks.size
@@ -102,7 +102,7 @@ class Finisher:
         return [grown[node] for node in range(len(by_size))]
 
     def _wave(
-        self, targets: Targets, order: Array, handed: Handed, owners: dict[int, int], results: SavedResults[Any]
+        self, targets: Targets, order: Array, handed: PendingNodes, owners: dict[int, int], results: SavedResults[Any]
     ) -> dict[int, Nodes]:
         ranks, width = world(), len(self.categories)
         by_row = self.examples.by_row[: len(self.examples) * width].reshape(-1, width)

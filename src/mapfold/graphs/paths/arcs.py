@@ -9,7 +9,7 @@ from mapfold.data.graph import GraphData
 from mapfold.data.matrix import Entries
 from mapfold.data.needs import Needs
 from mapfold.graphs.negative_cycles import cycle_error
-from mapfold.graphs.paths.heights import find_heights
+from mapfold.graphs.paths.potentials import find_potentials
 from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, plain, stable_order
@@ -36,7 +36,7 @@ class Arcs(NamedTuple):
     heads: Array
     lengths: Array
     step: float = 0.0  # the length of every arc, if they share a positive one
-    heights: Array = np.empty(0)  # if any length is negative: length + heights[tail] - heights[head] never is
+    potentials: Array = np.empty(0)  # if any length is negative: length + potentials[tail] - potentials[head] never is
 
     @property
     def nodes(self) -> int:
@@ -46,7 +46,7 @@ class Arcs(NamedTuple):
         return np.repeat(np.arange(self.nodes, dtype=np.uint32), np.diff(self.offsets))
 
     def reversed(self) -> "Arcs":
-        return _transposed(self)._replace(step=self.step, heights=-self.heights)
+        return _transposed(self)._replace(step=self.step, potentials=-self.potentials)
 
 
 def arranging_needs(nodes: float, arcs: float) -> float:
@@ -79,10 +79,10 @@ def _build(graph: GraphData, gathered: list[list[Entries]]) -> Arcs:
     if (least := float(lengths.min(initial=np.inf))) < 0:
         if len(loops := edges.rows[(edges.rows == edges.columns) & (lengths < 0)]):
             raise cycle_error(graph, int(loops.min()))
-        heights, on_cycle = find_heights(arcs.offsets, arcs.heads, arcs.lengths)
+        potentials, on_cycle = find_potentials(arcs.offsets, arcs.heads, arcs.lengths)
         if on_cycle >= 0:
             raise cycle_error(graph, on_cycle)
-        return arcs._replace(heights=heights)
+        return arcs._replace(potentials=potentials)
     least, greatest = (arcs.lengths.min(), arcs.lengths.max()) if len(arcs.lengths) else (1, 1)
     return arcs._replace(step=float(least) if least == greatest else 0.0)
 

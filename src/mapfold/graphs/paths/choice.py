@@ -59,7 +59,7 @@ class Trial:
     def counts(self) -> Array:
         """For each search: the nodes, arcs and targets that it reached, and the longest distance."""
         search, degrees, counts = Search(self.arcs), np.diff(self.arcs.offsets), []
-        limit = np.inf if len(self.arcs.heights) else self.request.limit
+        limit = np.inf if len(self.arcs.potentials) else self.request.limit
         for source in self.request.sources[self.rows]:
             nodes, distances = search.reached(source, limit)
             targets = np.count_nonzero((self.request.columns[nodes[1:]] >= 0) & (distances[1:] <= self.request.limit))
@@ -143,7 +143,7 @@ def _sweeps(trial: Trial, allowed: float, *, forced: bool) -> Choice:
     method = Sweeps.of(arcs, eliminate(arcs, _TRIAL_SHARE * allowed / _ELIMINATION_STEP), _narrowest_type(trial))
     lists, batches = method.hierarchy, -(-len(request.sources) // method.lanes)
     # Rounding around a cycle of length zero could keep a core busy for as many passes as it has nodes.
-    if len(arcs.heights) and lists.core < arcs.nodes and not _is_whole(arcs):
+    if len(arcs.potentials) and lists.core < arcs.nodes and not _is_whole(arcs):
         if forced:
             raise InputError("--method sweeps could lose digits to this graph's negative weights; use dijkstra")
         return Choice(method, math.inf)
@@ -164,7 +164,7 @@ def _is_whole(arcs: Arcs) -> bool:
 
 def _narrowest_type(trial: Trial) -> np.dtype[Any]:
     arcs = trial.arcs
-    if len(arcs.heights):
+    if len(arcs.potentials):
         return np.dtype(np.float64)
     if _is_whole(arcs):
         # A batch that outgrows its type runs again, so this need only be right for most.

@@ -19,7 +19,7 @@ _ROUNDING = 1e-9
 
 
 def pruned(arcs: Arcs) -> Arcs:
-    if arcs.step or len(arcs.heights) or len(arcs.heads) < _LEAST_DEGREE * arcs.nodes:
+    if arcs.step or len(arcs.potentials) or len(arcs.heads) < _LEAST_DEGREE * arcs.nodes:
         return arcs
     sample = arcs.lengths[:: len(arcs.lengths) // 4096 + 1]
     shorter = _subset(arcs, arcs.lengths <= np.quantile(sample, min(_DETOUR_DEGREE * arcs.nodes / len(arcs.heads), 1)))

@@ -1,8 +1,8 @@
 """One source at a time: Dijkstra's algorithm on a 4-ary heap or, where all arcs are equally long, a plain queue.
 
 A search costs what it reaches, and nothing for the rest of the graph. So this is the method for cutoffs, for graphs in
-many small pieces and for few sources. With negative lengths, the heap is ordered by Johnson's heights, while distances
-still add up the true lengths, so that nothing is lost to cancellation.
+many small pieces and for few sources. With negative lengths, the heap is ordered by Johnson's potentials, while
+distances still add up the true lengths, so that nothing is lost to cancellation.
 """
 
 from collections.abc import Iterator
@@ -100,7 +100,7 @@ def search(arcs: Arcs, space: Space, source: Index, limit: float, goal: Index) -
     """Returns how many nodes it put in `order`. The caller resets their distances, of which some may pass the limit."""
     if arcs.step:
         return _breadth_first(arcs, space, source, limit, goal)
-    return _dijkstra(arcs, space, source, np.inf if len(arcs.heights) else limit, goal)
+    return _dijkstra(arcs, space, source, np.inf if len(arcs.potentials) else limit, goal)
 
 
 @lean_kernel
@@ -141,11 +141,11 @@ def _dijkstra(arcs: Arcs, space: Space, source: Index, limit: float, goal: Index
                 if distances[head] == np.inf:
                     places[head] = size
                     size += 1
-                elif places[head] == _SETTLED:  # by the rounding of heights
+                elif places[head] == _SETTLED:  # by the rounding of potentials
                     continue
                 distances[head], space.parents[head] = through, tail
-                if len(arcs.heights):
-                    through -= arcs.heights[head]
+                if len(arcs.potentials):
+                    through -= arcs.potentials[head]
                 _rise(keys, heap, places, places[head], through, head)
     return count
 

@@ -30,6 +30,8 @@ class Digest:
     def __init__(self, value: Any, *, with_code: bool = False) -> None:
         """Raises if the value cannot be pickled. `with_code` is for a caller that does not watch the source files."""
         self.with_code = with_code
+        #: Installed packages that are looked into, as the user's own files are.
+        self.packages = {_package_of(value)} if with_code and isinstance(value, FunctionType) else set()
         self.seeds: list[Any] = []
         self.paths: set[str] = set()
         #: Whether it holds a client of database servers. These connect in compiled code, which no hook sees.
@@ -43,7 +45,7 @@ class Digest:
         self._hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
 
-class Unchanging:
+class LazyDigest:
     """Data whose digest is taken once, and only if it is needed."""
 
     def __init__(self, *parts: Any) -> None:
@@ -75,7 +77,7 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
         return None
 
     def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, Unchanging):
+        if isinstance(item, LazyDigest):
             item = item.digest
         if isinstance(item, Digest):
             self._digest.seeds += item.seeds
@@ -88,26 +90,37 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(item, os.PathLike):
             return str, (os.fspath(item),)
         if type(item).__module__.startswith("numba.") or type(item).__name__ == "_lru_cache_wrapper":
+            if self._digest.with_code:
+                self._digest.packages.add(_package_of(item))
             return (str, (item.__wrapped__,)) if hasattr(item, "__wrapped__") else NotImplemented
         if not isinstance(item, FunctionType | ModuleType | type) or getattr(item, "__module__", None) == "builtins":
             return NotImplemented
         self._digest.has_client |= _is_client(item)
         name = getattr(item, "__qualname__", item.__name__)
+        is_followed = _package_of(item) in self._digest.packages - {"mapfold", "numba"}
         if isinstance(item, FunctionType):
-            return str, (name, _function_parts(item), _compiled(item.__code__) if self._digest.with_code else None)
-        return str, (name, _members(item))
+            return str, (
+                name,
+                _function_parts(item, is_followed),
+                _compiled(item.__code__) if self._digest.with_code else None,
+            )
+        return str, (name, _members(item, is_followed))
+
+
+def _package_of(item: Any) -> str:
+    return str(item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", "")).partition(".")[0]
 
 
 def _is_client(item: FunctionType | ModuleType | type) -> bool:
     """Python's database API has each driver state its `apilevel`."""
-    package = str(item.__name__ if isinstance(item, ModuleType) else item.__module__).partition(".")[0]
+    package = _package_of(item)
     return package not in _DRIVERS_OF_FILES and "apilevel" in getattr(sys.modules.get(package), "__dict__", ())
 
 
-def _function_parts(function: FunctionType) -> list[Any]:
+def _function_parts(function: FunctionType, is_followed: bool) -> list[Any]:
     code, cells = function.__code__, function.__closure__ or ()
     held = [function.__defaults__, function.__kwdefaults__, [contents_of(cell) for cell in cells]]
-    if not is_users_file(code.co_filename):
+    if not is_followed and not is_users_file(code.co_filename):
         return [function.__module__, held]
     # Source files are watched. A notebook's cells are no files, and a function that came by pickle has no source.
     cell = [] if os.path.isfile(code.co_filename) else linecache.getlines(code.co_filename) or _compiled(code)
@@ -120,11 +133,11 @@ def _compiled(code: CodeType) -> list[Any]:
     return [code.co_code, code.co_names, code.co_varnames, constants]
 
 
-def _members(owner: ModuleType | type) -> Any:
-    """A library's are taken to stay as they are."""
+def _members(owner: ModuleType | type, is_followed: bool) -> Any:
+    """A module's or a class's members. Those of a library are taken to stay as they are."""
     module = owner if isinstance(owner, ModuleType) else sys.modules.get(owner.__module__)
     path = getattr(module, "__file__", None)
-    if module is not None and module.__name__ != "__main__" and not (path and is_users_file(path)):
+    if module is not None and module.__name__ != "__main__" and not (is_followed or (path and is_users_file(path))):
         return module.__name__
     members = {
         name: member

@@ -54,7 +54,7 @@ class Checkpoint:
         self._scope, self._top, self.folder = scope, Path(scope.path), Path(scope.path, name)
         #: The last that was saved or restored.
         self.snapshot = ""
-        self.pace = Pace(scope.spending, settings().checkpoint_every)
+        self.pace = Pace(scope.cost, settings().checkpoint_every)
         raise_on_sigterm()
 
     def claim(self, identity: dict[str, Any]) -> dict[str, Any]:
@@ -154,7 +154,8 @@ def difference(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None
     """The first in which two identities differ."""
     for name in dict.fromkeys([*ours, *theirs]):
         if theirs.get(name) != ours.get(name):
-            return f"{name} was {theirs.get(name, 'absent')} and is now {ours.get(name, 'absent')}"
+            shown = f"{name}=" if name.startswith("--") else name  # or Python would show a switch as true
+            return f"{shown} was {theirs.get(name, 'absent')} and is now {ours.get(name, 'absent')}"
     return None
 
 

@@ -14,7 +14,7 @@ _SMALLEST_TIMED_BYTES = 1 << 24
 
 
 @dataclass
-class Spending:
+class SaveCost:
     """A rank's saves to one folder so far."""
 
     began: float = field(default_factory=time.monotonic)
@@ -27,7 +27,7 @@ class Spending:
 class Pace:
     """Goes by this rank's clock, so nothing here is collective."""
 
-    spending: Spending
+    cost: SaveCost
     every: float | None
 
     @property
@@ -36,20 +36,20 @@ class Pace:
 
     def is_due(self, share: float = 1) -> bool:
         """Whether that share of the interval has passed, and earlier saves have been made up for."""
-        return time.monotonic() - self.spending.saved_at >= share * self.interval and self.affordable_bytes() > 0
+        return time.monotonic() - self.cost.saved_at >= share * self.interval and self.affordable_bytes() > 0
 
     def affordable_bytes(self) -> float:
         if self.every is not None:
             return math.inf
-        allowed = _CREDIT_SECONDS + _SHARE * (time.monotonic() - self.spending.began)
-        return (allowed - self.spending.seconds) * self.spending.bytes_per_second
+        allowed = _CREDIT_SECONDS + _SHARE * (time.monotonic() - self.cost.began)
+        return (allowed - self.cost.seconds) * self.cost.bytes_per_second
 
     @contextmanager
     def saving(self) -> Iterator[Callable[[int], None]]:
         """Yields a function that takes the bytes written."""
-        spending, start, sizes = self.spending, time.monotonic(), list[int]()
+        cost, start, sizes = self.cost, time.monotonic(), list[int]()
         yield sizes.append
-        spending.saved_at = time.monotonic()
-        spending.seconds += spending.saved_at - start
+        cost.saved_at = time.monotonic()
+        cost.seconds += cost.saved_at - start
         if sum(sizes) >= _SMALLEST_TIMED_BYTES:
-            spending.bytes_per_second = sum(sizes) / max(spending.saved_at - start, 1e-3)
+            cost.bytes_per_second = sum(sizes) / max(cost.saved_at - start, 1e-3)

@@ -80,7 +80,7 @@ class Program:
     @property
     def name(self) -> str:
         """Of its arguments and its script alone, which is enough to tell most other runs at a glance."""
-        found = [found for kind, name, found in self.facts if kind == "arguments" or name == self._script]
+        found = [found for *fact, found in self.facts if fact in (["arguments", ""], ["file", self._script])]
         return _hidden(repr(sorted(set(map(str, found)))))[:12]
 
     def for_call(self, call: str) -> "Program":

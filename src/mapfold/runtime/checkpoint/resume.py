@@ -14,7 +14,7 @@ from typing import Any
 from mapfold.runtime.checkpoint.folder import Checkpoint, difference, refuse_other
 from mapfold.runtime.checkpoint.journal import Journal
 from mapfold.runtime.comm.ranks import world
-from mapfold.runtime.job import Progress, current_job
+from mapfold.runtime.job import ResumeState, current_job, jobs_in_progress
 from mapfold.runtime.settings import CheckpointScope, settings
 from mapfold.runtime.terminal import notice
 from mapfold.version import __version__
@@ -27,49 +27,50 @@ def identify(describe: Callable[[], dict[str, Any]]) -> None:
 
     A change to a job that would make it misread its earlier progress must add or raise a "revision" here.
     """
-    if (progress := _saved_progress()) is not None:
-        progress.undescribed.append(describe)
+    if (resume := _resume_state()) is not None:
+        resume.undescribed.append(describe)
 
 
 def current_checkpoint() -> Checkpoint | None:
     """Collective."""
-    if (progress := _saved_progress()) is None or (scope := settings().checkpoint) is None:
+    if (resume := _resume_state()) is None or (scope := settings().checkpoint) is None:
         return None
-    if progress.undescribed:
+    if resume.undescribed:
         start = time.monotonic()
-        identity = _identity(progress)
-        scope.spending.seconds += time.monotonic() - start  # a checksum of the input is part of what saving costs
-        earlier = scope.jobs.setdefault(progress.name, [])
+        identity = _identity(resume)
+        scope.cost.seconds += time.monotonic() - start  # a checksum of the input is part of what saving costs
+        earlier = scope.jobs.setdefault(resume.name, [])
         if identity not in earlier:
             earlier.append(identity)
         number = earlier.index(identity)
-        progress.checkpoint = _claimed(scope, f"{progress.name}-{number + 1}" if number else progress.name, identity)
-    return progress.checkpoint
+        resume.checkpoint = _claimed(scope, f"{resume.name}-{number + 1}" if number else resume.name, identity)
+    return resume.checkpoint
 
 
 def next_series(name: str) -> str:
     """A job may run several loops of one name, in an order that a resumed run repeats."""
-    if (progress := _saved_progress()) is None:
+    if (resume := _resume_state()) is None:
         return name
-    progress.series[name] += 1
-    return name if progress.series[name] == 1 else f"{name}.{progress.series[name]}"
+    resume.series[name] += 1
+    return name if resume.series[name] == 1 else f"{name}.{resume.series[name]}"
 
 
-def _saved_progress() -> Progress | None:
-    """A resumed run skips rounds, so what happens within a saved loop has no name that would last."""
-    progress = current_job().progress
-    return progress if settings().checkpoint and progress.name and not progress.is_in_saved_loop else None
+def _resume_state() -> ResumeState | None:
+    """None if nothing is to be saved here. A resumed loop skips rounds, so it would miscount the work inside them."""
+    if not settings().checkpoint or any(job.resume.is_in_saved_loop for job in jobs_in_progress()):
+        return None
+    return resume if (resume := current_job().resume).name else None
 
 
-def _identity(progress: Progress) -> dict[str, Any]:
-    while progress.undescribed:
-        for name, value in progress.undescribed.pop(0)().items():
-            while progress.inputs.setdefault(name, value) != value:
+def _identity(resume: ResumeState) -> dict[str, Any]:
+    while resume.undescribed:
+        for name, value in resume.undescribed.pop(0)().items():
+            while resume.inputs.setdefault(name, value) != value:
                 name += ", another"
-    options = {name: value for name, value in progress.options.items() if name not in progress.inputs}
+    options = {name: value for name, value in resume.options.items() if name not in resume.inputs}
     # Another processor may round otherwise.
     machine = {"the processor": platform.machine(), "split_bytes": settings().split_bytes}
-    return json.loads(json.dumps({**machine, **progress.inputs, **options}))
+    return json.loads(json.dumps({**machine, **resume.inputs, **options}))
 
 
 def _claimed(scope: CheckpointScope, name: str, identity: dict[str, Any]) -> Checkpoint:

@@ -13,14 +13,14 @@ from mapfold.runtime.errors import InputError
 _NUMBERS, _ITEMS, _DEPTH = 1024, 64, 3
 
 
-def check_same(source: Any, what: str) -> None:
+def check_same(source: Any, what: str, remedy: str = "If each rank has its own part, wrap it in mf.local") -> None:
     """Collective."""
     if world().size == 1:
         return
     digests = world().allgather(zlib.crc32(ascii(_sample(source, 0)).encode()))
     if other := next((rank for rank, digest in enumerate(digests) if digest != digests[0]), None):
         raise InputError(
-            f"{what} differs between ranks 0 and {other}. If each rank has its own part, wrap it in mf.local; "
+            f"{what} differs between ranks 0 and {other}. {remedy}; "
             "otherwise seed its random numbers and sort what comes from a set"
         )
 

@@ -44,7 +44,7 @@ class Shuffle(Generic[T]):
         while self._parcels:  # so that a part is freed once it is sent
             queues[self.owners[self._parcels[-1][0]]].append(self._parcels.pop())
         arrived, store = queues.pop(ranks.rank, []), Store()
-        # A cap for each pair of ranks also bounds what one rank receives when all send to it.
+        # A wave has this much, or else one part, for each pair of ranks.
         cap = min(_WAVE_BYTES, budget() // 16) // ranks.size
         with statistics.phase(phase):
             while ranks.any(any(queues.values())):

@@ -36,8 +36,8 @@ def keep(what: str, size: float) -> None:
         job.kept[what] = size
 
 
-def fits(*, divided: float = 0, each: float = 0, shared: float = 0) -> bool:
-    return _needed(divided, each, shared) <= budget()
+def fits(*, each: float = 0, shared: float = 0) -> bool:
+    return _needed(0, each, shared) <= budget()
 
 
 def require(

@@ -17,7 +17,7 @@ def environment_for_ranks(folder: str, checkpoint: str | None) -> dict[str, str]
 
 
 def file(name: str) -> str | None:
-    """None without such a parent."""
+    """The path of a file in the parent's folder, or None if no Mapfold process started this rank."""
     return os.path.join(os.environ[_FOLDER], name) if _FOLDER in os.environ else None
 
 

@@ -1,6 +1,6 @@
-"""Johnson's reweighting: a height for each node, such that no arc is shorter than the climb along it.
+"""Johnson's reweighting: a potential for each node, such that no arc is shorter than the climb along it.
 
-The heights are distances from a root that leads to every node at no cost, by Bellman-Ford with a queue. Tarjan's
+The potentials are distances from a root that leads to every node at no cost, by Bellman-Ford with a queue. Tarjan's
 subtree disassembly takes a lowered node's descendants out of the tree, which spares work that would be redone, and
 finds a negative cycle as soon as it closes. The work is at most nodes x arcs, and usually a few passes over the arcs.
 """
@@ -15,13 +15,13 @@ _TOLERANCE = 1e-15
 _OUTSIDE = -1
 
 
-def find_heights(offsets: Array, heads: Array, lengths: Array) -> tuple[Array, int]:
-    """The heights and -1, or a node on a negative cycle."""
+def find_potentials(offsets: Array, heads: Array, lengths: Array) -> tuple[Array, int]:
+    """The potentials and -1, or a node on a negative cycle."""
     nodes = len(offsets) - 1
-    heights, ring = np.zeros(nodes), np.arange(nodes + 1)
+    potentials, ring = np.zeros(nodes), np.arange(nodes + 1)
     depths = np.append(np.ones(nodes, np.int64), 0)  # the root comes last
     tree = (np.roll(ring, -1), np.roll(ring, 1), depths)
-    return heights, _lower(offsets, heads, lengths, heights, *tree, ring, np.ones(nodes, bool))
+    return potentials, _lower(offsets, heads, lengths, potentials, *tree, ring, np.ones(nodes, bool))
 
 
 @lean_kernel
@@ -29,7 +29,7 @@ def _lower(
     offsets: Array,
     heads: Array,
     lengths: Array,
-    heights: Array,
+    potentials: Array,
     after: Array,
     before: Array,
     depths: Array,
@@ -37,17 +37,17 @@ def _lower(
     queued: Array,
 ) -> int:
     """`after` and `before` thread the tree in preorder, so a node's descendants follow it."""
-    front, back = 0, len(heights)
+    front, back = 0, len(potentials)
     while front != back:
         tail, front = queue[front], (front + 1) % len(queue)
         queued[tail] = False
         if depths[tail] == _OUTSIDE:
             continue
         for arc in range(offsets[tail], offsets[tail + 1]):
-            head, offer = np.int64(heads[arc]), heights[tail] + lengths[arc]
+            head, offer = np.int64(heads[arc]), potentials[tail] + lengths[arc]
             # A node outside the tree must come back even if rounding has hidden its ancestor's fall.
-            margin = _TOLERANCE * (abs(heights[tail]) + abs(heights[head]))
-            if offer >= heights[head] - margin and (depths[head] != _OUTSIDE or offer > heights[head]):
+            margin = _TOLERANCE * (abs(potentials[tail]) + abs(potentials[head]))
+            if offer >= potentials[head] - margin and (depths[head] != _OUTSIDE or offer > potentials[head]):
                 continue
             if depths[head] != _OUTSIDE:
                 below = after[head]
@@ -56,7 +56,7 @@ def _lower(
                         return int(head)
                     depths[below], below = _OUTSIDE, after[below]
                 after[before[head]], before[below] = below, before[head]
-            heights[head], depths[head] = offer, depths[tail] + 1
+            potentials[head], depths[head] = offer, depths[tail] + 1
             after[head], before[head] = after[tail], tail
             before[after[tail]] = head
             after[tail] = head

@@ -32,7 +32,7 @@ class _Level:
     edges: Entries  # of this rank's nodes, both ways, in order
 
 
-def neighbourly_order(arcs: Splits[Entries], weights: Array) -> Array | None:
+def locality_order(arcs: Splits[Entries], weights: Array) -> Array | None:
     """The nodes in their new order, or None if their own order cuts no more edges. Collective."""
     with statistics.phase("place"):
         arcs = arcs.dealt()
@@ -62,7 +62,7 @@ def inverse(order: Array) -> Array:
     return positions
 
 
-def equal_stretches(weights: Array, count: int) -> list[int]:
+def equal_ranges(weights: Array, count: int) -> list[int]:
     """Where to cut a sequence into parts of about equal weight, from 0 to its length."""
     totals = np.cumsum(weights)
     return [0, *np.searchsorted(totals, np.arange(1, count) * (totals[-1] / count), "right").tolist(), len(weights)]
@@ -150,5 +150,5 @@ def _grow_regions(edges: Entries, weights: Array) -> Array:
 
 
 def _cut_edges(arcs: Splits[Entries], weights: Array, order: Array) -> int:
-    homes = np.searchsorted(equal_stretches(weights[order], world().size), inverse(order), "right")
+    homes = np.searchsorted(equal_ranges(weights[order], world().size), inverse(order), "right")
     return sum(world().allgather(sum(int((homes[part.rows] != homes[part.columns]).sum()) for part in arcs.mine())))
