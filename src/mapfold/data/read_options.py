@@ -141,16 +141,14 @@ class ReadOptions(GraphReading, DateReading):
     @staticmethod
     def of(options: OptionGroup) -> "ReadOptions":
         """Those among a job's options."""
-        given = {name: value for name, value in vars(options).items() if value is not None}
-        shared = (name for name in given if options._declared[name].section and name in ReadOptions._declared)
-        return ReadOptions(**{name: given[name] for name in shared})
-
-    def given(self) -> list[str]:
-        return [name for name, declared in self._declared.items() if getattr(self, name) is not declared.default]
+        shared = [
+            name for name in options._given() if options._declared[name].section and name in _NO_OPTIONS._declared
+        ]
+        return ReadOptions(**{name: getattr(options, name) for name in shared}) if shared else _NO_OPTIONS
 
     def refuse_for(self, what: str, *, allowed: tuple[str, ...] = ()) -> None:
         """An option that would be ignored is more likely a misunderstanding than a wish."""
-        for name in (name for name in self.given() if name not in allowed):
+        for name in (name for name in self._given() if name not in allowed):
             given = "undirected" if self.directed is False and name == "directed" else name
             raise InputError(f"{flag(given)} does not apply to {what}; leave it out")
 
@@ -211,6 +209,9 @@ def with_own_options(source: Any, options: ReadOptions) -> tuple[Any, ReadOption
     if not isinstance(source, GraphOptions | TableOptions):
         return source, options
     own = ReadOptions.of(source)
-    given = {name: getattr(own, name) for name in own.given() if name not in DATE_OPTIONS}
-    given |= {name: getattr(options, name) for name in options.given()}
+    given = {name: getattr(own, name) for name in own._given() if name not in DATE_OPTIONS}
+    given |= {name: getattr(options, name) for name in options._given()}
     return source.graph if isinstance(source, GraphOptions) else source.table, ReadOptions(**given)
+
+
+_NO_OPTIONS = ReadOptions()

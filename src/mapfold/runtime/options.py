@@ -118,7 +118,9 @@ class OptionGroup:
 
     #: The positional ones, then its own, and then those of its bases.
     _declared: ClassVar[dict[str, Declared]] = {}
-    _signature: ClassVar[inspect.Signature]
+    _defaults: ClassVar[dict[str, Any]]
+    #: Those that may be positional, and those that are required. Binding all the keywords would be slow.
+    _bound: ClassVar[inspect.Signature]
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, section: str | None = None) -> None:
@@ -141,16 +143,21 @@ class OptionGroup:
         order = [own.name for own in fields(cls) if not own.kw_only]
         order += sorted(found, key=lambda name: found[name].section == "Running")
         cls._declared = {name: found[name] for name in order}
-        cls._signature = inspect.Signature([one.parameter for one in cls._declared.values()])
+        cls._defaults = {name: one.default for name, one in cls._declared.items()}
+        bound = (
+            one for one in cls._declared.values() if not one.is_keyword_only or one.default is inspect.Parameter.empty
+        )
+        cls._bound = inspect.Signature([one.parameter for one in bound])
         flags.keywords.update(found)
         flags.switches.update(name for name in found if found[name].kind is bool)
 
     # These are written once. Having dataclasses generate them for each class would add 40 ms to every command.
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         refuse_unknown(keywords, self._declared)
-        given = self._signature.bind(*arguments, **keywords).arguments
-        for name, declared in self._declared.items():
-            vars(self)[name] = declared.checked(given[name]) if name in given else declared.default
+        given = self._bound.bind(*arguments, **{k: v for k, v in keywords.items() if k in self._bound.parameters})
+        vars(self).update(self._defaults)
+        for name, value in (keywords | given.arguments).items():
+            vars(self)[name] = self._declared[name].checked(value)
         self.__post_init__()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -165,6 +172,10 @@ class OptionGroup:
     def _settle(self, **values: Any) -> None:
         """For `__post_init__`, which may replace values by their standard forms."""
         vars(self).update(values)
+
+    def _given(self) -> list[str]:
+        """The options that are not at their defaults."""
+        return [name for name, value in vars(self).items() if value is not self._defaults[name]]
 
     def _identity(self) -> dict[str, Any]:
         """The job's own options that decide its progress. An input is known by its contents instead."""
@@ -216,7 +227,9 @@ def takes(options: Callable[P, O]) -> Takes[P, O]:
         def call(*arguments: Any, **keywords: Any) -> Any:
             return function(*arguments[: len(leading)], options(*arguments[len(leading) :], **keywords))
 
-        vars(call)["__signature__"] = signature.replace(parameters=[*leading, *group._signature.parameters.values()])
+        vars(call)["__signature__"] = signature.replace(
+            parameters=[*leading, *(one.parameter for one in group._declared.values())]
+        )
         call.__doc__ = documented(function.__doc__, group._declared.values())
         return call
 

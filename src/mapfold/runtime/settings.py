@@ -140,7 +140,7 @@ def changed(base: Settings, changes: Options) -> Settings:
             raise InputError(f"{given['scratch']} is not a folder that can be written; create it, or change --scratch")
     if "checkpoint" in given and not isinstance(given["checkpoint"], CheckpointScope):
         given["checkpoint"] = CheckpointScope(os.path.abspath(os.path.expanduser(given["checkpoint"])))
-    return replace(base, **given)
+    return replace(base, **given) if given else base
 
 
 def silence_seconds() -> float:

@@ -44,7 +44,7 @@ def open_sources(options: SimilarOptions) -> tuple[str, list[Source]]:
     """The kind of the rows, and those of one input or two. Collective."""
     reading, source, against = ReadOptions.of(options), options.source, options.against
     against_text, against_id = options.against_text or options.text, options.against_id or options.id
-    if not (options.sets or options.graph) and not reading.given():
+    if not (options.sets or options.graph) and not reading._given():
         source, against = _texts_or_paths(source, options.text), _texts_or_paths(against, against_text)
     inputs = [Input(source, reading, options.text, options.id, options.vector)]
     if against is not None:
