@@ -18,7 +18,6 @@ import pyarrow.compute as pc
 import mapfold as mf
 from benchmarks.harness import DATA, SCALING, in_child, peak_megabytes, race, ratio, row, scaling, seconds, table, timed
 from mapfold.mapreduce import batch
-from mapfold.mapreduce.columns import take
 from mapfold.mapreduce.keys import key_order
 from mapfold.runtime.arrays import stable_order
 
@@ -215,7 +214,7 @@ def own_kernels():
     random = np.random.default_rng(0)
     numbers = random.integers(0, 10**6, 2 * 10**6)
     words = [f"word{number}" for number in (random.zipf(1.2, len(numbers)) % 10**6).tolist()]
-    texts, positions = pa.array(words, pa.large_string()), random.permutation(len(words))
+    texts = pa.array(words, pa.large_string())
 
     def drained(least):
         with mock.patch.object(batch, "_WORTH_A_KERNEL", least):
@@ -228,7 +227,6 @@ def own_kernels():
     rows = {
         "Python pairs to columns (`unzip.py`)": (partial(drained, math.inf), partial(drained, batch._WORTH_A_KERNEL)),
         "Sorting texts": (lambda: pc.sort_indices(texts), lambda: pa.array(key_order(texts))),
-        "Taking texts": (lambda: texts.take(positions), lambda: take(texts, positions)),
         "Sorting integers stably": (
             lambda: np.argsort(numbers, kind="stable"),
             lambda: pa.array(stable_order(numbers)),

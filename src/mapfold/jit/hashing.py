@@ -109,18 +109,6 @@ def hash_texts(offsets: Array, data: Array, hashes: Array) -> None:
 
 
 @lean_kernel
-def measure_texts(offsets: Array, positions: Array, ends: Array) -> None:
-    for row in range(len(positions)):
-        ends[row + 1] = ends[row] + offsets[positions[row] + 1] - offsets[positions[row]]
-
-
-@lean_kernel
-def take_texts(offsets: Array, data: Array, positions: Array, ends: Array, taken: Array) -> None:
-    for row in range(len(positions)):
-        _copy(data, offsets[positions[row]], ends[row + 1] - ends[row], taken, ends[row])
-
-
-@lean_kernel
 def order_by_range(hashes: Array, bounds: Array, order: Array) -> None:
     """A counting sort. Range r gets order[bounds[r]:bounds[r + 1]]."""
     for row in range(len(hashes)):

@@ -9,15 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.frames import plain_type
-from mapfold.jit.hashing import BYTES, SPARE_BYTES, TEXT, measure_texts, take_texts, text_buffers, text_column
-from mapfold.runtime.arrays import Array, plain
+from mapfold.jit.hashing import BYTES, TEXT
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
 Column: TypeAlias = Any  # Array | pa.Array; PyArrow has no types of its own
 
 _OBJECT_BYTES = 56
 _SAMPLE = 64
-_WORTH_A_KERNEL = 1000
 
 
 class Streamed(Sequence[Any]):
@@ -107,15 +106,7 @@ def concatenate(columns: Sequence[Column]) -> Column:
 
 
 def take(column: Column, positions: Array) -> Column:
-    if isinstance(column, np.ndarray):
-        return column.take(positions, axis=0)
-    if column.type not in (TEXT, BYTES) or column.null_count or len(positions) < _WORTH_A_KERNEL:
-        return column.take(positions)
-    (offsets, data), ends = text_buffers(column), np.zeros(len(positions) + 1, np.int64)
-    measure_texts(offsets, positions := plain(positions, np.int64), ends)
-    taken = np.empty(ends[-1] + SPARE_BYTES, np.uint8)
-    take_texts(offsets, data, positions, ends, taken)
-    return text_column(column.type, ends, taken)
+    return column.take(positions, axis=0) if isinstance(column, np.ndarray) else column.take(positions)
 
 
 def compacted(column: Column) -> Column:
