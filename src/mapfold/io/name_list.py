@@ -71,21 +71,27 @@ def _skipped_nodes(table: TableData, graph: GraphData, place: str) -> pa.Array:
             f"{place}: the first line, {heading[0]!r}, may be a heading or a node; put 'node' or 'id' above it"
         )
     lines = pa.array(table.comments, pa.large_string())
-    return lines.filter(pc.is_in(lines, nodes))
+    return lines.filter(_places(lines, nodes) >= 0)
 
 
 def find_nodes(names: pa.Array, graph: GraphData, place: Place) -> Array:
     kind = names.type if names.type == graph.names.type else pa.large_string()
-    nodes: Array = pc.index_in(names.cast(kind), graph.names.cast(kind)).fill_null(-1).to_numpy()
+    nodes = _places(names.cast(kind), graph.names.cast(kind))
     if (nodes < 0).any():
         wanted, known = (comparable(own, ignore_case=graph.ignores_case) for own in (names, graph.names))
-        nodes = np.where(nodes < 0, pc.index_in(wanted, known).fill_null(-1).to_numpy(), nodes)
+        nodes = np.where(nodes < 0, _places(wanted, known), nodes)
     if len(odd := np.flatnonzero(nodes < 0)):
         raise InputError(
             f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} is not a node of {graph.name}, whose names are spelled "
             f"like {graph.names[0].as_py()!r}; correct or remove it"
         )
     return nodes
+
+
+def _places(wanted: pa.Array, known: pa.Array) -> Array:
+    """Where each is first among the known, or -1. Only the wanted are hashed, since a table of all nodes is large."""
+    hits = np.flatnonzero(pc.is_in(known, wanted).to_numpy(zero_copy_only=False))
+    return np.append(hits, -1)[pc.index_in(wanted, known.take(hits)).fill_null(-1).to_numpy()]
 
 
 def read_node_weights(source: Any, graph: GraphData, encoding: str | None, option: str) -> Array:
