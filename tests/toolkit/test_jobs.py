@@ -1,5 +1,6 @@
 """Users' own jobs: their options, their tasks and rounds, and their checkpoints."""
 
+import dataclasses
 import inspect
 import os
 import random
@@ -9,7 +10,9 @@ from typing import Annotated, Any, Optional
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from support import RANKS, execute, rows
 
@@ -239,6 +242,47 @@ def test_a_file_that_is_read_during_the_work_counts(run, file, function):
     file("side.txt", "2")
     with pytest.raises(mf.InputError, match=r"side\.txt has changed"):
         run(main)
+
+
+UNSEEN = """
+import os, sys
+import pyarrow.parquet as pq
+from mapfold import toolkit as tk
+
+def term(_=None):
+    return pq.ParquetFile(%s).read()[0][0].as_py()
+
+@tk.job(tk.Options)
+def total(options):
+    state = {"total": sum(tk.tasks(term, range(2), saved=True))}
+    for number in tk.rounds(3, state):
+        if number == 2 and os.path.isdir("stop"):
+            sys.exit(3)
+        state["total"] += term()
+    return state["total"]
+
+print(total(checkpoint="ck", checkpoint_every=0))
+"""
+
+
+@pytest.mark.parametrize("path", ['"side.parquet"', "f\"{str.lower('SIDE')}.parquet\""], ids=["named", "hinted"])
+def test_a_file_that_only_a_compiled_library_opens_counts(file, path):
+    file("total.py", UNSEEN % path)
+    pq.write_table(pa.table({"term": [1]}), "side.parquet")
+    os.mkdir("stop")
+    assert execute(sys.executable, "total.py").returncode == 3
+    os.rmdir("stop")
+    pq.write_table(pa.table({"term": [100]}), "side.parquet")
+    done = execute(sys.executable, "total.py")
+    assert (done.stdout, "side.parquet has changed" in done.stderr) == ("500\n", True)
+
+
+def test_each_call_gets_a_default_of_its_own():
+    class Listing(tk.Options):
+        seen: list[int] | None = dataclasses.field(default_factory=list)
+
+    job = tk.job(Listing)(lambda options: options.seen.append(1) or options.seen)
+    assert [job(), job(), job(seen=None), job([2])] == [[1], [1], [1], [2, 1]]
 
 
 def test_a_jobs_options_stand_for_its_input(file):

@@ -76,6 +76,7 @@ class Declared:
     default: Any  # inspect.Parameter.empty if it is required
     is_keyword_only: bool
     section: str | None  # of `--help`, for the options that many jobs share
+    factory: Callable[[], Any] | None  # makes each instance a default of its own
 
     @cached_property
     def kind(self) -> type:
@@ -119,6 +120,7 @@ class OptionGroup:
     #: The positional ones, then its own, and then those of its bases.
     _declared: ClassVar[dict[str, Declared]] = {}
     _defaults: ClassVar[dict[str, Any]]
+    _factories: ClassVar[dict[str, Callable[[], Any]]]
     #: Those that may be positional, and those that are required. Binding all the keywords would be slow.
     _bound: ClassVar[inspect.Signature]
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -135,15 +137,17 @@ class OptionGroup:
                     raise TypeError(
                         f"an Option goes in the annotation: {own.name}: Annotated[TYPE, Option(...)] = DEFAULT"
                     )
-                default = own.default if own.default_factory is MISSING else own.default_factory()
+                factory = None if own.default_factory is MISSING else own.default_factory
+                default = factory() if factory else own.default
                 default = inspect.Parameter.empty if default is MISSING else default
-                found[own.name] = Declared(own.name, annotation, option, default, own.kw_only is True, section)
+                found[own.name] = Declared(own.name, annotation, option, default, own.kw_only is True, section, factory)
         for base in cls.__mro__[1:]:
             found |= {name: one for name, one in vars(base).get("_declared", {}).items() if name not in found}
         order = [own.name for own in fields(cls) if not own.kw_only]
         order += sorted(found, key=lambda name: found[name].section == "Running")
         cls._declared = {name: found[name] for name in order}
         cls._defaults = {name: one.default for name, one in cls._declared.items()}
+        cls._factories = {name: one.factory for name, one in cls._declared.items() if one.factory}
         bound = (
             one for one in cls._declared.values() if not one.is_keyword_only or one.default is inspect.Parameter.empty
         )
@@ -158,6 +162,9 @@ class OptionGroup:
         vars(self).update(self._defaults)
         for name, value in (keywords | given.arguments).items():
             vars(self)[name] = self._declared[name].checked(value)
+        for name, factory in self._factories.items():
+            if vars(self)[name] is self._defaults[name]:
+                vars(self)[name] = factory()
         self.__post_init__()
 
     def __setattr__(self, name: str, value: Any) -> None:

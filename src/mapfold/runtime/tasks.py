@@ -27,11 +27,12 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class LoopState:
-    """What a loop needs to go on after a round. Both functions are collective, and neither may depend on the ranks."""
+    """What a loop needs to go on after a round. Its functions are collective, and none may depend on the ranks."""
 
     name: str
     save: Callable[[], Records]  # this rank's share
     load: Callable[[Mapping[str, Any]], None]
+    is_current: Callable[[Mapping[str, Any]], bool] = lambda saved: True
 
     @staticmethod
     def of_value(name: str, get: Callable[[], Any], put: Callable[[Any], None]) -> "LoopState":
@@ -128,7 +129,7 @@ def _resumed(state: LoopState | None, unit: str) -> Iterator[tuple[int, Callable
         yield 0, lambda done: None
         return
     series, record, first, resume = next_series(state.name), f"{unit}s done", 0, current_job().resume
-    if saved := checkpoint.latest(series):
+    if (saved := checkpoint.latest(series)) and state.is_current(saved):
         first = saved[record]
         with statistics.phase("checkpoint"):
             state.load(saved)

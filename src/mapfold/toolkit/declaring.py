@@ -25,8 +25,8 @@ def job(
     """Makes a job of a function that takes an options object. The job takes that object's fields, and is collective.
 
     The job gets the common options, statistics and one error for all ranks; `options.seed` is the seed in force.
-    Its checkpoint is known by its options and
-    inputs and, for a job of yours, by your program's source and the files and environment variables that it reads.
+    Its checkpoint is known by its options and inputs and, for a job of yours, by your program's source and the files
+    and environment variables that it reads.
 
     Args:
         options: A subclass of `Options`, `GraphOptions` or `TableOptions`.

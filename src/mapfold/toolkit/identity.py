@@ -21,6 +21,7 @@ from mapfold.runtime.options import Options
 from mapfold.runtime.settings import running_program, settings
 from mapfold.runtime.splits import Local
 from mapfold.runtime.tasks import all_tasks
+from mapfold.runtime.terminal import notice
 
 _READ = ("file", "variable")
 
@@ -42,25 +43,37 @@ def identified(job: Job, function: Callable[..., Any], options: Options) -> Iter
 
     identify(dict if scope.automatic else describe)
     with nullcontext() if scope.program and scope.program.is_watched else running_program():
+        if not scope.automatic:
+            scope.program.follow_hints()
         yield
 
 
 def facts_so_far() -> list[Fact]:
-    """The files and variables that this rank has read, if the job is a user's. They are saved with its progress."""
+    """What this rank has read or may have read, if the job is a user's. It is saved with the job's progress."""
     scope = settings().checkpoint
     if scope is None or scope.automatic or not current_job().resume.is_users:
         return []
     for name in scope.files:
         scope.program.add_file(name.removeprefix("the file "))
-    return [fact for fact in scope.program.facts if fact[0] in _READ]
+    return [fact for fact in scope.program.facts if fact[0] != "arguments"]  # its options stand for those
 
 
-def refuse_changed(facts: list[Fact]) -> None:
-    """Compares saved facts with the present, and keeps them for the next save. Collective."""
-    if facts and (scope := settings().checkpoint):
-        refuse_other(Path(scope.path), world().on_root(lambda: scope.program.change_since(facts)))
-        for fact in facts:
-            scope.program.add(*fact)
+def still_hold(facts: list[Fact]) -> bool:
+    """Whether saved progress may be taken up. If so, its facts are kept for the next save. Collective.
+
+    A change to what the job is known to have read is refused. Any other may be harmless, so the work is done again.
+    """
+    if not facts or (scope := settings().checkpoint) is None:
+        return True
+    certain = [fact for fact in facts if fact[0] in _READ]
+    refuse_other(Path(scope.path), world().on_root(lambda: scope.program.change_since(certain)))
+    if change := world().on_root(lambda: scope.program.change_since(facts)):
+        if world().rank == 0:
+            notice(f"The work saved in {scope.path} is done again: {change}.")
+        return False
+    for fact in facts:
+        scope.program.add(*fact)
+    return True
 
 
 def _shown(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
@@ -22,7 +23,7 @@ from mapfold.mapreduce.plan import call_in_tasks
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.runtime import tasks as runtime_tasks
 from mapfold.runtime.checkpoint.codec import encode
-from mapfold.runtime.checkpoint.journal import Records
+from mapfold.runtime.checkpoint.journal import Journal, Records
 from mapfold.runtime.checkpoint.records import checksum
 from mapfold.runtime.checkpoint.resume import current_checkpoint, fingerprint, identify, journal, next_series
 from mapfold.runtime.checkpoint.saved_results import SavedResults
@@ -35,7 +36,7 @@ from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import LoopState, all_tasks, from_root, hold
 from mapfold.tables.checkpoint import refill_tables, table_records
 from mapfold.tables.table import SharedTable
-from mapfold.toolkit.identity import described, facts_so_far, refuse_changed
+from mapfold.toolkit.identity import described, facts_so_far, still_hold
 from mapfold.toolkit.ownership import ByNode
 
 T = TypeVar("T")
@@ -81,11 +82,7 @@ def tasks(function: Callable[[T], R], items: Iterable[T] | Splits[T], *, saved: 
             check_same(items := list(items), "the list of tasks")
             splits = Splits.of(items)
             series = f"tasks-{described(items)}" if saved and current_checkpoint() else ""
-        results = SavedResults[R](journal(next_series(series) if saved else None))
-
-        headings = (results.journal.saved[name] for name in results.journal.saved if name.startswith("facts/"))
-        refuse_changed([fact for facts in headings for fact in facts])
-        results.journal.heading = lambda: [(f"facts/{secrets.token_hex(4)}", facts_so_far())]
+        results = SavedResults[R](_current_journal(next_series(series)) if saved else Journal({}))
 
         def run(index: int) -> R:
             (answer,) = results.through(index, lambda: [function(splits.load(index))], own)
@@ -94,6 +91,17 @@ def tasks(function: Callable[[T], R], items: Iterable[T] | Splits[T], *, saved: 
         answers = world().merge(call_in_tasks("tasks", splits.owners, function, run))
         results.journal.close()
         return [answers[index] for index in range(len(splits))]
+
+
+def _current_journal(series: str) -> Journal:
+    """Collective."""
+    found = journal(series)
+    facts = [fact for name in found.saved if name.startswith("facts/") for fact in found.saved[name]]
+    if not still_hold(facts) and (checkpoint := current_checkpoint()):
+        world().on_root(lambda: shutil.rmtree(checkpoint.folder / series))
+        found = checkpoint.new_journal(series, {})
+    found.heading = lambda: [(f"facts/{secrets.token_hex(4)}", facts_so_far())]
+    return found
 
 
 def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
@@ -128,7 +136,6 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
         return chain(from_root(about), records, *(array.records(name) for name, array in by_node.items()))
 
     def load(saved: Mapping[str, Any]) -> None:
-        refuse_changed(saved.get("the facts", []))
         for name, array in of_kind(ByNode).items():
             array.load(name, saved)
         refill_tables(of_kind(SharedTable | Pairs), saved.get("the tables", {}), saved)
@@ -138,10 +145,11 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
             set_generator_states(*generators[world().rank % len(generators)])
 
     series = re.sub(r"\W", "_", "_".join(state))[:100]
+    loop = LoopState(series, save, load, lambda saved: still_hold(saved.get("the facts", [])))
     refuse_rebinding = _rebinding_check(sys._getframe(1), state)
 
     def numbers() -> Iterator[int]:
-        for number in runtime_tasks.rounds("rounds", count, LoopState(series, save, load)):
+        for number in runtime_tasks.rounds("rounds", count, loop):
             yield number
             refuse_rebinding()
 

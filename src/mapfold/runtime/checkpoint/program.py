@@ -29,7 +29,7 @@ Fact = tuple[str, str, str | None]
 STEP_KINDS = ("read back", "likely", "listing")
 
 _SMALL_BYTES = 1 << 18
-_QUOTED = re.compile(r"""(?=["']([^"'\n\0]{1,255})["'])""")
+_QUOTED = [re.compile(rf"(?={mark}([^{mark}\n\0]{{1,255}}){mark})") for mark in "\"'"]
 _FIELD = re.compile(r"\{[^{}]*\}|%[0-9]*[sd]")
 _ENDING = re.compile(r"[\w-]*(\.[A-Za-z]\w{1,7})+")
 _MOST_HINTED, _LOGS = 10_000, (".log", ".out", ".err")
@@ -145,7 +145,7 @@ class Program:
             self.add_quoted(file.read() if path.endswith(".py") else "")
 
     def add_quoted(self, source: str) -> None:
-        quoted = set(_QUOTED.findall(source))
+        quoted = {text for pattern in _QUOTED for text in pattern.findall(source)}
         self.add_named(quoted)
         starts = filter(_VARIABLE.fullmatch, (text.partition("{")[0] for text in quoted))
         prefixes = tuple(start for start in starts if start.endswith("_"))
