@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from mapfold.jit.hashing import BYTES
 from mapfold.mapreduce.batch import Batch, Stream
 from mapfold.mapreduce.columns import take
-from mapfold.mapreduce.keys import hash_keys, key_order
+from mapfold.mapreduce.key_order import key_order
+from mapfold.mapreduce.keys import hash_keys
 from mapfold.mapreduce.numbering import numbering_for
 
 PARTS = st.lists(st.sampled_from([b"", b"\0", b"a", b"\xff", b"seven b", b"sixteen bytes..."]), max_size=4).map(

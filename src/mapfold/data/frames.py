@@ -106,7 +106,7 @@ def spread_table(name: str, schema: pa.Schema, parts: Splits[pa.Table]) -> Table
     return TableData(name, schema.names, True, select, list(map(plain_type, schema.types)))
 
 
-def as_arrow(columns: dict[str, Any]) -> pa.Table:
+def as_arrow(columns: Any) -> pa.Table:
     """Not collective."""
     return _converted(columns, None, is_whole=True).data
 
@@ -126,7 +126,8 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 def plain_column(column: pa.ChunkedArray) -> pa.Array:
     kind = plain_type(column.type)
-    return (column if kind == column.type else column.cast(kind)).combine_chunks()
+    column = column if kind == column.type else column.cast(kind)
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def as_numbers(source: Any, name: str) -> Array:

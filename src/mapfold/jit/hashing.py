@@ -18,6 +18,7 @@ TEXT, BYTES = pa.large_string(), pa.large_binary()
 #: How far past a text's end a kernel may write.
 SPARE_BYTES = 16
 HEAD_BYTES = 8
+SHORT_BYTES, LONG = 15, -1
 _PLACE_BITS, _PLACE = np.uint64(44), np.uint64((1 << 44) - 1)
 
 _MIX, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
@@ -54,11 +55,6 @@ def _mix(bits: Any) -> Any:
     """The top half picks a partition or a bucket."""
     bits = np.uint64(bits) * _MIX
     return (bits ^ (bits >> _HALF)) * _STIR
-
-
-@helper
-def _range_of(hashed: Any, ranges: int) -> Any:
-    return (hashed >> _HALF) * np.uint64(ranges) >> _HALF
 
 
 @helper
@@ -108,54 +104,132 @@ def hash_texts(offsets: Array, data: Array, hashes: Array) -> None:
         hashes[row] = _mix(state)
 
 
+def ranges_of(hashes: Array, count: int) -> Array:
+    """Which of so many equal ranges each lies in. The hashes are used up."""
+    _to_ranges(hashes, count)
+    return hashes.view(np.int64)
+
+
 @lean_kernel
-def order_by_range(hashes: Array, bounds: Array, order: Array) -> None:
-    """A counting sort. Range r gets order[bounds[r]:bounds[r + 1]]."""
+def _to_ranges(hashes: Array, count: int) -> None:
     for row in range(len(hashes)):
-        bounds[_range_of(hashes[row], len(bounds) - 1)] += 1
-    for number in range(1, len(bounds)):
-        bounds[number] += bounds[number - 1]
-    for row in range(len(hashes) - 1, -1, -1):
-        number = _range_of(hashes[row], len(bounds) - 1)
-        bounds[number] -= 1
-        order[np.uint64(bounds[number])] = row
+        hashes[row] = (hashes[row] >> _HALF) * np.uint64(count) >> _HALF
+
+
+@helper
+def _count_labels(labels: Array, bounds: Array) -> None:
+    """Leaves where each label starts, one place late. Filling then moves each to its end."""
+    for label in labels:
+        bounds[np.uint64(label + 2)] += 1
+    for label in range(2, len(bounds)):
+        bounds[label] += bounds[label - 1]
 
 
 @lean_kernel
-def move_by_range(keys: Array, values: Array, bounds: Array, moved_keys: Array, moved_values: Array) -> None:
-    """The same sort for integer keys with 8-byte values, which moves the pairs themselves."""
-    for row in range(len(keys)):
-        bounds[_range_of(_mix(keys[row]), len(bounds) - 1)] += 1
-    for number in range(1, len(bounds)):
-        bounds[number] += bounds[number - 1]
-    for row in range(len(keys) - 1, -1, -1):
-        key, value = keys[np.uint64(row)], values[np.uint64(row)]
-        number = _range_of(_mix(key), len(bounds) - 1)
-        bounds[number] -= 1
-        moved_keys[np.uint64(bounds[number])], moved_values[np.uint64(bounds[number])] = key, value
+def order_by_label(labels: Array, bounds: Array, order: Array) -> None:
+    """A counting sort. Label n gets order[bounds[n]:bounds[n + 1]], and `bounds` has one place to spare."""
+    _count_labels(labels, bounds)
+    for row in range(len(labels)):
+        place = np.uint64(labels[row] + 1)
+        order[np.uint64(bounds[place])] = row
+        bounds[place] += 1
 
 
 @lean_kernel
-def number_integers(keys: Array, slots: Array, seen: Array, count: int, numbers: Array) -> tuple[int, int]:
-    """A slot holds a key's number plus one. Stops when `seen` is full; returns the rows done and the new count."""
-    mask = np.uint64(len(slots) - 1)
-    fetched = len(keys) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
-    for row in range(len(keys)):
-        if row < fetched:
-            prefetch(slots, _home(keys[row + 2 * _AHEAD], mask))
-            prefetch(seen, np.int64(slots[_home(keys[row + _AHEAD], mask)]) - 1)
-        key = keys[row]
-        slot = _home(key, mask)
-        while slots[slot] and seen[slots[slot] - _ONE] != key:
+def move_by_label(labels: Array, bounds: Array, keys: Array, values: Array, moved: Array) -> None:
+    """The same sort for keys and values of 8 bytes, which moves the pairs themselves."""
+    _count_labels(labels, bounds)
+    for row in range(len(labels)):
+        place = np.uint64(labels[row] + 1)
+        moved[0, np.uint64(bounds[place])], moved[1, np.uint64(bounds[place])] = keys[row], values[row]
+        bounds[place] += 1
+
+
+@helper
+def _stirred(state: Any, word: int) -> Any:
+    state = np.uint64(state) * _STIR
+    return (state >> _HALF | state << _HALF) ^ np.uint64(word)
+
+
+@helper
+def _home_of_row(words: tuple[Array, ...], row: Any, mask: Any) -> Any:
+    state = np.uint64(words[0][row])
+    for column in range(1, len(words)):
+        state = _stirred(state, words[column][row])
+    return _home(state, mask)
+
+
+@lean_kernel
+def number_rows(
+    words: tuple[Array, ...], slots: Array, seen: Array, count: int, numbers: Array, adds: bool
+) -> tuple[int, int]:
+    """A key is a row of the columns `words`, and `seen` has the known ones end to end.
+
+    A slot holds a key's number plus one. A new key gets the next number or, unless the kernel `adds`, -1.
+    Stops when `seen` is full; returns the rows done and the new count.
+    """
+    mask, width = np.uint64(len(slots) - 1), np.uint64(len(words))
+    fetched = len(numbers) - 2 * _AHEAD if len(slots) > _CACHED_SLOTS else 0
+    for position in range(len(numbers)):
+        row = np.uint64(position)
+        if position < fetched:
+            prefetch(slots, _home_of_row(words, row + np.uint64(2 * _AHEAD), mask))
+            prefetch(seen, (np.int64(slots[_home_of_row(words, row + np.uint64(_AHEAD), mask)]) - 1) * len(words))
+        slot = _home_of_row(words, row, mask)
+        while slots[slot]:
+            start, differences = (slots[slot] - _ONE) * width, 0
+            for column in range(len(words)):
+                differences |= seen[start + np.uint64(column)] ^ words[column][row]
+            if not differences:
+                break
             slot = (slot + _ONE) & mask
-        if not slots[slot]:
-            if count == len(seen):
-                return row, count
-            seen[count] = key
+        if adds and not slots[slot]:
+            if count * len(words) == len(seen):
+                return position, count
+            for column in range(len(words)):
+                seen[count * len(words) + column] = words[column][row]
             count += 1
             slots[slot] = count
-        numbers[row] = slots[slot] - _ONE
-    return len(keys), count
+        numbers[row] = np.int64(slots[slot]) - 1
+    return len(numbers), count
+
+
+@lean_kernel
+def index_rows(seen: Array, slots: Array) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for number in range(len(seen)):
+        state = np.uint64(seen[number, 0])
+        for column in range(1, seen.shape[1]):
+            state = _stirred(state, seen[number, column])
+        slot = _home(state, mask)
+        while slots[slot]:
+            slot = (slot + _ONE) & mask
+        slots[slot] = number + 1
+
+
+@lean_kernel
+def texts_to_words(offsets: Array, data: Array, low: Array, high: Array) -> bool:
+    """A text of up to 15 bytes as two words, with its length in the last byte. A longer one has LONG in `high`.
+
+    Returns whether there was any such.
+    """
+    longest = 0
+    for position in range(len(low)):
+        row = np.uint64(position)
+        start, length = offsets[row], offsets[row + _ONE] - offsets[row]
+        first, second = _sixteen(data, start, length)
+        low[row], high[row] = first, np.int64(second) | length << 56 if length <= SHORT_BYTES else LONG
+        longest = max(longest, length)
+    return longest > SHORT_BYTES
+
+
+@lean_kernel
+def words_to_texts(low: Array, high: Array, offsets: Array, data: Array) -> None:
+    """The long ones come out empty."""
+    for row in range(len(low)):
+        store_bytes(data, offsets[row], low[row])
+        store_bytes(data, offsets[row] + 8, high[row])
+        offsets[row + 1] = offsets[row] + max(high[row] >> 56, 0)
 
 
 @helper
@@ -172,8 +246,9 @@ def number_texts(
     kept: tuple[Array, Array],
     count: int,
     numbers: Array,
+    adds: bool,
 ) -> tuple[int, int]:
-    """As `number_integers`, with hashes in `seen`. `texts` is offsets and bytes.
+    """As `number_rows`, with hashes in `seen`. `texts` is offsets and bytes.
 
     `kept` is where each record starts, and the records, for which there is room: a text's number and length, and then
     its bytes. A slot holds the top of a hash and a record's place, so that a search touches two cache lines.
@@ -199,6 +274,9 @@ def number_texts(
                         break
             slot = (slot + _ONE) & mask
         if not slots[slot]:
+            if not adds:
+                numbers[row] = -1
+                continue
             if count == len(seen):
                 return row, count
             head = np.uint64(length) << _HALF | np.uint64(count)
@@ -227,13 +305,3 @@ def texts_of_records(starts: Array, records: Array, ends: Array, texts: Array) -
         length = starts[number + 1] - starts[number] - HEAD_BYTES
         _copy(records, starts[number] + HEAD_BYTES, length, texts, ends[number])
         ends[number + 1] = ends[number] + length
-
-
-@lean_kernel
-def index_seen(seen: Array, slots: Array) -> None:
-    mask = np.uint64(len(slots) - 1)
-    for number in range(len(seen)):
-        slot = _home(seen[number], mask)
-        while slots[slot]:
-            slot = (slot + _ONE) & mask
-        slots[slot] = number + 1

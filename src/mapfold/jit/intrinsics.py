@@ -36,6 +36,14 @@ def store_bytes(typing: Any, data: Any, position: Any, word: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def load_word(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], arguments[0].type.as_pointer()))
+
+    return numba.intp(numba.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def lowest_bit(typing: Any, word: Any) -> Any:
     """The position of the lowest bit that is set, of which there must be one."""
     return numba.intp(numba.uint64), lambda context, builder, _, words: builder.cttz(words[0], ir.IntType(1)(1))

@@ -1,7 +1,8 @@
 """Numbers distinct keys 0, 1, 2, ... in the order of first sight, so that their totals can live in plain arrays."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,8 @@ from mapfold.jit.hashing import (
     SPARE_BYTES,
     hashes_of,
     index_records,
-    index_seen,
-    number_integers,
+    index_rows,
+    number_rows,
     number_texts,
     text_buffers,
     text_column,
@@ -20,26 +21,15 @@ from mapfold.jit.hashing import (
 )
 from mapfold.runtime.arrays import Array, grown, read_only
 
-_SPARSE_UP_TO = 1 << 14
+_TINY, _SPARSE_UP_TO = 1 << 11, 1 << 14
 
 
-class Numbering(Protocol):
-    count: int
-
-    @property
-    def nbytes(self) -> int: ...
-
-    def number(self, keys: Any) -> Array: ...
-
-    def keys(self) -> Any: ...
-
-
-class _Slots:
+class _Slots(ABC):
     """Slots are so small that they can be mostly empty, which keeps probes short and predictable."""
 
-    def __init__(self, expected: int) -> None:
+    def __init__(self, expected: int, shape: tuple[int, ...] = ()) -> None:
         self.count = 0
-        self._seen = np.empty(0, np.int64)
+        self._seen = np.empty((0, *shape), np.int64)
         self._make_room(max(expected, 256))
 
     @property
@@ -50,9 +40,8 @@ class _Slots:
         self._seen = grown(self._seen, keys)
         self._slots = self._indexed(1 << (len(self._seen) - 1).bit_length())
 
-    def _indexed(self, room: int) -> Array:
-        index_seen(self._seen[: self.count], slots := np.zeros(4 * room, np.uint32))
-        return slots
+    @abstractmethod
+    def _indexed(self, room: int) -> Array: ...
 
     def _number(self, rows: int, step: Callable[[int, Array], tuple[int, int]]) -> Array:
         """step(first row, its numbers) runs the kernel until the table is full."""
@@ -64,19 +53,35 @@ class _Slots:
             self._make_room(2 * self.count)
 
 
-class Numbers(_Slots):
-    def __init__(self, dtype: np.dtype[Any], expected: int) -> None:
-        super().__init__(expected)
-        self._dtype = dtype
+class Words(_Slots):
+    """Each key is so many int64."""
 
-    def number(self, keys: Any) -> Array:
-        bits = read_only(keys).view(np.int64)
-        return self._number(
-            len(bits), lambda at, out: number_integers(bits[at:], self._slots, self._seen, self.count, out)
-        )
+    def __init__(self, width: int, expected: int) -> None:
+        super().__init__(expected, (width,))
 
-    def keys(self) -> Any:
-        return self._seen[: self.count].view(self._dtype)
+    def number(self, columns: Sequence[Array], *, adds: bool = True) -> Array:
+        """Unless it `adds` them, unknown keys get -1, and threads may call at once."""
+        words = [read_only(column) for column in columns]
+
+        def step(at: int, numbers: Array) -> tuple[int, int]:
+            rest = tuple(column[at:] for column in words)
+            return number_rows(rest, self._slots, self._seen.reshape(-1), self.count, numbers, adds)
+
+        return self._number(len(words[0]), step)
+
+    def keys(self) -> Array:
+        """A row for each."""
+        return self._seen[: self.count]
+
+    def widen(self) -> None:
+        """Gives the known keys one more word, which is 0."""
+        self._seen = np.pad(self._seen, ((0, 0), (0, 1)))
+        self._make_room(len(self._seen))
+
+    def _indexed(self, room: int) -> Array:
+        slots = np.zeros(room * (16 if room <= _TINY else 4), np.uint32)
+        index_rows(self.keys(), slots)
+        return slots
 
 
 class Texts(_Slots):
@@ -89,16 +94,16 @@ class Texts(_Slots):
     def nbytes(self) -> int:
         return super().nbytes + self._starts.nbytes + int(self._starts[self.count])
 
-    def number(self, keys: Any) -> Array:
+    def number(self, keys: Any, *, adds: bool = True) -> Array:
         offsets, data = text_buffers(keys)
-        more = offsets[-1] - offsets[0] + HEAD_BYTES * len(keys) + SPARE_BYTES
+        more = offsets[-1] - offsets[0] + HEAD_BYTES * len(keys) + SPARE_BYTES if adds else 0
         self._records = grown(self._records, self._starts[self.count] + more)
         hashes = hashes_of(keys).view(np.int64)
 
         def step(at: int, numbers: Array) -> tuple[int, int]:
             self._starts = grown(self._starts, len(self._seen) + 1)
-            kept = self._starts, self._records
-            return number_texts(hashes[at:], (offsets[at:], data), self._slots, self._seen, kept, self.count, numbers)
+            texts, kept = (offsets[at:], data), (self._starts, self._records)
+            return number_texts(hashes[at:], texts, self._slots, self._seen, kept, self.count, numbers, adds)
 
         return self._number(len(keys), step)
 

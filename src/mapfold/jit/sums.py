@@ -27,17 +27,23 @@ _NOT_FINITE, _PLUS_INFINITY, _MINUS_INFINITY, _NAN = 1 << 10, 1, 2, 3
 
 
 @helper
-def _add_wide(sums: Array, group: int, low: Any, high: Any) -> None:
+def _add_wide(sums: Array, group: Any, low: Any, high: Any) -> None:
     total = sums[group, 0] + low
     sums[group, 1] += high + (np.uint64(total) < np.uint64(low))
     sums[group, 0] = total
 
 
 @lean_kernel
+def add_ones(counts: Array, groups: Array) -> None:
+    for group in groups:
+        counts[np.uint64(group)] += 1
+
+
+@lean_kernel
 def add_integers(sums: Array, groups: Array, values: Array, signed: bool) -> None:
     """`values` are int64, which stand for uint64 unless `signed`."""
     for row in range(len(groups)):
-        _add_wide(sums, groups[row], values[row], values[row] >> 63 if signed else 0)
+        _add_wide(sums, np.uint64(groups[row]), values[row], values[row] >> 63 if signed else 0)
 
 
 @lean_kernel

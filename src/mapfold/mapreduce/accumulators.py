@@ -6,7 +6,7 @@ A key's state is a row of an array. A value may itself be an array, which is fol
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,6 +16,20 @@ from mapfold.runtime.arrays import Array, read_only
 
 #: Takes the states of all elements, the element that each input goes to, and the inputs.
 Step = Callable[[Array, Array, Array], None]
+
+
+class Folding(Protocol):
+    @property
+    def start(self) -> Any:
+        """What a state is at first."""
+
+    def empty(self, keys: int) -> Array: ...
+
+    def add(self, states: Array, numbers: Array, values: Column) -> None: ...
+
+    def merge(self, states: Array, numbers: Array, others: Array) -> None: ...
+
+    def finish(self, states: Array) -> Column: ...
 
 
 @dataclass(frozen=True)
@@ -48,16 +62,39 @@ class Accumulator:
 
 #: Names an accumulator, so that ranks can tell each other which they used: the fold, the type and the shape.
 Kind = tuple[str, str, tuple[int, ...]]
+#: These ignore the values, and ONCE has no state either.
+COUNT: Kind = ("count", "", ())
+ONCE: Kind = ("once", "", ())
+
+
+def no_values(count: int) -> Array:
+    return np.empty((count, 0), np.int64)
 
 
 def kind_for(fold: str, values: Column) -> Kind | None:
     """None if the values are not plain numbers."""
     if fold == "count":
-        return (fold, "", ())
+        return COUNT
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf" or 0 in values.shape[1:]:
         return None
     family = "float" if values.dtype.kind == "f" else "integer"
     return (fold, family if fold == "sum" else values.dtype.name, values.shape[1:])
+
+
+class Once:
+    """Keeps each key, and nothing with it."""
+
+    start = 0
+    empty = staticmethod(no_values)
+
+    def add(self, states: Array, numbers: Array, values: Column) -> None:
+        pass
+
+    def merge(self, states: Array, numbers: Array, others: Array) -> None:
+        pass
+
+    def finish(self, states: Array) -> Column:
+        return states
 
 
 def accumulator(kind: Kind) -> Accumulator:
@@ -65,7 +102,7 @@ def accumulator(kind: Kind) -> Accumulator:
     zero = np.int64(0)
     if fold == "count":
         return Accumulator(
-            (), (), zero, lambda states, numbers, _: np.add.at(states, numbers, 1), np.add.at, np.asarray
+            (), (), zero, lambda states, numbers, _: sums.add_ones(states, numbers), np.add.at, np.asarray
         )
     if family == "float":
         return Accumulator(shape, (sums.FLOAT_WORDS,), zero, sums.add_floats, sums.merge_floats, sums.float_totals)

@@ -14,21 +14,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.jit.hashing import move_by_range, order_by_range
-from mapfold.jit.unzip import simple_kind, unzip
+from mapfold.jit.hashing import move_by_label, order_by_label, ranges_of
+from mapfold.jit.unzip import Node, unzip
 from mapfold.mapreduce.columns import (
+    PLAIN_TYPES,
     Column,
     column_bytes,
     compacted,
     concatenate,
+    from_arrow,
     from_objects,
     is_numbers,
-    storage_kind,
+    is_objects,
     take,
+    to_arrow,
     to_objects,
 )
 from mapfold.mapreduce.copies import own_records
-from mapfold.mapreduce.keys import canonical, hash_keys, key_order
+from mapfold.mapreduce.key_order import key_order
+from mapfold.mapreduce.keys import canonical, hash_keys
+from mapfold.mapreduce.structs import from_leaves, is_tuple_type, struct_of
 from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.errors import InputError
 
@@ -38,6 +43,7 @@ BATCH_BYTES = 1 << 22
 #: Python objects are made in small lots, which stay in the cache and are gone before the collector looks at them.
 _RECORDS_AT_ONCE = 1 << 12
 _WORTH_A_KERNEL = 1 << 10
+_UNZIPPED = {PLAIN_TYPES[kind]: kind for kind in (int, float, str, bool)}
 
 
 @dataclass
@@ -70,19 +76,18 @@ class Batch:
 
     def by_hash(self, ranges: int) -> "tuple[Batch, list[int]]":
         """Stably sorted into ranges of the canonical keys' hashes, and the bounds of the ranges."""
-        bounds = np.zeros(ranges + 1, np.int64)
-        if (
-            is_numbers(self.values)
-            and self.values.itemsize == 8
-            and storage_kind(self.keys) == (np.dtype(np.int64), ())
-        ):
+        return self.by_label(ranges_of(hash_keys(self.keys), ranges), ranges)
+
+    def by_label(self, labels: Array, count: int) -> "tuple[Batch, list[int]]":
+        """Stably sorted by labels that are below `count`, and the bounds of each label's pairs."""
+        bounds, columns = np.zeros(count + 2, np.int64), (self.keys, self.values)
+        if all(is_numbers(column) and column.itemsize == 8 for column in columns):
             # Arrow's allocator keeps freed memory for a while, which saves a page fault for every 4 KB.
-            keys, values = np.frombuffer(pa.allocate_buffer(16 * len(self)), np.int64).reshape(2, -1)
-            move_by_range(read_only(self.keys), read_only(self.values).view(np.int64), bounds, keys, values)
-            return Batch(keys, values.view(self.values.dtype)), bounds.tolist()
-        order = np.empty(len(self), np.int64)
-        order_by_range(hash_keys(self.keys), bounds, order)
-        return self.take(order), bounds.tolist()
+            moved = np.frombuffer(pa.allocate_buffer(16 * len(self)), np.int64).reshape(2, -1)
+            move_by_label(labels, bounds, *(read_only(column).view(np.int64) for column in columns), moved)
+            return Batch(moved[0].view(self.keys.dtype), moved[1].view(self.values.dtype)), bounds[:-1].tolist()
+        order_by_label(labels, bounds, order := np.empty(len(self), np.int64))
+        return self.take(order), bounds[:-1].tolist()
 
     def records(self) -> Iterator[Record]:
         lots = (self[start : start + _RECORDS_AT_ONCE] for start in range(0, len(self), _RECORDS_AT_ONCE))
@@ -155,22 +160,39 @@ def _batched(records: Iterator[Record], *, are_lent: bool) -> Iterator[Batch]:
         if not (lot := own_records(wanted) if are_lent else list(wanted)):
             return
         yield (batch := Batch.of_records(lot))
-        key_kind, value_kind, misfits = simple_kind(batch.keys), simple_kind(batch.values), []
-        # A full lot of simple pairs promises many more, which a kernel takes until one does not fit.
-        while len(lot) >= _WORTH_A_KERNEL and key_kind is not None and value_kind is not None and not misfits:
-            keys, values, misfits = unzip(records, key_kind, value_kind)
-            if not len(keys):
+        shape, misfits = _shape_of(batch) if len(lot) >= _WORTH_A_KERNEL else None, []
+        # A full lot of plain pairs promises many more, which a kernel takes until one does not fit.
+        while shape and not misfits:
+            columns, misfits = unzip(records, shape[1])
+            if not len(columns[0]):
                 break
-            yield Batch(keys, values)
+            yield Batch(*map(from_arrow, from_leaves(shape[0], iter(columns)).flatten()))
         count = max(1, min(count * 32, _RECORDS_AT_ONCE, len(batch) * BATCH_BYTES // (batch.nbytes + 1)))
 
 
-def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
+def _shape_of(batch: Batch) -> tuple[pa.DataType, list[Node]] | None:
+    """The type of its pairs, if `unzip` can take more of those."""
+    if is_objects(batch.keys) or is_objects(batch.values):
+        return None
+    kind, nodes = struct_of([to_arrow(batch.keys), to_arrow(batch.values)]).type, list[Node]()
+
+    def add(own: pa.DataType, parent: int, position: int, name: str | None) -> bool:
+        if not pa.types.is_struct(own):
+            nodes.append(Node(_UNZIPPED.get(own, object), 0, parent, position, name))
+            return own in _UNZIPPED
+        number, is_tuple = len(nodes), is_tuple_type(own)
+        nodes.append(Node(tuple if is_tuple else dict, own.num_fields, parent, position, name))
+        return all(add(field.type, number, at, None if is_tuple else field.name) for at, field in enumerate(own))
+
+    return (kind, nodes) if add(kind, 0, 0, None) else None
+
+
+def coalesced(batches: Iterable[Batch], most_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
     """Small batches joined, so that the next step's overhead does not show."""
     pending: list[Batch] = []
     size = 0
     for batch in batches:
-        if pending and size + batch.nbytes > BATCH_BYTES:
+        if pending and size + batch.nbytes > most_bytes:
             yield Batch.join(pending)
             pending, size = [], 0
         pending.append(batch)

@@ -1,20 +1,40 @@
-"""A column of keys or values: a NumPy array of numbers (a value may be a row of it), an Arrow array, or objects."""
+"""A column of keys or values: a NumPy array of numbers (a value may be a row of it), an Arrow array, or objects.
 
-from collections.abc import Hashable, Sequence
+Tuples and dicts of plain values are Arrow's structs.
+"""
+
+import datetime
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import lru_cache
+from itertools import islice, repeat
+from operator import setitem
+from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from mapfold.data.frames import plain_type
 from mapfold.jit.hashing import BYTES, TEXT
+from mapfold.mapreduce.structs import filled, filled_type, is_struct, names_of, struct_of, with_fields
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.errors import InputError
 
 Column: TypeAlias = Any  # Array | pa.Array; PyArrow has no types of its own
 
+PLAIN_TYPES = {
+    int: pa.int64(),
+    float: pa.float64(),
+    str: TEXT,
+    bytes: BYTES,
+    bool: pa.bool_(),
+    datetime.date: pa.date32(),
+    datetime.datetime: pa.timestamp("us"),
+    NoneType: pa.null(),
+}
+_LARGE = {pa.string(): TEXT, pa.binary(): BYTES}
+_MOST_FIELDS, _DEEPEST = 32, 3
 _OBJECT_BYTES = 56
 _SAMPLE = 64
 
@@ -41,72 +61,161 @@ def from_objects(items: Sequence[Any]) -> Column:
     if any(issubclass(kind, Streamed) for kind in kinds):  # what a reducer emits must not depend on the budget
         return objects([list(item) if isinstance(item, Streamed) else item for item in items])
     kind = kinds.pop() if len(kinds) == 1 else object
-    with suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
-        if kind is int or kind is float:
+    if kind is int or kind is float:
+        with suppress(OverflowError):
             return np.fromiter(items, np.int64 if kind is int else np.float64, len(items))
-        if kind is str or kind is bytes:
-            return pa.array(items, TEXT if kind is str else BYTES)
-    return objects(items)
+    column = plain_array(items) if kind in (str, bytes, tuple, dict) else None
+    return objects(items) if column is None else column
+
+
+def plain_array(items: Sequence[Any], depth: int = 0) -> pa.Array | None:
+    """The Arrow array that gives the same objects back, if there is one. None is a missing value."""
+    kinds = set(map(type, items))
+    kind = next(iter(kinds - {NoneType}), NoneType)
+    if kinds <= {tuple} or kinds <= {dict}:
+        return _plain_struct(items, depth) if items and depth < _DEEPEST else None
+    if kind not in PLAIN_TYPES or not kinds <= {kind, NoneType}:
+        return None
+    if kind is datetime.datetime and any(item and (item.tzinfo or item.fold) for item in items):
+        return None
+    with suppress(OverflowError, UnicodeError, pa.ArrowInvalid):
+        return pa.array(items, PLAIN_TYPES[kind])
+    return None
+
+
+def _plain_struct(items: Sequence[Any], depth: int) -> pa.StructArray | None:
+    names = list(items[0]) if isinstance(items[0], dict) else None
+    first = items[0].values() if names else items[0]
+    if not 0 < len(first) <= _MOST_FIELDS or not {*PLAIN_TYPES, tuple, dict}.issuperset(map(type, first)):
+        return None
+    if names is None and len(set(map(len, items))) > 1:
+        return None
+    if names and (not all(map(_is_name, names)) or any(list(item) != names for item in items)):
+        return None
+    parts = zip(*(map(dict.values, items) if names else items), strict=True)
+    fields = [plain_array(part, depth + 1) for part in parts]
+    return None if any(field is None for field in fields) else struct_of(fields, names)
+
+
+def _is_name(name: Any) -> bool:
+    return type(name) is str and name.isprintable()
 
 
 def to_objects(column: Column) -> list[Any]:
     if isinstance(column, np.ndarray):
         return list(column.copy()) if column.ndim > 1 or column.dtype.kind in "mM" else column.tolist()
-    if column.type in (TEXT, BYTES):
+    if is_struct(column) and column.type.num_fields:
+        rows = _rows(list(map(to_objects, column.flatten())), names_of(column))
+        return np.where(is_valid(column), objects(rows), None).tolist() if column.null_count else rows  # type: ignore[call-overload]
+    if column.type in (TEXT, BYTES) or (_holds_numbers(column.type) and not column.null_count):
+        return column.to_numpy(zero_copy_only=False).tolist()
+    if column.type in (pa.date32(), pa.timestamp("us")) and not column.null_count:
         return column.to_numpy(zero_copy_only=False).tolist()
     return column.to_pylist()
+
+
+def _rows(fields: list[list[Any]], names: Sequence[str] | None) -> list[Any]:
+    if names is None:
+        return list(zip(*fields, strict=True))
+    # Filling copies of one dict takes a third of the time of making each from its pairs.
+    rows = list(map(dict.copy, repeat(dict.fromkeys(names), len(fields[0]))))
+    for name, field in zip(names, fields, strict=True):
+        deque(map(setitem, rows, repeat(name), field), 0)
+    return rows
 
 
 def as_objects(column: Column) -> Array:
     return column if is_objects(column) else objects(to_objects(column))
 
 
-def as_column(source: Any, what: str) -> Column:
-    """A user's NumPy, Arrow, pandas or Polars array, or list."""
-    if isinstance(source, list | tuple):
-        return from_objects(source)
-    if isinstance(source, range):
-        return np.arange(source.start, source.stop, source.step)
-    if type(source).__module__.startswith("pandas") and isinstance(source.dtype, np.dtype):
-        source = source.to_numpy()  # Arrow would turn its NaNs into nulls
-    if isinstance(source, np.ndarray) and source.ndim:
-        if np.ma.is_masked(source):
-            return objects(source.tolist())
-        if source.dtype.kind in "OUST":
-            return from_objects(source.tolist())
-        return np.asarray(source, source.dtype.newbyteorder("="))
-    if hasattr(source, "__arrow_c_stream__"):
-        source = pa.chunked_array(source).combine_chunks()
-    if not isinstance(source, pa.Array):
-        raise InputError(f"{what} must be an array or a list, not {type(source).__name__}")
-    source = source if plain_type(source.type) == source.type else source.cast(plain_type(source.type))
-    return _from_arrow(source.dictionary_decode() if pa.types.is_dictionary(source.type) else source)
+def is_valid(column: pa.Array) -> Array:
+    return column.is_valid().to_numpy(zero_copy_only=False)
 
 
-def _from_arrow(array: pa.Array) -> Column:
-    if array.type == pa.string():
-        return array.cast(TEXT)
-    if array.type == pa.binary():
-        return array.cast(BYTES)
-    is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type) or pa.types.is_boolean(array.type)
-    return array.to_numpy(zero_copy_only=False) if is_number and not array.null_count else array
+def from_arrow(array: pa.Array) -> Column:
+    """Numbers go to NumPy, unless some are missing."""
+    array = _uniform(array)
+    return array.to_numpy(zero_copy_only=False) if _holds_numbers(array.type) and not array.null_count else array
+
+
+def _uniform(array: pa.Array) -> pa.Array:
+    """Without dictionaries, and with texts in the layout that the kernels read."""
+    if is_struct(array):
+        return array if _is_uniform(array.type) else with_fields(array, _uniform)
+    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    return array.cast(_LARGE[array.type]) if array.type in _LARGE else array
+
+
+@lru_cache(256)
+def _is_uniform(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return all(field.nullable and _is_uniform(field.type) for field in kind)
+    return kind not in _LARGE and not pa.types.is_dictionary(kind)
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def to_arrow(column: Column) -> pa.Array | None:
+    """The Arrow array that gives the same objects, if there is one. Numbers are not copied."""
+    if isinstance(column, pa.Array):
+        return column
+    if is_objects(column):
+        return plain_array(column.tolist())
+    if not is_numbers(column) or column.dtype in (np.float16, np.longdouble):
+        return None
+    data = np.packbits(column, bitorder="little") if column.dtype == bool else np.ascontiguousarray(column)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(data)])
+
+
+def zipped(columns: Sequence[Column], names: Sequence[str] | None = None) -> Column:
+    """A dict with these names for each row, or else a tuple."""
+    fields = list(map(to_arrow, columns))
+    if any(field is None for field in fields):
+        return objects(_rows(list(map(to_objects, columns)), names))
+    return struct_of(fields, names)
+
+
+def unzipped(tuples: Column) -> list[Column]:
+    """A column for each position."""
+    if is_struct(tuples):
+        return list(map(from_arrow, tuples.flatten()))
+    return list(map(from_objects, zip(*tuples, strict=True)))
 
 
 def storage_kind(column: Column) -> Hashable:
-    """Columns of one kind join without becoming objects."""
     return (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else column.type
+
+
+def common_form(kinds: Iterable[Any]) -> Callable[[Column], Column]:
+    """A function that gives columns of these storage kinds one kind. Only if nothing else will do is that objects."""
+    kinds = set(kinds)
+    if len(kinds) < 2:
+        return lambda column: column
+    common = pa.null()
+    for kind in kinds:
+        if isinstance(kind, tuple):
+            if kind[1] or kind[0].kind not in "biuf" or kind[0] in (np.float16, np.longdouble):
+                return as_objects
+            kind = pa.from_numpy_dtype(kind[0])
+        if (common := filled_type(common, kind)) is None:
+            return as_objects
+    return lambda column: filled(to_arrow(column), common)
 
 
 def concatenate(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
-    if len(set(map(storage_kind, columns))) > 1:
-        return np.concatenate([as_objects(column) for column in columns])
+    columns = list(map(common_form(map(storage_kind, columns)), columns))
     return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(columns)
 
 
 def take(column: Column, positions: Array) -> Column:
-    return column.take(positions, axis=0) if isinstance(column, np.ndarray) else column.take(positions)
+    """The positions must exist."""
+    if isinstance(column, np.ndarray):
+        return column.take(positions, axis=0)
+    return pc.take(column, to_arrow(np.asarray(positions, np.int64)), boundscheck=False)
 
 
 def compacted(column: Column) -> Column:
@@ -119,10 +228,16 @@ def column_bytes(column: Column) -> int:
     if is_objects(column):
         sample = column[:: max(1, len(column) // _SAMPLE)]
         return len(column) * sum(map(object_bytes, sample)) // max(len(sample), 1)
-    if isinstance(column, pa.Array) and column.type in (TEXT, BYTES) and len(column):
+    if isinstance(column, np.ndarray) or not len(column):
+        return int(column.nbytes) if len(column) else 0
+    if is_struct(column):
+        return sum(column_bytes(column.field(at)) for at in range(column.type.num_fields))
+    if column.type in (TEXT, BYTES):
         offsets = np.frombuffer(column.buffers()[1], np.int64)[column.offset :]
         return int(offsets[len(column)] - offsets[0]) + 8 * len(column)
-    return int(column.nbytes)
+    if column.type == pa.null():
+        return len(column)
+    return len(column) * -(-column.type.bit_width // 8) if pa.types.is_primitive(column.type) else int(column.nbytes)
 
 
 def object_bytes(item: Any, depth: int = 0) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mapfold.mapreduce.accumulators import Accumulator
+from mapfold.mapreduce.accumulators import Folding
 from mapfold.mapreduce.batch import Batch
 from mapfold.mapreduce.columns import is_objects
 from mapfold.mapreduce.numbering import numbering_for
@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 1 << 15
 
 
 class HashTable:
-    def __init__(self, how: Accumulator, like: Batch, expected: int = 0) -> None:
+    def __init__(self, how: Folding, like: Batch, expected: int = 0) -> None:
         self._numbering, self._how, self._states = numbering_for(like.keys, expected), how, how.empty(expected)
         self._latest = np.empty(0, np.int64)
 
@@ -52,11 +52,15 @@ class HashTable:
         return Batch(self._numbering.keys(), self._states[: len(self)])
 
 
-def merged(how: Accumulator, states: list[Batch], values: list[Batch]) -> list[Batch]:
-    """One batch with a state for each key, or none if there are no keys."""
+def merged(how: Folding, states: list[Batch], values: list[Batch], *, are_merged: bool = True) -> list[Batch]:
+    """One batch with a state for each key, or none if there are no keys.
+
+    `are_merged` says that no batch of states has a key twice, and that all keys are of one kind.
+    """
     states, values = list(filter(len, states)), list(filter(len, values))
-    if len(states) < 2 and not values:
+    if not values and (not states or (len(states) == 1 and are_merged)):
         return states
+    states = states if are_merged else [Batch.join(states)]
     table = HashTable(how, [*states, *values][0], max(map(len, states), default=0) * 5 // 4)
     for batches, step in ((states, how.merge), (values, how.add)):
         if batches:
@@ -73,7 +77,7 @@ class _Bucketed:
 
 
 class Combiner:
-    def __init__(self, how: Accumulator, like: Batch, limit: int) -> None:
+    def __init__(self, how: Folding, like: Batch, limit: int) -> None:
         self._how, self._limit = how, limit
         self.table: HashTable | None = HashTable(how, like)
         self._may_bucket = not is_objects(like.keys)

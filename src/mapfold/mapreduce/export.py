@@ -1,7 +1,6 @@
 """Pairs as tables. A tuple becomes a column for each position, and a dict a column for each name."""
 
 import datetime
-import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import Column, is_objects
+from mapfold.mapreduce.columns import Column, is_objects, to_arrow, to_objects
+from mapfold.mapreduce.naming import Naming
 from mapfold.mapreduce.plan import Plan
+from mapfold.mapreduce.structs import is_tuple_type
 from mapfold.results.parts import WritePart
 from mapfold.results.result import Pieces
 from mapfold.runtime.comm.ranks import world
@@ -23,13 +24,26 @@ _REMEDY = "map them to one type first, or use collect()"
 _WIDE_INTEGER = pa.decimal128(38, 0)
 
 
-def as_table(batch: Batch) -> pa.Table:
-    columns = [*_flattened(batch.keys, "key"), *_flattened(batch.values, "value")]
-    return pa.Table.from_arrays([array for _, array in columns], [name for name, _ in columns])
+def as_table(batch: Batch, naming: Naming) -> pa.Table:
+    columns = naming.split(batch)
+    return pa.Table.from_arrays([as_array(column, name) for name, column in columns], [name for name, _ in columns])
+
+
+def as_array(column: Column, name: str) -> pa.Array:
+    """Tuples within a column become lists."""
+    if isinstance(column, pa.Array) and not _holds_tuples(column.type):
+        return column
+    if isinstance(column, np.ndarray) and column.ndim == 1 and not is_objects(column):
+        return to_arrow(column) if column.dtype in (np.int64, np.float64) else pa.array(column)
+    return _inferred(column.tolist() if isinstance(column, np.ndarray) else to_objects(column), name)
+
+
+def _holds_tuples(kind: pa.DataType) -> bool:
+    return is_tuple_type(kind) or (pa.types.is_struct(kind) and any(_holds_tuples(field.type) for field in kind))
 
 
 def tabulated(
-    plan: Plan[Stream], names: Sequence[str] | None, empty: pa.Schema | None = None
+    plan: Plan[Stream], naming: Naming, names: Sequence[str] | None, empty: pa.Schema | None = None
 ) -> tuple[pa.Schema, dict[int, list[Stored[pa.Table]]]]:
     """The common schema (or `empty`, if there are no pairs), and the tables of this rank's splits. Collective."""
     store, schemas = Store(), set()
@@ -37,36 +51,38 @@ def tabulated(
     def tabulate(_: int, stream: Stream) -> list[Stored[pa.Table]]:
         held = []
         for batch in coalesced(stream.batches()):
-            table = as_table(batch.compacted())
+            table = as_table(batch.compacted(), naming)
             schemas.add(table.schema)
             held.append(store.put(table))
         return held
 
     mine = plan.run(tabulate)
-    return common_schema(sorted(world().union(schemas), key=str) or ([empty] if empty else []), names), mine
+    return common_schema(sorted(world().union(schemas), key=str) or ([empty] if empty else []), naming, names), mine
 
 
-def as_pieces(plan: Plan[Stream], columns: Sequence[str] | pa.Schema | None) -> tuple[pa.Schema, Pieces]:
+def as_pieces(
+    plan: Plan[Stream], naming: Naming, columns: Sequence[str] | pa.Schema | None
+) -> tuple[pa.Schema, Pieces]:
     """The pairs as tables of one schema, in the order that they have. Collective."""
     empty = columns if isinstance(columns, pa.Schema) else None
-    schema, mine = tabulated(plan, columns if empty is None else empty.names, empty)
+    schema, mine = tabulated(plan, naming, columns if empty is None else empty.names, empty)
     pieces = Pieces.of_stored(((index, n), table) for index, tables in mine.items() for n, table in enumerate(tables))
     return schema, pieces.then(lambda table: conformed(table, schema))
 
 
-def save_parts(plan: Plan[Stream], names: Sequence[str] | None, write: WritePart) -> None:
+def save_parts(plan: Plan[Stream], naming: Naming, names: Sequence[str] | None, write: WritePart) -> None:
     """A part for each split that holds pairs or, if none does, one with the header alone. Collective."""
-    schema, mine = tabulated(plan, names)
+    schema, mine = tabulated(plan, naming, names)
     owners = world().merge({index: world().rank for index, tables in mine.items() if tables}) or {0: 0}
     indices = sorted(owners)
     parts = Splits([owners[index] for index in indices], lambda number: mine.get(indices[number], []))
     tasks("write", parts, lambda number, held: write(number, schema, (conformed(t.get(), schema) for t in held)))
 
 
-def common_schema(schemas: Sequence[pa.Schema], names: Sequence[str] | None) -> pa.Schema:
+def common_schema(schemas: Sequence[pa.Schema], naming: Naming, names: Sequence[str] | None) -> pa.Schema:
     """The schema that all the pieces fit, with the user's names for its columns."""
     if not schemas:
-        return pa.schema([(name, pa.null()) for name in names or ("key", "value")])
+        return pa.schema([(name, pa.null()) for name in names or naming.known_names()])
     if odd := next((schema for schema in schemas if schema.names != schemas[0].names), None):
         raise InputError(f"some pairs make the columns {schemas[0].names} and others {odd.names}; {_REMEDY}")
     names = list(names or schemas[0].names)
@@ -90,33 +106,6 @@ def _common_type(kinds: set[pa.DataType], name: str) -> pa.DataType:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
         raise InputError(f"the column {name!r} would mix {' and '.join(sorted(map(str, kinds)))}; {_REMEDY}") from None
-
-
-def _flattened(column: Column, name: str) -> list[tuple[str, pa.Array]]:
-    if isinstance(column, pa.Array):
-        if pa.types.is_struct(column.type):
-            return [(field.name, array) for field, array in zip(column.type, column.flatten(), strict=True)]
-        return [(name, column)]
-    if column.dtype.names:
-        return [pair for field in column.dtype.names for pair in _flattened(column[field], field)]
-    if column.ndim == 1 and not is_objects(column):
-        return [(name, pa.array(column))]
-    items = column.tolist()
-    first = items[0]
-    if (
-        isinstance(first, tuple)
-        and first
-        and all(isinstance(item, tuple) and len(item) == len(first) for item in items)
-    ):
-        names = getattr(first, "_fields", [f"{name}_{position + 1}" for position in range(len(first))])
-        return [(part, _inferred(cells, part)) for part, cells in zip(names, zip(*items, strict=True), strict=True)]
-    if isinstance(first, dict) and first:
-        if odd := [item for item in items if not isinstance(item, dict) or item.keys() != first.keys()]:
-            raise InputError(
-                f"the dicts {reprlib.repr(first)} and {reprlib.repr(odd[0])} make different columns; {_REMEDY}"
-            )
-        return [(str(part), _inferred([item[part] for item in items], str(part))) for part in first]
-    return [(name, _inferred(items, name))]
 
 
 def _refuse_lost_times(cells: Sequence[Any], kind: pa.DataType, name: str) -> None:

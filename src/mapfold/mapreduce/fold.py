@@ -7,22 +7,26 @@ A user's function is only known to be associative: it runs within each split, an
 import threading
 from collections.abc import Iterable, Iterator, Sized
 from copy import copy
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from mapfold.mapreduce.accumulators import accumulator, kind_for
+from mapfold.mapreduce.accumulators import COUNT, ONCE, Kind, accumulator, kind_for, no_values
 from mapfold.mapreduce.batch import Batch, Record, Stream, Values, checked_pair, coalesced
-from mapfold.mapreduce.columns import is_objects, object_bytes
+from mapfold.mapreduce.columns import Column, from_arrow, is_numbers, is_objects, object_bytes, unzipped, zipped
 from mapfold.mapreduce.combiner import merged
 from mapfold.mapreduce.grouping import grouped
 from mapfold.mapreduce.keys import checked_key
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
 from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
-from mapfold.mapreduce.plan import Plan, shuffled
+from mapfold.mapreduce.plan import Plan, Unordered, shuffled
 from mapfold.mapreduce.rank_totals import RankTotals
+from mapfold.mapreduce.slots import Slot, Slots, as_slot_input
 from mapfold.mapreduce.steps import blame
+from mapfold.mapreduce.structs import is_tuples
 from mapfold.runtime import statistics
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import working_bytes
@@ -40,36 +44,73 @@ def folded(
 ) -> Plan[Stream]:
     """A pair for each key, by partition. `partition_by` is the function that the partitioner calls. Collective."""
     if isinstance(how, str):
-        totals = _built_in_totals(plan, how, partitioner, partition_by)
-        return Plan(totals, "reduce", origin=plan.following("fold", how))
+        return replace(_built_in(plan, how, partitioner, partition_by), origin=plan.following("fold", how))
     if any_order:
         partial = _totals_in_any_order(plan.then(lambda stream: stream, how), how, partitioner, partition_by)
     else:
         plan = plan.then(lambda stream: Stream(records=_split_totals(stream.records(), how), values=Values.OWN), how)
         partial = shuffled(plan, partitioner, partition_by)
-    return Plan(partial, "reduce", origin=plan.following("fold", any_order)).then(lambda s: _fold_groups(s, how), how)
+    return Plan(partial, "reduce", origin=plan.following("fold", any_order)).then(lambda s: fold_groups(s, how), how)
 
 
-def _built_in_totals(plan: Plan[Stream], fold: str, partitioner: Partitioner, partition_by: Any) -> Splits[Stream]:
+def distinct_pairs(plan: Plan[Stream], partitioner: Partitioner) -> Plan[Stream]:
+    """Collective."""
+    once = RankTotals(partitioner)
+
+    def add(index: int, stream: Stream) -> None:
+        for batch in coalesced(stream.batches()):
+            once.add(index, ONCE, Batch(zipped([batch.keys, batch.values]), no_values(len(batch))).checked())
+
+    def unpaired(batch: Batch) -> Batch:
+        return Batch(*unzipped(batch.keys))
+
+    plan.run(add)
+    with statistics.phase("collate"):
+        totals = once.finish(ONCE)[ONCE]
+    splits = totals.in_key_order().then(lambda stream: Stream(batches=map(unpaired, stream.batches())))
+    unordered = Unordered(totals.in_any_order(), unpaired)
+    return Plan(splits, "reduce", origin=plan.following("distinct"), unordered=unordered)
+
+
+def _built_in(plan: Plan[Stream], fold: str, partitioner: Partitioner, partition_by: Any) -> Plan[Stream]:
     if settings().checkpoint and plan.seeds and not plan.threaded:
         plan = plan.then(lambda stream, fold=fold: Stream(batches=_shrunk(stream, fold)))  # type: ignore[misc]
         fold = "sum" if fold == "count" else fold
-    totals, leftovers = RankTotals(fold, partitioner), PairShuffle(partitioner)
+    totals, leftovers = RankTotals(partitioner), PairShuffle(partitioner)
 
     def combine(index: int, stream: Stream) -> None:
-        others = (batch for batch in coalesced(stream.batches()) if not totals.add(index, batch))
-        leftovers.add_split(index, Stream(records=_split_totals(Stream(batches=others).records(), BUILT_IN[fold])))
+        def others() -> Iterator[Batch]:
+            for batch in coalesced(stream.batches()):
+                if (found := _as_numbers(fold, batch.values)) is None:
+                    yield batch
+                else:
+                    totals.add(index, found[0], Batch(batch.keys, found[1]).checked())
+
+        leftovers.add_split(index, Stream(records=_split_totals(Stream(batches=others()).records(), BUILT_IN[fold])))
 
     plan.run(combine, partition_by)
     with statistics.phase("collate"):
-        parts = totals.finish()
+        kinds = list(totals.finish().values())
+        parts = [own.in_key_order() for own in kinds]
         if world().any(leftovers.used) or not parts:
             parts.append(leftovers.finish())
         elif len(parts) == 1:
-            return parts[0]
+            return Plan(parts[0], "reduce", unordered=Unordered(kinds[0].in_any_order()))
     # One key may have a total of each type of value.
     mixed = Splits(parts[0].owners, lambda p: Stream(batches=(b for part in parts for b in part.load(p).batches())))
-    return mixed.then(lambda stream: _fold_groups(stream, BUILT_IN[fold]))
+    return Plan(mixed.then(lambda stream: fold_groups(stream, BUILT_IN[fold])), "reduce")
+
+
+def _as_numbers(fold: str, values: Column) -> tuple[Kind | Slots, Column] | None:
+    """What folds these values in any order, and the form in which it takes them. None if nothing does."""
+    if fold == "count":
+        return COUNT, no_values(len(values))  # they need not wait with the keys
+    values = from_arrow(values) if isinstance(values, pa.Array) else values
+    if fold == "sum" and is_tuples(values) and all(is_numbers(from_arrow(part)) for part in values.flatten()):
+        parts = [as_slot_input(part, fold) for part in values.flatten()]
+        if all(part is not None for part in parts):
+            return Slots.of(Slot(at, fold, part.type) for at, part in enumerate(parts)), zipped(parts)  # type: ignore[union-attr]
+    return None if (kind := kind_for(fold, values)) is None else (kind, values)
 
 
 def _shrunk(stream: Stream, fold: str) -> Iterator[Batch]:
@@ -169,7 +210,7 @@ def _split_totals(records: Iterator[Record], combine: Combine) -> Iterator[Recor
     yield from totals.drain()
 
 
-def _fold_groups(stream: Stream, combine: Combine) -> Stream:
+def fold_groups(stream: Stream, combine: Combine) -> Stream:
     def records() -> Iterator[Record]:
         for groups in grouped(batch.checked() for batch in stream.batches()):
             for key, values in groups.records():

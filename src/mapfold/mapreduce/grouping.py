@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ import numpy as np
 from mapfold.mapreduce.batch import BATCH_BYTES, Batch
 from mapfold.mapreduce.columns import Column, Streamed, column_bytes, compacted, concatenate, take, to_objects
 from mapfold.mapreduce.copies import own_objects
-from mapfold.mapreduce.keys import group_starts, sort_key_at
+from mapfold.mapreduce.key_order import group_starts, sort_key_at
 from mapfold.mapreduce.sorting import sort_batches
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.memory.reservations import require, working_bytes
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import spans
 
-_MOST_VALUES = 1 << 17
+_MOST_VALUES, _VALUES_AT_ONCE = 1 << 17, 1 << 12
 _LIST_BYTES_PER_VALUE = 40
 
 
@@ -31,9 +31,14 @@ class Grouped:
     values: Column
 
     def records(self) -> Iterator[tuple[Any, Sequence[Any]]]:
-        values = to_objects(self.values)
-        lists = (values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
-        return zip(to_objects(self.keys), lists, strict=True)
+        """Objects are made a few thousand at a time, so that they stay in the cache."""
+        cuts = np.searchsorted(self.offsets, np.arange(0, self.offsets[-1], _VALUES_AT_ONCE))
+        return chain.from_iterable(starmap(self._records, pairwise([*np.unique(cuts).tolist(), len(self.keys)])))
+
+    def _records(self, first: int, last: int) -> Iterator[tuple[Any, Sequence[Any]]]:
+        values = to_objects(self.values[self.offsets[first] : self.offsets[last]])
+        ends = (self.offsets[first : last + 1] - self.offsets[first]).tolist()
+        return zip(to_objects(self.keys[first:last]), map(values.__getitem__, map(slice, ends, ends[1:])), strict=True)
 
     def whole(self) -> "Grouped":
         return self

@@ -4,70 +4,95 @@ Both are splits with local steps attached. A local step only extends that plan, 
 step runs the plan, as one task a split, and keeps its outcome within the budget.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, overload
+from functools import partial
+from operator import attrgetter
+from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 
-from mapfold.data.frames import spread_table
-from mapfold.data.table import TableData, TableSource
+from mapfold.data.table import TableSource
 from mapfold.io.files import find_files, is_path
+from mapfold.mapreduce.aggregates import Aggregate, aggregated, columns_used
 from mapfold.mapreduce.batch import Batch, Record, Stream, Values, coalesced
-from mapfold.mapreduce.copies import own_objects, own_records
-from mapfold.mapreduce.export import as_pieces, as_table, common_schema, conformed, save_parts
-from mapfold.mapreduce.fold import folded
+from mapfold.mapreduce.copies import own_records
+from mapfold.mapreduce.fold import distinct_pairs, folded
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, grouped
-from mapfold.mapreduce.join import LEFT, RIGHT, Join, tagger
+from mapfold.mapreduce.join import KEEPS, Side, joined
+from mapfold.mapreduce.naming import ColumnNames, Label, Naming, Wanted, listed_names, wanted_names
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
-from mapfold.mapreduce.partition_check import CheckedByKey
-from mapfold.mapreduce.partitioning import PairShuffle, Partitioner, by_key
-from mapfold.mapreduce.plan import Plan, gathered, kept, shuffled
-from mapfold.mapreduce.ranges import even_ranges, in_key_order
+from mapfold.mapreduce.outputs import Outputs
+from mapfold.mapreduce.partition_check import partitioned
+from mapfold.mapreduce.partitioning import Partitioner, by_key
+from mapfold.mapreduce.plan import Plan, kept, shuffled
+from mapfold.mapreduce.ranges import in_key_order, in_order_of
 from mapfold.mapreduce.saved_steps import Origin
-from mapfold.mapreduce.steps import Mapper, batch_of, each_batch, each_record, like, visiting
-from mapfold.mapreduce.table_source import FromTableOptions, table_splits
-from mapfold.mapreduce.value_order import SortKey, largest, with_sorted_values
-from mapfold.results.atomic import check_writable
-from mapfold.results.parts import folder_of_parts
-from mapfold.results.result import Result, answer
-from mapfold.results.writers import TABLE_ENDINGS, output_ending
+from mapfold.mapreduce.steps import Mapper, applied, batch_of, each_batch, each_key, each_record, like, visiting
+from mapfold.mapreduce.table_source import FromTableOptions, table_pairs
+from mapfold.mapreduce.table_steps import rekeying, table_mapping
+from mapfold.mapreduce.top import largest
+from mapfold.mapreduce.value_order import SortKey, with_sorted_values
 from mapfold.runtime.checkpoint.digests import LazyDigest
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_choice, check_whole, is_users
-from mapfold.runtime.job import Job, collective
+from mapfold.runtime.job import collective
 from mapfold.runtime.options import takes
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Local, Splits, row_spans, spans, unwrap
-from mapfold.runtime.threads import releases_gil
-
-if TYPE_CHECKING:
-    import pandas
 
 PartitionBy = Callable[[Any], int] | None
 Reducer = Callable[[Any, Sequence[Any]], Iterable[Record] | None]
-Names = Sequence[str] | None
-Path = str | os.PathLike[str]
+#: Makes the plan of pairs that come from tables, once it is known which columns are used.
+Reader = Callable[[Wanted], Plan[Stream]]
 
 _MOST_ITEM_SPLITS = 256
+_UNNAMED = Naming()
 
 
-class Pairs(TableSource):
+class Pairs(Outputs):
     """Key-value pairs, spread over the ranks. Steps return new objects and leave this one as it is.
 
     Any job takes them as a table, with the columns that `write` would give. Pairs whose key is two names are edges.
     """
 
-    def __init__(self, splits: Splits[Stream] | Plan[Stream], origin: Origin = None) -> None:
-        self._plan = splits if isinstance(splits, Plan) else Plan(splits)
-        self._plan = replace(self._plan, origin=origin) if origin else self._plan
+    def __init__(
+        self, source: Splits[Stream] | Plan[Stream] | Reader, origin: Origin = None, naming: Naming = _UNNAMED
+    ) -> None:
+        self._source = Plan(source, origin=origin) if isinstance(source, Splits) else source
+        self._naming = naming
+        self._whole: Plan[Stream] | None = None
 
     def __repr__(self) -> str:
-        return f"<Pairs in {len(self._plan.splits):,} splits>"
+        known = self._source if isinstance(self._source, Plan) else self._whole
+        return (
+            f"<Pairs in {len(known.splits):,} splits>"
+            if known
+            else f"<Pairs of {', '.join(self._naming.known_names())}>"
+        )
+
+    @property
+    def _plan(self) -> Plan[Stream]:
+        return self._reading(None)
+
+    @_plan.setter
+    def _plan(self, plan: Plan[Stream]) -> None:
+        self._source = plan
+
+    def _reading(self, wanted: Wanted) -> Plan[Stream]:
+        """A plan that may have None in the other columns. Collective, if a join has waited for this."""
+        if isinstance(self._source, Plan):
+            return self._source
+        if wanted is not None:
+            return self._source(wanted)
+        self._whole = self._whole or self._source(None)
+        return self._whole
+
+    def _in_order(self, plan: Plan[Stream], naming: Naming | None = None) -> "Pairs":
+        """After a step that leaves the keys and their order as they are."""
+        return Pairs(replace(plan, is_sorted=self._plan.is_sorted), naming=naming or self._naming)
 
     @staticmethod
     def from_items(items: Iterable[Record] | Mapping[Any, Any] | Local) -> "Pairs":
@@ -96,7 +121,8 @@ class Pairs(TableSource):
         """Pairs from two arrays of one length, which are not copied. Collective.
 
         Args:
-            keys: A NumPy, Arrow, pandas or Polars array, or a list.
+            keys: A NumPy, Arrow, pandas or Polars array, or a list. A tuple of arrays gives tuples, and a dict of arrays
+                or a table gives dicts.
             values: The same. A value may be a row of an array.
         """
         with collective("from_arrays"):
@@ -127,9 +153,9 @@ class Pairs(TableSource):
         with collective("from_table"):
             table = options.table
             given = {**vars(options), "table": find_files(table) if is_path(table) else table}
-            return Pairs(
-                table_splits(options), None if isinstance(table, Local | TableSource) else (LazyDigest(given),)
-            )
+            select, naming = table_pairs(options)
+            origin = None if isinstance(table, Local | TableSource) else (LazyDigest(given),)
+            return Pairs(lambda wanted: Plan(select(wanted), origin=origin and (*origin, wanted)), naming=naming)
 
     def map(self, mapper: Mapper) -> "Pairs":
         """Each pair becomes any number of pairs.
@@ -145,7 +171,8 @@ class Pairs(TableSource):
         Args:
             function: function(value) returns the new value.
         """
-        return self.map(like(function, lambda key, value: [(key, function(value))]))
+        mapped = self.map(like(function, lambda key, value: [(key, function(value))]))
+        return self._in_order(mapped._plan, replace(self._naming, value=Label()))
 
     def filter(self, wanted: Callable[[Any, Any], Any]) -> "Pairs":
         """Some of the pairs.
@@ -160,14 +187,14 @@ class Pairs(TableSource):
             passed.values = Values.OWN if is_users(wanted) else stream.values  # a user's function was given copies
             return passed
 
-        return Pairs(self._plan.then(step, mapper))
+        return self._in_order(self._plan.then(step, mapper))
 
     def map_batches(self, function: Callable[[Any, Any], Any]) -> "Pairs":
         """Each batch of pairs becomes another.
 
         Args:
-            function: function(keys, values) returns (keys, values). Numbers come as NumPy arrays, and text as Arrow
-                arrays.
+            function: function(keys, values) returns (keys, values). Numbers come as NumPy arrays, text as Arrow
+                arrays, and tuples or dicts as `mf.Fields`. It may return several columns as a tuple or a dict of arrays.
         """
 
         def step(stream: Stream) -> Stream:
@@ -175,6 +202,40 @@ class Pairs(TableSource):
             return Stream(batches=each_batch(function, inputs, "map_batches"))
 
         return Pairs(self._plan.then(step, function))
+
+    def map_tables(self, function: Callable[[pa.Table], Any], key: ColumnNames | None = None) -> "Pairs":
+        """Each batch of pairs, as a table, becomes another.
+
+        Args:
+            function: It takes an Arrow table with the columns of the key and the value, and returns an Arrow, Polars or
+                pandas table, or None.
+            key: The column of its table that is the new key, or a list of them for a tuple. By default, those of the
+                old key. The value is a dict of the others.
+        """
+        if key is not None:
+            listed_names(key, "the key of map_tables")
+        naming = Naming(self._naming.key if key is None else Label.of(key), Label(has_parts=True), is_shown=True)
+        return Pairs(self._plan.then(table_mapping(self._naming, function, key), function), naming=naming)
+
+    def key_by(self, columns: ColumnNames, value: ColumnNames | None = None) -> "Pairs":
+        """The same rows under another key, from the named columns of the key and the value.
+
+        Args:
+            columns: A column, or a list of them for a tuple. After a join, they may be of either side.
+            value: A column, or a list of them for a dict. By default, all the others.
+        """
+        used = wanted_names(listed_names(columns, "key_by") + ([] if value is None else listed_names(value, "value=")))
+        step = rekeying(self._naming, columns, value)
+        naming = Naming(Label.of(columns), self._naming.others(columns) if value is None else Label.of(value), True)
+        if isinstance(self._source, Plan):
+            return Pairs(self._source.then(step), naming=naming)
+
+        def read(wanted: Wanted) -> Plan[Stream]:
+            if value is not None:
+                return self._reading(used).then(step)
+            return self._reading(None if wanted is None else wanted | used).then(step)
+
+        return Pairs(read, naming=naming)
 
     def add(self, *others: "Pairs") -> "Pairs":
         """These pairs, and then the others'.
@@ -187,7 +248,9 @@ class Pairs(TableSource):
         origins = [plan.origin for plan in plans]
         origin = None if None in origins else (*(part for own in origins for part in own or ()), len(origins))
         seeds = tuple(seed for plan in plans for seed in plan.seeds)
-        return Pairs(Plan(splits, self._plan.phase, all(plan.threaded for plan in plans), False, origin, seeds))
+        naming = self._naming if all(other._naming == self._naming for other in others) else _UNNAMED
+        threaded = all(plan.threaded for plan in plans)
+        return Pairs(Plan(splits, self._plan.phase, threaded, False, origin, seeds), naming=naming)
 
     def aggregate(self, partitions: int | None = None, partition_by: PartitionBy = None) -> "Pairs":
         """Bring all the pairs of a key into one partition. Collective.
@@ -203,7 +266,7 @@ class Pairs(TableSource):
                 splits = shuffled(self._plan, partitioner, partition_by)
                 return Plan(splits, "reduce", checked=True, origin=self._plan.following("aggregate"))
 
-            return self._partitioned(shuffle, partitions, partition_by)
+            return Pairs(partitioned(self._plan, shuffle, partitions, partition_by), naming=self._naming)
 
     def convert(self) -> "Groups":
         """Group by key within each split or, after `aggregate`, each partition."""
@@ -222,7 +285,7 @@ class Pairs(TableSource):
 
     def fold(
         self,
-        how: str | Combine,
+        how: str | Combine | Mapping[str, tuple[str, str] | str],
         partitions: int | None = None,
         partition_by: PartitionBy = None,
         *,
@@ -231,7 +294,9 @@ class Pairs(TableSource):
         """One pair for each key, combined before the shuffle. Collective.
 
         Args:
-            how: "sum", "min", "max", "count", or an associative function of two values.
+            how: "sum", "min", "max", "count", or an associative function of two values. Or named aggregates, as in
+                {"revenue": ("amount", "sum"), "orders": "count"}: each is a column with "sum", "min", "max", "mean",
+                "count" or "distinct". They skip missing values, and a key's value is a dict of them.
             partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
             partition_by: Gives a key's partition: an integer, which is taken modulo their number, or another key, which
                 is hashed.
@@ -239,24 +304,30 @@ class Pairs(TableSource):
                 across its splits.
         """
         how = "sum" if how is sum else how  # which would be called as sum(values, start)
-        with collective(f"fold({how if isinstance(how, str) else 'a function'}, partitions={partitions})"):
-            if not callable(how):
-                check_choice("fold", how, BUILT_IN)
-            return self._partitioned(
-                lambda partitioner: folded(self._plan, how, partitioner, partition_by, any_order=any_order),
-                partitions,
-                partition_by,
-            )
+        name = how if isinstance(how, str | Mapping) else "a function"
+        with collective(f"fold({name}, partitions={partitions})"):
+            if isinstance(how, Mapping):
+                aggregates = Aggregate.all_of(how)
+                plan = self._reading(wanted_names(columns_used(aggregates)))
+                step = partial(aggregated, plan, aggregates, self._naming, partition_by=partition_by)
+                naming = Naming(self._naming.key, Label.of(list(how)), is_shown=True)
+            else:
+                if not callable(how):
+                    check_choice("fold", how, BUILT_IN)
+                plan = self._reading(frozenset() if how == "count" else None)
+                step = partial(folded, plan, how, partition_by=partition_by, any_order=any_order)
+                naming = self._naming if how in ("sum", "min", "max") else replace(self._naming, value=Label())
+            return Pairs(partitioned(plan, step, partitions, partition_by), naming=naming)
 
-    def _partitioned(
-        self, step: Callable[[Partitioner], Plan[Stream]], partitions: int | None, partition_by: PartitionBy
-    ) -> "Pairs":
-        partitioner = by_key(len(self._plan.splits), partitions, partition_by)
-        if not is_users(partition_by):
-            return Pairs(step(partitioner))
-        plan = step(checked := CheckedByKey(partitioner))
-        places = checked.verify()
-        return Pairs(plan, plan.origin and (*plan.origin, places))
+    def count_by(self, function: Callable[[Any, Any], Iterable[Any] | None], partitions: int | None = None) -> "Pairs":
+        """(key, how often it occurs) for the keys that a function gives. Collective.
+
+        Args:
+            function: function(key, value) yields keys, or returns a list of them or None.
+            partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
+        """
+        keys = self._plan.then(lambda stream: each_key(function, stream.records()), function)
+        return Pairs(keys).fold("count", partitions)
 
     def compress(self, reducer: Reducer) -> "Pairs":
         """A combiner: `reduce` within each split, so that less is left to shuffle.
@@ -269,22 +340,35 @@ class Pairs(TableSource):
     def join(self, other: "Pairs", how: str = "inner", partitions: int | None = None) -> "Pairs":
         """(key, (own value, other's value)) for every two pairs with equal keys. Collective.
 
+        A small side goes to every rank, and the other is then not shuffled. A side that comes straight from a table is
+        read only at the next step, and only in the columns that are used.
+
         Args:
             other: The right side.
             how: "inner"; or "left", "right" or "outer" to keep that side's unmatched pairs too, with None for the other
                 value.
-            partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
+            partitions: Shuffle both sides by key into this many partitions, whatever their sizes.
         """
         with collective("join"):
-            join = Join(how)
-            both = other.map(tagger(RIGHT)).add(self.map(tagger(LEFT)))._plan
-            shuffle, rights = PairShuffle(by_key(len(both.splits), partitions, None)), len(other._plan.splits)
-            both.run(
-                lambda index, stream: shuffle.add_split(index, join.noted(RIGHT if index < rights else LEFT, stream))
-            )
-            join.refuse_unlike_keys()
-            met = Plan(shuffle.finish(), "reduce", checked=True, origin=both.following("join"))
-            return Pairs(met).convert().reduce(join.reducer())
+            check_choice("how", how, KEEPS)
+            (left, left_label), (right, right_label) = self._as_side("value_1"), other._as_side("value_2")
+            is_shown = any(own.has_parts or own.sides for own in (left_label, right_label)) or self._naming.is_shown
+            key = self._naming.key if self._naming.key.is_known else other._naming.key
+            naming = Naming(key, Label(sides=(left_label, right_label)), bool(is_shown))
+
+            def read(wanted: Wanted) -> Plan[Stream]:
+                with collective("join"):
+                    return joined(left(wanted), right(wanted), how, partitions, wanted)
+
+            waits = not (isinstance(self._source, Plan) and isinstance(other._source, Plan))
+            return Pairs(read if waits else read(None), naming=naming)
+
+    def _as_side(self, default: str) -> tuple[Callable[[Wanted], Side], Label]:
+        """Users' functions run now, as for any collective step. Collective."""
+        if not isinstance(self._source, Plan):
+            return lambda wanted: Side.of_table(self._reading(wanted)), self._naming.value
+        side = Side.of_steps(self._source)
+        return lambda _: side, side.label(self._naming.value, default)
 
     def distinct(self, partitions: int | None = None) -> "Pairs":
         """Each (key, value) once. The values must be of the kinds that keys may be. Collective.
@@ -293,35 +377,45 @@ class Pairs(TableSource):
             partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
         """
         with collective("distinct"):
-            once = self.map(releases_gil(lambda *pair: [(pair, 0)])).fold("count", partitions)
-            return once.map(releases_gil(lambda pair, _: [pair]))
+            plan = distinct_pairs(self._plan, by_key(len(self._plan.splits), partitions, None))
+            return Pairs(plan, naming=self._naming)
 
-    def sort(self) -> "Pairs":
-        """In the order of the keys, across all partitions; equal keys stay in their order. Collective."""
+    def sort(self, by: ColumnNames | Callable[[Any], Any] | None = None, reverse: bool = False) -> "Pairs":
+        """In order across all partitions, which results then keep. Equal ones stay in their order. Collective.
+
+        Args:
+            by: A column, a list of them, or a function of the value. By default, the key.
+            reverse: Put the largest first.
+        """
         with collective("sort"):
-            splits, lengths = kept(self._plan)
-            ranges = shuffled(Plan(splits, "sort"), even_ranges(splits, lengths))
-            return Pairs(Plan(ranges.then(in_key_order), "sort", checked=True), self._plan.following("sort"))
+            if by is None:
+                return Pairs(in_key_order(self._plan, reverse=reverse), naming=self._naming)
+            order = partial(applied, by) if callable(by) else self._naming.chooser(by, "sort")
+            plan = in_order_of(self._plan, order, by if callable(by) else None, reverse=reverse)
+            return Pairs(plan, naming=self._naming)
 
-    def top(self, k: int, by: SortKey = None) -> "Pairs":
+    def top(self, k: int, by: ColumnNames | SortKey = None) -> "Pairs":
         """The pairs with the largest values: the largest first, and ties by key. Collective.
 
         Results are sorted by key as a rule, so give them sort=False to see this order.
 
         Args:
             k: How many.
-            by: by(value) gives what to compare. By default, the value itself.
+            by: A column, a list of them, or a function of the value. By default, the value itself.
         """
         with collective("top"):
             check_whole("k", k, 1)
-            best = largest(self._plan, k, by)
+            if by is None or callable(by):
+                best = largest(self._plan, k, attrgetter("values"), by)
+            else:
+                best = largest(self._plan, k, self._naming.chooser(by, "top"), None)
             splits = Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else []))
-            return Pairs(splits, (LazyDigest(best and (best.keys, best.values)),))
+            return Pairs(splits, (LazyDigest(best and (best.keys, best.values)),), self._naming)
 
     def keep(self) -> "Pairs":
         """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
         with collective("keep"):
-            return Pairs(Plan(kept(self._plan)[0], checked=self._plan.checked), self._plan.following("keep"))
+            return self._kept(None)
 
     def gather(self, ranks: int = 1) -> "Pairs":
         """The same splits, kept on the first few ranks, where the next steps will run. Collective.
@@ -332,17 +426,11 @@ class Pairs(TableSource):
         with collective("gather"):
             check_whole("ranks", ranks, 1)
             used, splits = min(ranks, world().size), len(self._plan.splits)
-            moved = kept(self._plan, lambda index: index * used // splits)[0]
-            return Pairs(Plan(moved, checked=self._plan.checked), self._plan.following("keep"))
+            return self._kept(lambda index: index * used // splits)
 
-    def broadcast(self) -> dict[Any, Any]:
-        """A dict of the pairs on every rank, for mappers to look things up in. Keys must not repeat. Collective."""
-        with collective("broadcast"):
-            pairs = self.collect()
-            if len(table := dict(pairs)) < len(pairs):
-                key = next(first for (first, _), (second, _) in pairwise(pairs) if first == second)
-                raise InputError(f"broadcast found the key {key!r} more than once; fold or collate the pairs first")
-            return table
+    def _kept(self, home: Callable[[int], int] | None) -> "Pairs":
+        splits = kept(self._plan, home).splits
+        return self._in_order(Plan(splits, checked=self._plan.checked, origin=self._plan.following("keep")))
 
     def scan(self, visitor: Callable[[Any, Any], Any]) -> None:
         """Visit each pair, on the rank where it is. Collective.
@@ -358,110 +446,9 @@ class Pairs(TableSource):
     def count(self) -> int:
         """The number of pairs. Collective."""
         with collective("count"):
-            return sum(world().allgather(sum(self._plan.run(lambda _, stream: stream.count()).values())))
-
-    @overload
-    def collect(self, root: None = None, *, sort: bool = ...) -> list[Record]: ...
-    @overload
-    def collect(self, root: int, *, sort: bool = ...) -> list[Record] | None: ...
-    def collect(self, root: int | None = None, *, sort: bool = True) -> list[Record] | None:
-        """A list of the pairs. Collective.
-
-        Args:
-            root: The one rank that gets it, where the others get None. By default, every rank gets it.
-            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
-        """
-        with collective(f"collect(root={root})"):
-            batch = answer(gathered(self._plan, root, sort), root)
-            if root not in (None, world().rank):
-                return None
-            return list(Batch(batch.keys, own_objects(batch.values)).records()) if batch else []
-
-    @overload
-    def to_arrow(self, root: None = None, *, columns: Names = ..., sort: bool = ...) -> pa.Table: ...
-    @overload
-    def to_arrow(self, root: int, *, columns: Names = ..., sort: bool = ...) -> pa.Table | None: ...
-    def to_arrow(self, root: int | None = None, *, columns: Names = None, sort: bool = True) -> pa.Table | None:
-        """A table of the pairs. Collective.
-
-        Args:
-            root: The one rank that gets it, where the others get None. By default, every rank gets it.
-            columns: Names for the columns.
-            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
-        """
-        with collective("to_arrow"):
-            tables = [as_table(batch)] if (batch := gathered(self._plan, root, sort)) else []
-            schema = common_schema([table.schema for table in tables], columns)
-            return answer(conformed(tables[0], schema) if tables else schema.empty_table(), root)
-
-    @overload
-    def to_pandas(self, root: None = None, *, columns: Names = ..., sort: bool = ...) -> "pandas.DataFrame": ...
-    @overload
-    def to_pandas(self, root: int, *, columns: Names = ..., sort: bool = ...) -> "pandas.DataFrame | None": ...
-    def to_pandas(
-        self, root: int | None = None, *, columns: Names = None, sort: bool = True
-    ) -> "pandas.DataFrame | None":
-        """A data frame of the pairs. Collective.
-
-        Args:
-            root: The one rank that gets it, where the others get None. By default, every rank gets it.
-            columns: Names for the columns.
-            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
-        """
-        table = self.to_arrow(root, columns=columns, sort=sort)
-        return None if table is None else table.to_pandas()
-
-    def write(self, path: Path, *, columns: Names = None, sort: bool = True, verbatim: bool = False) -> None:
-        """Stream to one file, whose ending gives the format and which appears whole or not at all. Collective.
-
-        Args:
-            path: The file to write.
-            columns: Names for the columns.
-            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
-            verbatim: Leave text that a spreadsheet would run as a formula unchanged.
-        """
-        with Job().running("write"):
-            name = os.path.expanduser(os.fspath(path))
-            output_ending(name, TABLE_ENDINGS)
-            world().on_root(lambda: check_writable(name))
-            self.to_result(columns=columns, sort=sort).write(path, verbatim=verbatim)
-
-    def write_parts(
-        self,
-        folder: Path,
-        format: str = "parquet",
-        *,
-        columns: Names = None,
-        sort: bool = False,
-        verbatim: bool = False,
-    ) -> None:
-        """A folder with a file for each split, which replaces an earlier one whole. All ranks write. Collective.
-
-        Args:
-            folder: The folder to write.
-            format: The ending of its files, such as "csv".
-            columns: Names for the columns.
-            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
-            verbatim: Leave text that a spreadsheet would run as a formula unchanged.
-        """
-        name = os.path.expanduser(os.fspath(folder))
-        with collective(f"write_parts({name})"), folder_of_parts(name, format, verbatim=verbatim) as write:
-            save_parts((self.sort() if sort else self)._plan, columns, write)
-
-    def to_result(self, *, columns: Names | pa.Schema = None, sort: bool = True) -> Result:
-        """The pairs as the result of the job in progress. Collective.
-
-        Args:
-            columns: Names for the columns. An Arrow schema also gives the types of an empty result.
-            sort: Whether to sort by key. Otherwise the pairs keep the order that they have.
-        """
-        with collective("to_result"):
-            return Result(*as_pieces((self.sort() if sort else self)._plan, columns))
-
-    def _as_table(self) -> TableData:
-        schema, pieces = as_pieces(self._plan, None)
-        table = spread_table("the pairs", schema, pieces.fetch(slice(0, pieces.count)))
-        return replace(table, starts_with_ends=schema.names[:2] == ["key_1", "key_2"] and "key_3" not in schema.names)
+            plan = self._reading(frozenset())
+            plan = Plan(plan.unordered.splits, plan.phase) if plan.unordered else plan
+            return sum(world().allgather(sum(plan.run(lambda _, stream: stream.count()).values())))
 
 
 class Groups:

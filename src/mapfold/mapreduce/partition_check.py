@@ -4,7 +4,8 @@ Each key is folded with the least and the greatest partition that it was sent to
 """
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,36 @@ import numpy as np
 from mapfold.mapreduce.batch import Batch, Stream
 from mapfold.mapreduce.columns import to_objects
 from mapfold.mapreduce.keys import hash_keys
-from mapfold.mapreduce.partitioning import ByKey, by_number
+from mapfold.mapreduce.partitioning import ByKey, Partitioner, by_key, by_number
+from mapfold.mapreduce.plan import Plan
 from mapfold.mapreduce.rank_totals import RankTotals
 from mapfold.runtime import statistics
-from mapfold.runtime.errors import InputError
+from mapfold.runtime.errors import InputError, is_users
 from mapfold.runtime.tasks import all_tasks
 
+_EXTREMES = ("min", "int32", (2,))
 
-class CheckedByKey:
+
+def partitioned(
+    plan: Plan[Stream], step: Callable[[Partitioner], Plan[Stream]], partitions: int | None, partition_by: Any
+) -> Plan[Stream]:
+    """What the step, which shuffles this plan, makes of it. Collective."""
+    partitioner = by_key(len(plan.splits), partitions, partition_by)
+    if not is_users(partition_by):
+        return step(partitioner)
+    outcome = step(checked := _CheckedByKey(partitioner))
+    places = checked.verify()
+    return replace(outcome, origin=outcome.origin and (*outcome.origin, places))
+
+
+class _CheckedByKey:
     def __init__(self, by_key: ByKey) -> None:
         self._by_key, self.count, self.owners = by_key, by_key.count, by_key.owners
-        self._extremes = RankTotals("min", ByKey(min(by_key.count, 64)))
+        self._extremes = RankTotals(ByKey(min(by_key.count, 64)))
 
     def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         numbers = self._by_key.numbers(batch.keys)
-        self._extremes.add(0, Batch(batch.keys, np.column_stack([numbers, -numbers]).astype(np.int32)))
+        self._extremes.add(0, _EXTREMES, Batch(batch.keys, np.column_stack([numbers, -numbers]).astype(np.int32)))
         return by_number(batch, numbers)
 
     def verify(self) -> int:
@@ -42,7 +58,7 @@ class CheckedByKey:
             return total
 
         with statistics.phase("collate"):
-            parts = self._extremes.finish()
+            parts = [totals.in_any_order() for totals in self._extremes.finish().values()]
         return sum(total for part in parts for total in all_tasks("collate", part, check)) % 2**64
 
 

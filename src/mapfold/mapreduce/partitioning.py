@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mapfold.jit.hashing import ranges_of
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.columns import Column, from_objects, to_objects
 from mapfold.mapreduce.keys import canonical, hash_keys
@@ -45,8 +46,7 @@ class ByKey:
 
     def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         if self.function is None:
-            ordered, bounds = batch.by_hash(self.count)
-            return ((p, ordered[a:b].compacted()) for p, (a, b) in enumerate(pairwise(bounds)) if a < b)
+            return cut_at(*batch.by_hash(self.count))
         return by_number(batch, self.numbers(batch.keys))
 
     def numbers(self, keys: Column) -> Array:
@@ -60,7 +60,11 @@ class ByKey:
         return numbers
 
     def _hashed(self, keys: Column) -> Array:
-        return ((hash_keys(keys) >> np.uint64(32)) * np.uint64(self.count) >> np.uint64(32)).astype(np.int64)
+        return ranges_of(hash_keys(keys), self.count)
+
+
+def cut_at(batch: Batch, bounds: list[int]) -> Iterator[tuple[int, Batch]]:
+    return ((p, batch[start:stop].compacted()) for p, (start, stop) in enumerate(pairwise(bounds)) if start < stop)
 
 
 def by_number(batch: Batch, partitions: Array) -> Iterator[tuple[int, Batch]]:
@@ -91,7 +95,12 @@ class PairShuffle:
 
     def add(self, place: tuple[Any, ...], batch: Batch) -> None:
         """`place` orders the batch among all others. Keys are canonical."""
-        for partition, part in self._partitioner.split(batch):
+        for partition, part in self._partitioner.split(batch) if len(batch) else ():
+            self.add_to(partition, place, part)
+
+    def add_to(self, partition: int, place: tuple[Any, ...], part: Batch) -> None:
+        """The part must own its memory."""
+        if len(part):
             self._parts.add(partition, place, part, part.nbytes + _PART_OVERHEAD)
 
     def add_split(self, index: int, stream: Stream) -> None:

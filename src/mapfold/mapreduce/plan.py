@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.handover import handed_over
@@ -28,6 +28,21 @@ U = TypeVar("U")
 
 
 @dataclass(frozen=True)
+class Unordered:
+    """A quicker way to a plan's pairs, for a step that sorts or counts them. No key comes twice."""
+
+    splits: Splits[Stream]
+    #: Makes the plan's pairs of these, and keeps their order.
+    restored: Callable[[Batch], Batch] = lambda batch: batch
+
+
+class Kept(NamedTuple):
+    splits: Splits[Stream]
+    lengths: list[int]
+    nbytes: int
+
+
+@dataclass(frozen=True)
 class Plan(Generic[T]):
     splits: Splits[T]
     phase: str = "map"
@@ -37,6 +52,9 @@ class Plan(Generic[T]):
     origin: Origin = None
     #: One for each of the attached steps that calls a user's function.
     seeds: tuple[Seed, ...] = ()
+    #: Whether the pairs are in the order that a sort gave them, which results then keep.
+    is_sorted: bool = False
+    unordered: Unordered | None = None
 
     def then(self, step: Callable[[T], U], function: Any = None) -> "Plan[U]":
         """`function` is the one that the step calls, if any."""
@@ -90,8 +108,8 @@ def shuffled(plan: Plan[Stream], partitioner: Partitioner, *functions: Any) -> S
     return shuffle.finish()
 
 
-def kept(plan: Plan[Stream], home: Callable[[int], int] | None = None) -> tuple[Splits[Stream], list[int]]:
-    """The splits and their lengths. Each stays where it was computed, or moves to the rank home(index)."""
+def kept(plan: Plan[Stream], home: Callable[[int], int] | None = None) -> Kept:
+    """Each split stays where it was computed, or moves to the rank home(index)."""
     store = Store()
 
     def hold(_: int, stream: Stream) -> tuple[int, list[Stored[Batch]]]:
@@ -99,7 +117,9 @@ def kept(plan: Plan[Stream], home: Callable[[int], int] | None = None) -> tuple[
         return sum(rows for rows, _ in held), [batch for _, batch in held]
 
     results = plan.run(hold)
-    places = world().merge({index: (world().rank, rows) for index, (rows, _) in results.items()})
+    places = world().merge(
+        {index: (world().rank, rows, sum(batch.nbytes for batch in own)) for index, (rows, own) in results.items()}
+    )
     owners = [home(index) if home else places[index][0] for index in range(len(places))]
     mine = {index: results.pop(index)[1] for index in list(results)}
     if home:
@@ -109,18 +129,22 @@ def kept(plan: Plan[Stream], home: Callable[[int], int] | None = None) -> tuple[
                 moved.add(index, number, batch)
         mine = moved.finish()
     splits = Splits(owners, lambda index: Stream(batches=(batch.get() for batch in mine.get(index, ()))))
-    return splits, [places[index][1] for index in range(len(places))]
+    return Kept(splits, [places[index][1] for index in range(len(places))], sum(size for *_, size in places.values()))
 
 
-def gathered(plan: Plan[Stream], root: int | None, sort: bool) -> Batch | None:
-    """All the pairs on the root; None elsewhere, or if there are none."""
-    target = checked_root(root)
+def gathered(plan: Plan[Stream], root: int | None, sort: bool) -> list[Batch]:
+    """All the pairs on the root, and none elsewhere. They may share memory with the plan's source."""
+    target, sort = checked_root(root), sort and not plan.is_sorted
+    quicker = plan.unordered if sort else None
+    plan = Plan(quicker.splits, plan.phase) if quicker else plan
     mine = plan.run(lambda _, stream: [batch.checked() if sort else batch for batch in coalesced(stream.batches())])
     with statistics.phase("gather"):
         splits = {index: part for parts in world().gather(mine, target) for index, part in parts.items()}
-        if not (batches := [batch for index in sorted(splits) for batch in splits[index]]):
-            return None
-        return Batch.join(batches).sorted() if sort else Batch.join(batches).compacted()
+        batches = [batch for index in sorted(splits) for batch in splits[index]]
+        if not sort or not batches:
+            return batches
+        ordered = Batch.join(batches).sorted()
+        return [quicker.restored(ordered) if quicker else ordered]
 
 
 def call_in_tasks(phase: str, owners: Sequence[int], function: Any, work: Callable[[int], U]) -> dict[int, U]:

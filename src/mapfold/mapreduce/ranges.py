@@ -1,25 +1,51 @@
-"""Partitions by ranges of keys, for a global sort. The bounds come from an even sample, and so from the input alone."""
+"""A global sort, by ranges of keys. The bounds come from an even sample, and so from the input alone."""
 
-from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
+from mapfold.jit.integer_order import count_not_above
 from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream, recut
-from mapfold.mapreduce.columns import to_objects
-from mapfold.mapreduce.keys import canonical, sort_key, sort_key_at
-from mapfold.mapreduce.partitioning import default_partitions
+from mapfold.mapreduce.columns import Column, concatenate, storage_kind, take, unzipped, zipped
+from mapfold.mapreduce.key_order import group_starts, key_order, ordered_words
+from mapfold.mapreduce.keys import canonical
+from mapfold.mapreduce.partitioning import cut_at, default_partitions
+from mapfold.mapreduce.plan import Kept, Plan, kept, shuffled
 from mapfold.mapreduce.sorting import sort_batches
+from mapfold.runtime.memory.store import Store
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
 _SAMPLES_PER_PARTITION = 32
 
 
+def in_key_order(plan: Plan[Stream], *, reverse: bool = False) -> Plan[Stream]:
+    """Stable. A falling order is the rising order of the reversed pairs, reversed. Collective."""
+    held = kept(plan)
+    ranges = shuffled(Plan(_reversed(held.splits) if reverse else held.splits, "sort"), _even_ranges(held))
+    splits = ranges.then(_sorted)
+    origin = plan.following("sort", reverse)
+    return Plan(_reversed(splits) if reverse else splits, "sort", checked=True, origin=origin, is_sorted=True)
+
+
+def in_order_of(plan: Plan[Stream], order: Callable[[Batch], Column], function: Any, *, reverse: bool) -> Plan[Stream]:
+    """order(batch) gives what to sort by, and calls the user's `function` if there is one. Collective."""
+
+    def keyed(stream: Stream) -> Stream:
+        return Stream(batches=(Batch(order(own), zipped([own.keys, own.values])) for own in stream.batches()))
+
+    def unkeyed(stream: Stream) -> Stream:
+        return Stream(batches=(Batch(*unzipped(own.values)) for own in stream.batches()))
+
+    return replace(in_key_order(plan.then(keyed, function), reverse=reverse).then(unkeyed), is_sorted=True)
+
+
 @dataclass(frozen=True)
-class ByRange:
-    bounds: list[Any]  # the sort key that opens each partition but the first
+class _ByRange:
+    bounds: Column  # the key that opens each partition but the first
     owners: None = None
 
     @property
@@ -27,35 +53,53 @@ class ByRange:
         return len(self.bounds) + 1
 
     def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
-        ordered = batch.sorted()
-        cuts = [bisect_left(range(len(batch)), bound, key=sort_key_at(ordered.keys)) for bound in self.bounds]
-        for partition, (start, stop) in enumerate(pairwise([0, *cuts, len(batch)])):
-            if start < stop:
-                yield partition, ordered[start:stop].compacted()
+        bounds, keys = self.bounds, batch.keys
+        if not len(bounds):
+            return cut_at(batch, [0, len(batch)])
+        if isinstance(keys, np.ndarray) and keys.dtype != object and storage_kind(keys) == storage_kind(bounds):
+            return cut_at(*batch.by_label(count_not_above(ordered_words(bounds), ordered_words(keys)), self.count))
+        order = key_order(concatenate([bounds, keys]))  # a bound comes before the keys that equal it
+        is_bound = order < len(bounds)
+        cuts = np.flatnonzero(is_bound) - np.arange(len(bounds))
+        return cut_at(batch.take(order[~is_bound] - len(bounds)), [0, *cuts.tolist(), len(batch)])
 
 
-def even_ranges(kept: Splits[Stream], lengths: list[int]) -> ByRange:
-    """Collective. `lengths` are those of the splits, which can be read again."""
-    partitions = default_partitions(len(kept))
-    stride = max(1, sum(lengths) // (partitions * _SAMPLES_PER_PARTITION))
-    firsts = [0, *accumulate(lengths)]
+def _even_ranges(held: Kept) -> _ByRange:
+    """Collective."""
+    partitions = default_partitions(len(held.splits))
+    stride = max(1, sum(held.lengths) // (partitions * _SAMPLES_PER_PARTITION))
+    firsts = [0, *accumulate(held.lengths)]
 
-    def sample(index: int, stream: Stream) -> list[Any]:
+    def sample(index: int, stream: Stream) -> list[Column]:
         keys, position = [], firsts[index]
         for batch in stream.batches():
-            if len(chosen := batch.keys[-position % stride :: stride]):
-                keys += to_objects(canonical(chosen))
+            if len(chosen := np.arange(-position % stride, len(batch), stride)):
+                keys.append(canonical(take(batch.keys, chosen)))
             position += len(batch)
         return keys
 
-    keys = sorted(sort_key(key) for part in all_tasks("sort", kept, sample) for key in part)
+    if not (samples := [keys for part in all_tasks("sort", held.splits, sample) for keys in part]):
+        return _ByRange(np.empty(0))
+    keys = concatenate(samples)
     step = max(_SAMPLES_PER_PARTITION, -(-len(keys) // partitions))
-    return ByRange(list(dict.fromkeys(keys[step::step])))
+    bounds = take(keys, key_order(keys)[step::step])
+    return _ByRange(take(bounds, group_starts(bounds)[:-1]) if len(bounds) else bounds)
 
 
-def in_key_order(stream: Stream) -> Stream:
+def _sorted(stream: Stream) -> Stream:
     def batches() -> Iterator[Batch]:
         ordered, pair_bytes = sort_batches(stream.batches())
         yield from recut(ordered, max(1, int(BATCH_BYTES // max(pair_bytes, 1))))
 
     return Stream(batches=batches())
+
+
+def _reversed(splits: Splits[Stream]) -> Splits[Stream]:
+    def batches(index: int) -> Iterator[Batch]:
+        store = Store()
+        turned = (own.take(np.arange(len(own))[::-1]) for own in splits.load(len(splits) - 1 - index).batches())
+        held = [store.put(batch, batch.nbytes) for batch in turned]
+        while held:
+            yield held.pop().get()
+
+    return Splits(splits.owners[::-1], lambda index: Stream(batches=batches(index)))

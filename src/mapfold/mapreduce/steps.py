@@ -4,15 +4,15 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import chain
+from itertools import chain, repeat
 from types import GeneratorType
 from typing import Any
 
-import numpy as np
-
 from mapfold.mapreduce.batch import Batch, Record, Stream, Values, checked_pair
-from mapfold.mapreduce.columns import Column, as_column
-from mapfold.mapreduce.copies import own_column
+from mapfold.mapreduce.columns import Column, from_objects, to_objects
+from mapfold.mapreduce.copies import own_objects
+from mapfold.mapreduce.fields import as_column, for_user
+from mapfold.mapreduce.key_order import key_at
 from mapfold.runtime.errors import InputError, is_users
 from mapfold.runtime.threads import releases_gil, runs_on_threads
 
@@ -29,8 +29,11 @@ def blame(error: Exception, verb: str, key: Any, value: Any) -> None:
 class _Calls:
     """Calls one step's function for each record. What it emits passes on unseen, which is quickest."""
 
-    def __init__(self, function: Mapper, verb: str) -> None:
-        self._function, self._verb = function, verb
+    def __init__(self, function: Callable[..., Any], verb: str, items_of: Callable[[Any], Iterator[Any]]) -> None:
+        """`items_of` is a generator function, for an answer that is neither a list nor a generator."""
+        self._function, self._verb, self._items_of = function, verb, items_of
+        if (steps := _calls.get()) is not None:
+            steps.append(self)
         self._open: tuple[Any, Record] | None = None  # the generator that is being drained, and its record
 
     def emissions(self, records: Iterable[Record]) -> Iterator[Iterable[Record]]:
@@ -47,7 +50,7 @@ class _Calls:
                 yield emitted
             elif emitted is not None:
                 if type(emitted) is not GeneratorType:
-                    emitted = _pairs_of(emitted)
+                    emitted = self._items_of(emitted)
                 self._open = emitted, record
                 yield emitted
                 self._open = None
@@ -77,11 +80,22 @@ def blaming() -> Iterator[None]:
 
 def each_record(function: Mapper, records: Iterable[Record], verb: str, given: Values = Values.STORED) -> Stream:
     """`given` is for Mapfold's own functions, which may pass their input's values on."""
-    calls = _Calls(function, verb)
-    if (steps := _calls.get()) is not None:
-        steps.append(calls)
+    calls = _Calls(function, verb, _pairs_of)
     values = Values.LENT if is_users(function) or given is Values.LENT else Values.STORED
     return Stream(records=chain.from_iterable(calls.emissions(records)), values=values)
+
+
+def each_key(function: Callable[[Any, Any], Any], records: Iterable[Record]) -> Stream:
+    """(key, 1) for each key that the function gives."""
+    keys = chain.from_iterable(_Calls(function, "counting by", _keys_of).emissions(records))
+    return Stream(records=zip(keys, repeat(1)), values=Values.OWN)
+
+
+def _keys_of(emitted: Any) -> Iterator[Any]:
+    """A text or a tuple would pass for several keys, and a Counter would lose its counts."""
+    if isinstance(emitted, str | bytes | tuple | Mapping) or not hasattr(emitted, "__iter__"):
+        raise InputError(f"the function of count_by gave {_SHOWN.repr(emitted)}; give a list of keys, or yield them")
+    yield from emitted
 
 
 def _pairs_of(emitted: Any) -> Iterator[Any]:
@@ -92,6 +106,11 @@ def _pairs_of(emitted: Any) -> Iterator[Any]:
         yield from emitted.items()
     else:
         yield from emitted if hasattr(emitted, "__iter__") else [emitted]
+
+
+def applied(function: Callable[[Any], Any], batch: Batch) -> Column:
+    """function(value) for each value, which it may change."""
+    return from_objects(list(map(function, to_objects(own_objects(batch.values)))))
 
 
 def visiting(visitor: Callable[[Any, Any], Any]) -> Mapper:
@@ -111,20 +130,23 @@ def each_batch(function: Callable[..., Any], inputs: Iterable[tuple[Column, ...]
     """The function gets copies of NumPy arrays, so it may work in place. It may also reuse those that it returns."""
     for columns in inputs:
         try:
-            answer = function(*(column.copy() if isinstance(column, np.ndarray) else column for column in columns))
+            answer = function(*map(for_user, columns))
         except Exception as error:
-            error.add_note(f"in {step}, on a batch of {len(columns[0]):,} keys that starts with {columns[0][0]}")
+            error.add_note(
+                f"in {step}, on a batch of {len(columns[0]):,} keys that starts with {key_at(columns[0], 0)}"
+            )
             raise
         if answer is None:
             continue
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise InputError(f"the function of {step} must return (keys, values), not {_SHOWN.repr(answer)}")
-        batch = batch_of(answer[0], answer[1], step)
-        yield Batch(own_column(batch.keys), own_column(batch.values)) if is_users(function) else batch
+        yield batch_of(answer[0], answer[1], step, copy=is_users(function))
 
 
-def batch_of(keys: Any, values: Any, step: str) -> Batch:
-    batch = Batch(as_column(keys, f"the keys of {step}"), as_column(values, f"the values of {step}"))
+def batch_of(keys: Any, values: Any, step: str, *, copy: bool = False) -> Batch:
+    batch = Batch(
+        as_column(keys, f"the keys of {step}", copy=copy), as_column(values, f"the values of {step}", copy=copy)
+    )
     if len(batch.keys) != len(batch.values):
         raise InputError(f"{step} has {len(batch.keys):,} keys but {len(batch.values):,} values; give as many of each")
     return batch

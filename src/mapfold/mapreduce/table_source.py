@@ -1,5 +1,6 @@
 """A table's rows as pairs."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
@@ -7,14 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.read_options import TABLE_INPUT, Columns, ReadOptions, TableReading, listed
-from mapfold.data.types.typed_rows import typed_rows
+from mapfold.data.table import fold_name
+from mapfold.data.types.typed_rows import TypedRows
 from mapfold.io.csv.layout import Expect
 from mapfold.io.read_table import names_among, open_table
-from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.columns import Column, as_column, objects, to_objects
+from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream
+from mapfold.mapreduce.columns import from_arrow, zipped
+from mapfold.mapreduce.naming import Label, Naming, Wanted
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.options import Option
-from mapfold.runtime.splits import Splits, row_spans
+from mapfold.runtime.splits import Splits, spans
 
 
 class FromTableOptions(TableReading):
@@ -27,8 +30,8 @@ class FromTableOptions(TableReading):
     text: Annotated[Columns, Option("Columns that are not to be read as numbers.")] = None
 
 
-def table_splits(options: FromTableOptions) -> Splits[Stream]:
-    """Collective."""
+def table_pairs(options: FromTableOptions) -> tuple[Callable[[Wanted], Splits[Stream]], Naming]:
+    """A function that gives the pairs, with None in the columns that are not wanted, and their names. Collective."""
     key, value, text = options.key, options.value, options.text
     expect = Expect([names_among([*listed(key), *listed(value), *listed(text)])])
     table = open_table(options.table, ReadOptions.of(options), expect)
@@ -39,29 +42,32 @@ def table_splits(options: FromTableOptions) -> Splits[Stream]:
     if value is None:
         values = [column for column in range(len(table.names)) if column not in keys]
         values = [column for column in values if column < table.width or table.names[column]]
-    names = [table.names[column] for column in values]
+    key_names, names = ([table.names[column] for column in own] for own in (keys, values))
     if len(set(names)) < len(names):
         raise InputError(f"{table.name} has two columns of one name; rename one, or choose among them with value=")
+    typed = TypedRows(table, [*keys, *values], texts)
+    firsts = [] if keys else typed.first_rows()
 
-    def batches(split: tuple[int, list[pa.Array]]) -> Stream:
-        first, columns = split
-        rows, own, others = len(columns[0]), columns[: len(keys)], columns[len(keys) :]
+    def select(wanted: Wanted) -> Splits[Stream]:
+        used = [own for own in values if wanted is None or fold_name(table.names[own]) in wanted]
+        read = list(dict.fromkeys([*keys, *used])) or values[:1]
+        splits = typed.select(read)
 
-        def key_column(span: slice) -> Column:
-            if not keys:
-                return np.arange(first + span.start, first + span.stop)
-            parts = [as_column(column[span], "the key") for column in own]
-            return parts[0] if _is_one(key) else objects(list(zip(*map(to_objects, parts), strict=True)))
+        def load(index: int) -> Stream:
+            columns = dict(zip(read, map(from_arrow, splits.load(index)), strict=True))
+            rows = len(columns[read[0]])
+            own, others = ([columns.get(column, pa.nulls(rows)) for column in part] for part in (keys, values))
+            whole = Batch(
+                np.arange(firsts[index], firsts[index] + rows) if not keys else own[0] if _is_one(key) else zipped(own),
+                pa.nulls(rows) if not values else others[0] if _is_one(value) else zipped(others, names),
+            )
+            cut = spans(rows, max(1, 2 * BATCH_BYTES * rows // (whole.nbytes + 1)))  # a row group may be large
+            return Stream(batches=(whole[span] for span in cut))
 
-        def value_column(span: slice) -> Column:
-            if _is_one(value):
-                return as_column(others[0][span], "the value")
-            return pa.StructArray.from_arrays(others, names)[span] if others else pa.nulls(span.stop - span.start)
+        return Splits(splits.owners, load)
 
-        cut = row_spans(rows, sum(column.nbytes for column in columns))  # a row group may be large
-        return Stream(batches=(Batch(key_column(span), value_column(span)) for span in cut))
-
-    return typed_rows(table, [*keys, *values], texts).then(batches)
+    key_label = Label.of(key_names[0] if _is_one(key) else key_names) if keys else Label.of("key")
+    return select, Naming(key_label, Label.of(names[0] if _is_one(value) else names))
 
 
 def _is_one(columns: Columns) -> bool:

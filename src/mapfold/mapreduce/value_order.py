@@ -1,16 +1,19 @@
-"""Orders pairs by their values: within each group, or to find the largest of all."""
+"""Orders values, as Python would."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from mapfold.mapreduce.batch import Batch, Stream, coalesced, recut
+from mapfold.jit.integer_order import integer_order
+from mapfold.mapreduce.batch import Batch, recut
 from mapfold.mapreduce.columns import (
     Column,
     column_bytes,
     compacted,
+    from_arrow,
     from_objects,
     is_numbers,
     is_objects,
@@ -18,11 +21,11 @@ from mapfold.mapreduce.columns import (
     to_objects,
 )
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, SpilledValues
-from mapfold.mapreduce.keys import canonical
-from mapfold.mapreduce.plan import Plan
+from mapfold.mapreduce.key_order import key_order
+from mapfold.mapreduce.keys import canonical, canonical_column
 from mapfold.mapreduce.sorting import sort_batches
+from mapfold.mapreduce.structs import leaves
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.store import Store
 from mapfold.runtime.splits import spans
@@ -36,9 +39,9 @@ def with_sorted_values(groups: Grouped | LargeGroup, by: SortKey, reverse: bool)
     """Stable, as Python's sort is."""
     if isinstance(groups, LargeGroup):
         return LargeGroup(groups.keys, _sorted_stream(groups.values, by, reverse))
-    if by is None and is_numbers(groups.values):
-        order = _order(groups.values, None, reverse)
-        order = order[np.argsort(np.repeat(np.arange(len(groups.keys)), np.diff(groups.offsets))[order], kind="stable")]
+    if by is None and _as_keys(groups.values) is not None:
+        order = value_order(groups.values, None, reverse)
+        order = order[integer_order(np.repeat(np.arange(len(groups.keys)), np.diff(groups.offsets))[order])]
     else:
         keys = _sort_keys(groups.values, by)
         within = (
@@ -52,7 +55,7 @@ def _sorted_stream(values: SpilledValues, by: SortKey, reverse: bool) -> Spilled
     """Sorts pairs of (sort key, value). A stable falling order is the rising order of the reversed values, reversed."""
 
     def keyed(column: Column) -> Batch:
-        keys = _checked(column) if by is None and is_numbers(column) else from_objects(_sort_keys(column, by))
+        keys = checked_numbers(column) if by is None and is_numbers(column) else from_objects(_sort_keys(column, by))
         return Batch(keys if is_objects(keys) else canonical(keys), column)
 
     def turned(column: Column) -> Column:
@@ -67,49 +70,33 @@ def _sorted_stream(values: SpilledValues, by: SortKey, reverse: bool) -> Spilled
     return SpilledValues(chunks[::-1], lengths[::-1]) if reverse else SpilledValues(chunks, lengths)
 
 
-def largest(plan: Plan[Stream], count: int, by: SortKey) -> Batch | None:
-    """The pairs with the largest values, ties to the earlier key, on every rank. Collective."""
-
-    def best_of(batches: Iterable[Batch]) -> list[Batch]:
-        best: list[Batch] = []
-        for batch in batches:
-            if by is None and is_numbers(batch.values) and len(batch) > count:
-                bar = np.partition(_checked(batch.values), len(batch) - count)[len(batch) - count]
-                batch = batch.take(np.flatnonzero(batch.values >= bar))
-            ordered = Batch.join([*best, batch.checked()]).sorted()
-            best = [ordered.take(_order(ordered.values, by, True)[:count])]
-        return best
-
-    def in_split_order(parts: dict[int, list[Batch]]) -> Iterator[Batch]:
-        return (batch for index in sorted(parts) for batch in parts[index])
-
-    store = Store()
-    mine = plan.run(lambda _, stream: [store.put(b) for b in best_of(coalesced(stream.batches()))], by)
-    best: list[Batch] = []
-    for span in spans(len(plan.splits), 4 * world().size):  # a few at a time, since `count` may be large
-        wave = {
-            index: [held.get() for held in mine.pop(index)] for index in range(span.start, span.stop) if index in mine
-        }
-        arrived = {index: part for parts in world().gather(wave) for index, part in parts.items()}
-        best = best_of([*best, *coalesced(in_split_order(arrived))])
-    return next(iter(world().broadcast(best)), None)
-
-
-def _order(values: Column, by: SortKey, reverse: bool) -> Array:
-    if by is None and is_numbers(values):
-        order = np.argsort(_checked(values[::-1] if reverse else values), kind="stable")
+def value_order(values: Column, by: SortKey, reverse: bool) -> Array:
+    """Stable."""
+    if by is None and (keys := _as_keys(values)) is not None:
+        order = key_order(take(keys, np.arange(len(keys))[::-1]) if reverse else keys)
         return len(values) - 1 - order[::-1] if reverse else order
     keys = _sort_keys(values, by)
     return np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse), np.int64)
 
 
+def _as_keys(values: Column) -> Column | None:
+    """Canonical keys that sort as Python sorts these values, if they are of a kind that needs no Python."""
+    if is_numbers(values):
+        return canonical(checked_numbers(values))
+    if not isinstance(values, pa.Array) or any(leaf.null_count for leaf in leaves(values)):
+        return None
+    if any(is_numbers(own := from_arrow(leaf)) and np.isnan(own).any() for leaf in leaves(values)):
+        return None
+    return canonical_column(values)
+
+
 def _sort_keys(values: Column, by: SortKey) -> list[Any]:
     keys = to_objects(values) if by is None else list(map(by, to_objects(values)))
-    _checked(np.array([key for key in keys if key is None or isinstance(key, float)], float))
+    checked_numbers(np.array([key for key in keys if key is None or isinstance(key, float)], float))
     return keys
 
 
-def _checked(numbers: Array) -> Array:
+def checked_numbers(numbers: Array) -> Array:
     if np.isnan(numbers).any():
         raise InputError("a value is None or NaN, which has no place in an order; filter those pairs out first")
     return numbers

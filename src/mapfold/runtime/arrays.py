@@ -99,7 +99,7 @@ def grown(array: Array, rows: int, fill: Any = 0) -> Array:
         return array
     larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
-    if fill:
+    if np.any(fill):
         larger[len(array) :] = fill
     return larger
 

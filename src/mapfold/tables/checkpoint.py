@@ -212,7 +212,7 @@ def _stored_splits(saved: Mapping[str, Any], number: int, count: int) -> Splits[
 
 def _refill(target: SharedTable | Pairs, name: str, splits: Splits[Stream]) -> None:
     if isinstance(target, Pairs):
-        target._plan = Plan(kept(Plan(splits.dealt(), "checkpoint"))[0])
+        target._plan = Plan(kept(Plan(splits.dealt(), "checkpoint")).splits)
         return
 
     def fill(partition: int, stream: Stream) -> None:

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import Column, as_column, is_objects
+from mapfold.mapreduce.columns import Column, is_objects, to_objects
+from mapfold.mapreduce.fields import as_column
+from mapfold.mapreduce.structs import is_struct
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, plain, positions_by_label
 from mapfold.runtime.comm.ranks import world
@@ -63,7 +65,7 @@ class DenseStorage(Storage):
         if not isinstance(keys, range) or keys.step != 1:
             keys = as_column(keys, "the keys")
             if len(keys) and (not isinstance(keys, np.ndarray) or keys.ndim != 1 or keys.dtype.kind not in "iu"):
-                raise InputError(f"the keys of a table with a size must be integers, not {keys[0]!r}")
+                raise InputError(f"the keys of a table with a size must be integers, not {to_objects(keys[:1])[0]!r}")
             keys = plain(keys, np.int64)
         if len(keys):
             least, greatest = (keys[0], keys[-1]) if isinstance(keys, range) else (keys.min(), keys.max())
@@ -197,7 +199,7 @@ class DenseStorage(Storage):
     def _typed(self, values: Column) -> Array:
         """As the table's type, which must hold them: floats may round, but nothing else may change."""
         try:
-            given = np.array(values.tolist()) if is_objects(values) else np.asarray(values)
+            given = np.array(to_objects(values)) if is_objects(values) or is_struct(values) else np.asarray(values)
             with np.errstate(invalid="ignore"):
                 typed = given.astype(self.dtype, copy=False) if given.dtype.kind in "biuf" else None
         except ValueError:

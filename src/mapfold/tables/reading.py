@@ -8,6 +8,7 @@ import numpy as np
 
 from mapfold.mapreduce.columns import Column, concatenate, take, to_objects
 from mapfold.mapreduce.copies import own_objects
+from mapfold.mapreduce.key_order import key_at
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.comm.ranks import world
@@ -103,10 +104,6 @@ def check_readable(table: Shard, partitions: Array, keys: Column | None) -> None
             f"the kernel of partition {kernel.partition} read {what}partition {partitions[stray[0]]}, "
             f"but may read only its own; {remedy}"
         )
-
-
-def key_at(keys: Column, row: int) -> Any:
-    return keys[row] if isinstance(keys, range) else to_objects(keys[row : row + 1])[0]
 
 
 def missing(key: Any) -> MissingKeyError:

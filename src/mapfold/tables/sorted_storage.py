@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.columns import Column, as_column, is_objects, take, to_objects
+from mapfold.mapreduce.columns import Column, is_objects, take, to_objects
 from mapfold.mapreduce.copies import own
+from mapfold.mapreduce.fields import as_column
 from mapfold.mapreduce.fold import folded
-from mapfold.mapreduce.keys import canonical, checked_key, group_starts
+from mapfold.mapreduce.key_index import KeyIndex
+from mapfold.mapreduce.key_order import group_starts
+from mapfold.mapreduce.keys import canonical, checked_key
 from mapfold.mapreduce.partition_check import two_partitions
 from mapfold.mapreduce.partitioning import ByKey
 from mapfold.mapreduce.plan import Plan, shuffled
@@ -44,6 +47,10 @@ class _Part:
         return {key: row for row, key in enumerate(to_objects(self.batch.keys))}
 
     @cached_property
+    def index(self) -> KeyIndex:
+        return KeyIndex(canonical(self.batch.keys))
+
+    @cached_property
     def values(self) -> list[Any]:
         return to_objects(self.batch.values)
 
@@ -54,7 +61,7 @@ class SortedStorage(Storage):
         self._by_key = ByKey(partitions, partition_by)
 
     def checked(self, keys: Any) -> Column:
-        return canonical(as_column(keys, "the keys"))
+        return canonical(as_column(keys, "the keys", copy=True))
 
     def partitions_of(self, keys: Column) -> Array:
         return self._by_key.numbers(keys)
@@ -72,7 +79,7 @@ class SortedStorage(Storage):
             rows = np.minimum(np.searchsorted(held, keys), len(held) - 1)
             found = held[rows] == keys
         else:
-            rows = np.array([part.rows.get(key, -1) for key in to_objects(keys)], np.int64)
+            rows = part.index.find(keys) if len(held) else np.full(len(keys), -1)
             found = rows >= 0
         return found, take(part.batch.values, rows[found])
 

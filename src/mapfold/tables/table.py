@@ -11,8 +11,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
-from mapfold.mapreduce.columns import Column, as_column, concatenate, take
-from mapfold.mapreduce.copies import own_column, own_objects
+from mapfold.mapreduce.columns import Column, concatenate, take
+from mapfold.mapreduce.copies import own_column
+from mapfold.mapreduce.fields import are_columns, as_column, for_user
+from mapfold.mapreduce.key_order import key_at
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
@@ -22,7 +24,7 @@ from mapfold.runtime.splits import Local, Splits
 from mapfold.runtime.threads import in_task
 from mapfold.tables.dense_storage import DenseStorage
 from mapfold.tables.design import Design
-from mapfold.tables.reading import ABSENT, are_own, check_readable, find, find_many, key_at, missing
+from mapfold.tables.reading import ABSENT, are_own, check_readable, find, find_many, missing
 from mapfold.tables.shard import Shard
 from mapfold.tables.storage import Accumulate, Staged
 from mapfold.tables.write_log import (
@@ -143,7 +145,7 @@ class SharedTable:
         Args:
             keys: An array or a list of keys.
         """
-        flags = np.zeros(len(keys.part if isinstance(keys, Local) else keys), bool)
+        flags = np.zeros(len(self._shard.storage.checked(keys.part if isinstance(keys, Local) else keys)), bool)
         self._write_many(REMOVE, keys, Local(flags) if isinstance(keys, Local) else flags)
 
     def update_from(self, pairs: Pairs) -> None:
@@ -202,9 +204,8 @@ class SharedTable:
         if kernel and is_stretch and isinstance(storage, DenseStorage) and are_own(self._shard, keys, kernel):
             return storage.stretch(kernel.partition, keys, default)
         found, values, asked = find_many(self._shard, keys)
-        values = own_objects(values)
         if found.all():
-            return values
+            return for_user(values)
         if default is ABSENT:
             raise missing(key_at(asked, int(np.argmin(found))))
         if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and np.asarray(default).dtype.kind in "biuf":
@@ -213,7 +214,8 @@ class SharedTable:
             )
             whole[found] = values.reshape(-1, *whole.shape[1:])
             return whole
-        return take(concatenate([values, value_column([default])]), np.where(found, np.cumsum(found) - 1, len(values)))
+        rows = np.where(found, np.cumsum(found) - 1, len(values))
+        return for_user(take(concatenate([values, value_column([default])]), rows))
 
     def contains_many(self, keys: Any) -> Array:
         """`contains` for many keys at once.
@@ -229,6 +231,10 @@ class SharedTable:
         Args:
             partition: Its number, from 0.
         """
+        batch = self._partition(partition)
+        return for_user(batch.keys), for_user(batch.values)
+
+    def _partition(self, partition: int) -> Batch:
         check_whole("the partition", partition, 0, self.partitions - 1)
         if running.get():
             check_readable(self._shard, np.array([partition]), None)
@@ -240,7 +246,7 @@ class SharedTable:
                 batch = world().broadcast(
                     self._shard.storage.batch(partition) if owner == world().rank else None, owner
                 )
-        return own_column(batch.keys), own_column(batch.values)
+        return batch
 
     def items(self, partition: int) -> Iterator[Record]:
         """As `arrays`, as (key, value) pairs.
@@ -248,7 +254,8 @@ class SharedTable:
         Args:
             partition: Its number, from 0.
         """
-        return Batch(*self.arrays(partition)).records()
+        batch = self._partition(partition)
+        return Batch(own_column(batch.keys), own_column(batch.values)).records()
 
     def key_range(self, partition: int) -> range:
         """The keys that belong to a partition of a table with a size.
@@ -316,14 +323,14 @@ class SharedTable:
 
     def _write_many(self, verb: str, keys: Any, values: Any) -> None:
         def batch(keys: Any, values: Any) -> Batch:
-            column = (
-                value_column(list(values))
-                if isinstance(values, list | tuple) and values
-                else as_column(values, "the values")
-            )
+            keys = self._shard.storage.checked(keys)
+            if isinstance(values, list | tuple) and values and not are_columns(values):
+                column = own_column(value_column(list(values)))
+            else:
+                column = as_column(values, "the values", copy=True)
             if len(keys) != len(column):
                 raise InputError(f"{verb}_many has {len(keys):,} keys but {len(column):,} values; give as many of each")
-            return Batch(own_column(self._shard.storage.checked(keys)), own_column(column))
+            return Batch(own_column(keys), column)
 
         if not isinstance(keys, Local) and not isinstance(values, Local):
             self._own_log().add_batch(verb, batch(keys, values))

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.read_options import Columns, ReadOptions, listed
-from mapfold.data.types.typed_rows import typed_rows
+from mapfold.data.types.typed_rows import TypedRows
 from mapfold.io.csv.layout import Expect
 from mapfold.io.read_table import names_among, open_table
 from mapfold.mapreduce.copies import own
@@ -57,8 +57,8 @@ def batches(source: Any, columns: Columns = None, *, text: Columns = None) -> Sp
         expect = Expect([names_among([*listed(columns), *listed(text)])])
         table = open_table(source, ReadOptions(), expect)
         wanted = [table.find(column, "columns=") for column in listed(columns)] or list(range(table.width))
-        rows = typed_rows(table, wanted, [table.find(column, "text=") for column in listed(text)])
-        held = hold("read", rows, lambda _, split: pa.table(split[1], [table.names[column] for column in wanted]))
+        rows = TypedRows(table, wanted, [table.find(column, "text=") for column in listed(text)]).select(wanted)
+        held = hold("read", rows, lambda _, split: pa.table(split, [table.names[column] for column in wanted]))
         identify(lambda: {"the table": fingerprint(all_tasks("read", held, lambda _, batch: _checksum(batch)))})
         return held
 

@@ -6,12 +6,13 @@ A column is int64 or large text. Its split may be spilled, so splits are loaded 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mapfold.jit.hashing import hashes_of, text_buffers
-from mapfold.jit.numbering import Numbers, Texts
+from mapfold.jit.numbering import Texts, Words
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import fits
@@ -96,14 +97,14 @@ class _Table:
 
     def __init__(self, kind: pa.DataType, expected: int = 0) -> None:
         self._kind = kind
-        self._numbering = Numbers(np.dtype(np.int64), expected) if kind == pa.int64() else Texts(kind, expected)
+        self._numbering: Any = Words(1, expected) if kind == pa.int64() else Texts(kind, expected)
 
     def number(self, column: pa.Array) -> Array:
         if not len(column):
             return np.empty(0, np.int64)
         column = column.cast(self._kind)
-        return self._numbering.number(column.to_numpy() if self._kind == pa.int64() else column)
+        return self._numbering.number([column.to_numpy()] if self._kind == pa.int64() else column)
 
     def values(self) -> pa.Array:
         keys = self._numbering.keys()
-        return pa.array(keys.copy()) if self._kind == pa.int64() else keys
+        return pa.array(keys[:, 0].copy()) if self._kind == pa.int64() else keys

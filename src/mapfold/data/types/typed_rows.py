@@ -1,6 +1,7 @@
 """A table's rows for programs, with each column of text that holds numbers as integers or floats."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -17,36 +18,58 @@ from mapfold.runtime.tasks import all_tasks
 _REMEDY = ", or name the column in text=[...] to keep all of it as text"
 #: A longer integer would lose digits, so it is more likely an id.
 _INTEGER_DIGITS, _FLOAT_DIGITS = 18, 15
+_HEAD_ROWS = 64
 
 
-def typed_rows(table: TableData, columns: list[int], text: Collection[int]) -> Splits[tuple[int, list[pa.Array]]]:
-    """Each split's first row number and columns. Collective. Columns in `text` stay text."""
-    splits = table.select(columns)
-    undecided = [n for n, column in enumerate(columns) if column not in text and is_text(table.type_of(column))]
-    counted = all_tasks("read", splits, lambda _, rows: (len(rows), [census(rows, n) for n in undecided]))
-    firsts = [0, *accumulate(rows for rows, _ in counted)]
-    found = {n: Census.total(censuses[at] for _, censuses in counted) for at, n in enumerate(undecided)}
-    types: dict[int, ColumnType] = {
-        n: number_type(own, f"{table.name}: {table.label(columns[n])}", _REMEDY)
-        for n, own in found.items()
-        if _is_converted(own, table.is_text)
-    }
+class TypedRows:
+    """Settles the types of these columns, which is collective. Those in `text` stay text."""
 
-    def convert(rows: Rows, n: int) -> pa.Array:
-        if n not in types:
-            return rows.column(n).cast(pa.large_string()) if columns[n] in text else rows.column(n)
-        if found[n].integers == found[n].present:
+    def __init__(self, table: TableData, columns: list[int], text: Collection[int]) -> None:
+        self._table, self._text, self._counted = table, text, columns[:1]
+        self._lengths: list[int] | None = None
+        undecided = [own for own in dict.fromkeys(columns) if own not in text and is_text(table.type_of(own))]
+        if undecided and not table.is_text:  # one word settles it, and most such columns start with one
+            heads = self._census(undecided, slice(0, 1), _HEAD_ROWS)[1]
+            undecided = [own for own in undecided if _may_be_numbers(heads[own])]
+        self._found: dict[int, Census] = {}
+        if undecided:
+            self._lengths, self._found = self._census(undecided, slice(0, None), None)
+        self._types: dict[int, ColumnType] = {
+            column: number_type(own, f"{table.name}: {table.label(column)}", _REMEDY)
+            for column, own in self._found.items()
+            if _is_converted(own, table.is_text)
+        }
+        if doubtful := [own for own in self._types if count_numbers(self._found[own]) < self._found[own].present]:
+            all_tasks("read", self.select(doubtful), lambda *_: None)  # which names the first cell of other text
+
+    def select(self, columns: list[int]) -> Splits[list[pa.Array]]:
+        return self._table.select(columns).then(lambda rows: [self._typed(rows, *own) for own in enumerate(columns)])
+
+    def first_rows(self) -> list[int]:
+        """The number of each split's first row. Collective."""
+        if self._lengths is None:
+            self._lengths = all_tasks("read", self._table.select(self._counted), lambda _, rows: len(rows))
+        return [0, *accumulate(self._lengths)]
+
+    def _census(self, columns: list[int], splits: slice, most: int | None) -> tuple[list[int], dict[int, Census]]:
+        def count(_: int, rows: Rows) -> tuple[int, list[Census]]:
+            some = replace(rows, columns=[rows.column(n)[:most] for n in range(len(columns))])
+            return len(rows), [census(some, n) for n in range(len(columns))]
+
+        counted = all_tasks("read", self._table.select(columns).part(splits), count)
+        found = {column: Census.total(own[n] for _, own in counted) for n, column in enumerate(columns)}
+        return [rows for rows, _ in counted], found
+
+    def _typed(self, rows: Rows, n: int, column: int) -> pa.Array:
+        if column not in self._types:
+            return rows.column(n).cast(pa.large_string()) if column in self._text else rows.column(n)
+        if self._found[column].integers == self._found[column].present:
             return _integers(rows, n)
-        return pa.array(floats := types[n].values(rows, n, _REMEDY), mask=np.isnan(floats))
+        return pa.array(floats := self._types[column].values(rows, n, _REMEDY), mask=np.isnan(floats))
 
-    def load(index: int) -> tuple[int, list[pa.Array]]:
-        rows = splits.load(index)
-        return firsts[index], [convert(rows, n) for n in range(len(columns))]
 
-    typed = Splits(splits.owners, load)
-    if any(count_numbers(found[n]) < found[n].present for n in types):
-        all_tasks("read", typed, lambda *_: None)  # which names the first cell of other text
-    return typed
+def _may_be_numbers(found: Census) -> bool:
+    return found.numbers + found.worded == found.present and not found.named
 
 
 def _is_converted(found: Census, is_untyped: bool) -> bool:
