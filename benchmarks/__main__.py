@@ -12,6 +12,8 @@ SUITES = (
     "paths",
     "similarity",
     "trees",
+    "verbs",
+    "programs",
     "mapreduce",
     "pagerank",
     "reading",

@@ -34,7 +34,7 @@ SELECT word, count(*) AS count FROM (
 def duck():
     import duckdb
 
-    return duckdb.connect(config={"threads": 1})
+    return duckdb.connect(config={"threads": 1}).execute("SET enable_progress_bar = false")
 
 
 @contextmanager
@@ -103,32 +103,12 @@ def wordcount():
             versus(name, race(contenders, same_tables))
 
 
-def fold_sum():
-    """The sum by key of 20M pairs with 1M keys, from arrays to a table, one core. Only Mapfold's comes sorted."""
-    import polars as pl
-
-    def sorted_alike(results):
-        same_tables({name: found.take(pc.sort_indices(found.column(0))) for name, found in results.items()}, 1e-12)
-
-    def contenders(keys, values):
-        pairs = pa.table({"key": keys, "value": values})
-        frame, query = pl.from_arrow(pairs), "SELECT key, sum(value) FROM pairs GROUP BY key"
-        return {
-            "Mapfold": lambda: mf.Pairs.from_arrays(keys, values).fold("sum").to_arrow(),
-            "DuckDB": lambda: duck().register("pairs", pairs).sql(query).to_arrow_table(),
-            "Polars": lambda: frame.group_by("key").sum().to_arrow(),
-        }
-
-    table("Keys, values", "Mapfold", "DuckDB", "Polars", "Ratio to the faster")
-    random = np.random.default_rng(0)
-    numbered = random.integers(0, 10**6, 20 * 10**6)
-    for keys_name, keys in (("0 to 1M", numbered), ("Random 64-bit", random.integers(0, 2**63, 10**6)[numbered])):
-        for name, values in (("integers", random.integers(0, 1000, len(keys))), ("floats", random.random(len(keys)))):
-            versus(f"{keys_name}, {name}", race(contenders(keys, values), sorted_alike, runs=5))
-
-
 def python_counts(path):
     return mf.read_lines(path).map(lambda _, line: ((word, 1) for word in line.split())).fold("sum").collect(root=0)
+
+
+def counts_by(path):
+    return mf.read_lines(path).count_by(lambda _, line: line.split()).collect(root=0)
 
 
 def plain_python():
@@ -144,9 +124,8 @@ def plain_python():
 
     with text_file(real_text, 10**8) as path:
         table("One core", "dask.bag", "Mapfold", "Ratio")
-        versus(
-            "100 MB", race({"dask.bag": partial(with_dask, path), "Mapfold": partial(python_counts, path)}, same_counts)
-        )
+        for name, count in (("`count_by`", counts_by), ("`map` and `fold`", python_counts)):
+            versus(name, race({"dask.bag": partial(with_dask, path), "Mapfold": partial(count, path)}, same_counts))
     with text_file(real_text, 4 * 10**8) as path:
         print()
         table(*SCALING)
@@ -238,6 +217,6 @@ def own_kernels():
         row(name, *map(seconds, times.values()), ratio(times["plain"] / times["own"]))
 
 
-BENCHMARKS = (fold_sum, own_kernels, out_of_core, balance, *((wordcount, plain_python) if os.path.isdir(DATA) else ()))
+BENCHMARKS = (own_kernels, out_of_core, balance, *((wordcount, plain_python) if os.path.isdir(DATA) else ()))
 if not DATA.is_dir():
     print("The word counts are skipped, because ../shared/data is absent.")

@@ -1,10 +1,13 @@
 """Every step of Pairs, with three kinds of key, few and many of them, on small and large tables."""
 
 import operator
+import os
 import statistics
 import tempfile
+import zlib
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +15,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import mapfold as mf
-from benchmarks.harness import one_core, race, ratio, row, seconds, table, timed
+from benchmarks.harness import (
+    SCALING,
+    in_child,
+    one_core,
+    peak_megabytes,
+    race,
+    ratio,
+    row,
+    scaling,
+    seconds,
+    table,
+    timed,
+)
 from benchmarks.mapreduce import duck
 
 SIZES = (100_000, 20_000_000)
@@ -49,6 +64,11 @@ def assert_alike(ours, theirs):
             assert other.cast(own.type).equals(own)
 
 
+def without_views(found):
+    kinds = (pa.large_string() if kind == pa.string_view() else kind for kind in found.schema.types)
+    return found.cast(pa.schema(zip(found.column_names, kinds, strict=True)))
+
+
 def in_one_order(results):
     for name in results.keys() - {"Mapfold"}:
         assert_alike(results["Mapfold"], results[name])
@@ -68,7 +88,7 @@ def beside_the_faster(contenders, check):
     """Mapfold's time, and the faster peer's. A peer that takes half as long again as the other is run only once."""
     with one_core():
         firsts = {name: timed(call) for name, call in contenders.items()}
-    check({name: found for name, (_, found) in firsts.items()})
+    check({name: without_views(found) for name, (_, found) in firsts.items()})
     spent = {name: took for name, (took, _) in firsts.items() if name != "Mapfold"}
     del firsts
     beaten = [name for name in spent if spent[name] > max(1.5 * min(spent.values()), 1)]
@@ -211,7 +231,9 @@ def all_gave_pairs(counts):
 def shop(folder, rows, customers):
     """Orders and their customers, as Parquet. Each has columns that the query does not use."""
     random = np.random.default_rng(0)
-    notes, countries = (pa.array([f"{word} {n}" for n in range(count)]) for word, count in (("note", 1000), ("land", 50)))
+    notes, countries = (
+        pa.array([f"{word} {n}" for n in range(count)]) for word, count in (("note", 1000), ("land", 50))
+    )
     orders = {
         "order": np.arange(rows),
         "customer": random.integers(0, customers, rows),
@@ -262,5 +284,56 @@ def join_with_aggregates(sizes=SIZES):
             row(f"{rows:,}", f"{rows // share:,}", *map(seconds, times.values()), ratio(best / times["Mapfold"]))
 
 
+def digest_of(path):
+    return zlib.crc32(Path(path).read_bytes())
+
+
+def by_customer(orders, _):
+    return mf.Pairs.from_table(orders, ["customer", "year"], ["amount"]).fold({"revenue": ("amount", "sum")})
+
+
+def joined_orders(orders, customers):
+    return mf.Pairs.from_table(orders, "customer", "amount").join(mf.Pairs.from_table(customers, "customer", "country"))
+
+
+def written(query, paths, folder):
+    query(*paths).write_parts(folder)
+    return zlib.crc32(repr([digest_of(part) for part in sorted(Path(folder).iterdir())]).encode())
+
+
+QUERIES = {"Sum by customer and year": by_customer, "Join": joined_orders, "Join with aggregates": by_country}
+
+
+def two_cores():
+    """20M orders and 2M customers, from Parquet to a folder of Parquet parts."""
+    table(*SCALING)
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as small:
+        paths, few = shop(folder, 20_000_000, 2_000_000), shop(small, 2_000_000, 200_000)
+
+        def setup(query, paths):
+            return partial(written, query, paths, mf.world().broadcast(f"{folder}/{os.getpid()}"))
+
+        for name, query in QUERIES.items():
+            scaling(name, partial(setup, query, paths), partial(setup, query, few))
+
+
+def out_of_core():
+    """The same with 40M orders and 4M customers, which is 640 MB or more in the columns used, on one thread."""
+
+    def job(query, paths, few, folder, memory):
+        with mf.options(threads=1, memory=memory):
+            written(query, few, folder)
+            return *timed(lambda: written(query, paths, folder)), peak_megabytes()
+
+    table("Work", "In memory", "With a budget of 64 MB", "Slower by", "Peak memory, of 464 MB allowed")
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as small:
+        inputs = shop(folder, 40_000_000, 4_000_000), shop(small, 500_000, 50_000), f"{folder}/parts"
+        for name, query in QUERIES.items():
+            runs = [[in_child(partial(job, query, *inputs, memory)) for _ in range(3)] for memory in ("16G", "64M")]
+            assert len({digest for own in runs for _, digest, _ in own}) == 1, "the results differ"
+            (whole, *_), (spilled, _, peak) = np.median(runs, axis=1)
+            row(name, seconds(whole), seconds(spilled), ratio(spilled / whole), f"{peak:.0f} MB")
+
+
 NAMES = ("Mapfold", "DuckDB", "Polars")
-BENCHMARKS = (beside_peers, other_steps, join_with_aggregates)
+BENCHMARKS = (beside_peers, other_steps, join_with_aggregates, two_cores, out_of_core)

@@ -23,7 +23,8 @@ SECTIONS = {
     "Results": "Result MatrixResult SimilarPairs Model load_model",
     "Estimators": " ".join(ESTIMATORS),
     "Input": "read_graph Graph read_table Table local",
-    "MapReduce": "read_lines read_chunks read_words read_files list_files Pairs Groups count counters releases_gil",
+    "MapReduce": "read_lines read_chunks read_words read_files list_files Pairs Groups Fields "
+    "count counters releases_gil",
     "Shared tables": "SharedTable launch group_tables checkpoint restore",
     "Running": "options run world command InputError InputWarning JobError",
 }

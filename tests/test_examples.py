@@ -52,6 +52,20 @@ def test_inverted_index(example):
     assert json_lines("out.jsonl") == [["be", [a, b]], ["not", [a]], ["or", [a]], ["quick", [b]], ["to", [a]]]
 
 
+def test_sessions_tf_idf_and_revenue(file):
+    visits = ["09:00:00 ann /a", "10:00:00 ann /c", "09:20:00 ann /b", "09:21:00 bo /a"]
+    mapfold("run", EXAMPLES / "sessions.py", file("log", "".join(f"2024-05-01T{own}\n" for own in visits)), "out.csv")
+    sessions = pd.read_csv("out.csv").drop(columns="start").values.tolist()
+    assert sessions == [["ann", "/a", 2, 1200], ["ann", "/c", 1, 0], ["bo", "/a", 1, 0]]
+
+    mapfold("run", EXAMPLES / "tf_idf.py", file("a.txt", "To be to"), file("b.txt", "be"), "out.csv")
+    assert pd.read_csv("out.csv")["weight"].tolist() == pytest.approx([0, 2 / 3 * np.log(2), 0])
+
+    orders = file("orders.csv", "customer,year,product,amount\n1,2024,tea,2\n2,2024,tea,4\n3,2024,jam,9\n")
+    mapfold("run", EXAMPLES / "revenue.py", orders, file("people.csv", "customer,country\n1,UK\n2,UK\n"), "out.csv")
+    assert Path("out.csv").read_text() == "country,year,revenue,typical,products,orders\nUK,2024,6,3,1,2\n"
+
+
 def test_pagerank_with_a_checkpoint(example, file):
     links = {
         "a/1": ["a/2", "b/1"],

@@ -40,12 +40,32 @@ def test_both_ways_of_sorting_by_hash_agree_with_the_hashes(values):
     assert np.diff(bounds).tolist() == np.bincount(ranges.astype(int)).tolist()
 
 
-@pytest.mark.parametrize("usual", [lambda n: (n, n / 2), lambda n: (f"é{n}", -n), lambda n: (0.5, "x" * (n % 90))])
+@pytest.mark.parametrize("rows", [3000, 70_000])
+def test_integers_sort_as_in_numpy(rows):
+    random = np.random.default_rng(0)
+    wide, narrow = random.integers(-(2**63), 2**63, rows), random.integers(0, 50, rows)
+    for keys in (wide, narrow, wide[narrow], wide[narrow] // 2 + wide % 999, wide >> narrow, narrow << 40, narrow[:1]):
+        assert np.array_equal(key_order(keys), np.argsort(keys, kind="stable"))
+
+
+ODD = [
+    *((2**63, 2**63), (True, None), ("\ud800", "\ud800"), ["a", 1], ("y" * 2**21, "y" * 2**21)),
+    *(((1, "a"), {"y": True, "x": 0.5}), ((1, "a", 2), {"x": 0.5, "y": True}), ((1, "a"), {"x": 0.5, 1: True})),
+    *(((1.0, "a"), {"x": 0.5, "y": True}), ((1, "a"), {"x": 0.5, "y": 1}), (None, {"x": 0.5, "y": True})),
+]
+
+
 @pytest.mark.parametrize(
-    "odd", [(2**63, 2**63), (True, None), ("\ud800", "\ud800"), ["a", 1], ("y" * 2**21, "y" * 2**21)]
+    "usual",
+    [
+        lambda n: (n, n / 2),
+        lambda n: (f"é{n}", -n),
+        lambda n: (0.5, "x" * (n % 90)),
+        lambda n: ((n, None if n % 7 else "a"), {"x": None if n % 5 else n / 2, "y": n % 3 > 0}),
+    ],
 )
-def test_records_become_columns_whatever_interrupts_them(usual, odd):
-    records = [*map(usual, range(70_000)), odd, *map(usual, range(9000)), odd]
+def test_records_become_columns_whatever_interrupts_them(usual):
+    records = [*map(usual, range(70_000)), *(record for odd in ODD for record in (odd, *map(usual, range(4500))))]
     batches = list(Stream(records=iter(records)).batches())
     assert ascii([record for batch in batches for record in batch.records()]) == ascii(list(map(tuple, records)))
     assert max(map(len, batches)) > 20_000

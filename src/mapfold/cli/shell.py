@@ -63,6 +63,8 @@ def command_frame(
     with job.running("the command"), intending(job, next(iter(outputs), None), dry_run=bool(dry_run)):
         if written := [path for path in (*outputs, stats_path, report_path) if path is not None]:
             world().on_root(lambda: _check_outputs(written, inputs))
+        if scope := settings().checkpoint:
+            scope.outputs = [os.path.abspath(os.path.expanduser(path)) for path in written]
         yield results
     with job.together():
         figures = [figure for result in results for figure in result._figures()] if report_path else []

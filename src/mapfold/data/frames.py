@@ -17,6 +17,11 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
 
 _UNNAMED = "value"
+_PLAIN_TYPES = {
+    pa.string_view().id: pa.large_string(),
+    pa.binary_view().id: pa.large_binary(),
+    pa.float16().id: pa.float32(),
+}
 
 
 @dataclass(frozen=True)
@@ -120,8 +125,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.list_(inner) if pa.types.is_list(kind) else pa.large_list(inner)
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(plain_type(field.type)) for field in kind])
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.float16(): pa.float32()}
-    return next((other for own, other in plain.items() if own == kind), kind)
+    return _PLAIN_TYPES.get(kind.id, kind)
 
 
 def plain_column(column: pa.ChunkedArray) -> pa.Array:

@@ -23,8 +23,14 @@ _PLACE_BITS, _PLACE = np.uint64(44), np.uint64((1 << 44) - 1)
 
 _MIX, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
 #: A larger table misses the cache, so what a row will need is fetched in stages, each this many rows after the last.
-_CACHED_SLOTS, _AHEAD = 1 << 17, 12
+_CACHED_SLOTS, _AHEAD = 1 << 17, 16
 _ONE, _HALF = np.uint64(1), np.uint64(32)
+#: By a text's length, which bits of its two words it fills, and what is put in the second besides.
+_MASKS = np.array(
+    [(256 ** min(n, 8) - 1, 256 ** max(n - 8, 0) - 1, n << 56) for n in range(SHORT_BYTES + 1)]
+    + [(0, 0, 2**64 + LONG)],
+    np.uint64,
+)
 
 
 def text_buffers(column: Any) -> tuple[Array, Array]:
@@ -76,7 +82,12 @@ def _sixteen(data: Array, start: int, count: int) -> tuple[Any, Any]:
 
 
 @helper
-def _copy(data: Array, start: int, length: int, target: Array, at: int) -> None:
+def copy_text(data: Array, start: int, length: int, target: Array, at: int) -> None:
+    """It may write up to SPARE_BYTES of anything past the text."""
+    if length <= 16 and start + 16 <= len(data):
+        store_bytes(target, at, load_bytes(data, start, 8))
+        store_bytes(target, at + 8, load_bytes(data, start + 8, 8))
+        return
     done = 0
     while done < length:
         low, high = _sixteen(data, start + done, length - done)
@@ -117,46 +128,28 @@ def _to_ranges(hashes: Array, count: int) -> None:
 
 
 @helper
-def _count_labels(labels: Array, bounds: Array) -> None:
-    """Leaves where each label starts, one place late. Filling then moves each to its end."""
-    for label in labels:
-        bounds[np.uint64(label + 2)] += 1
-    for label in range(2, len(bounds)):
-        bounds[label] += bounds[label - 1]
-
-
-@lean_kernel
-def order_by_label(labels: Array, bounds: Array, order: Array) -> None:
-    """A counting sort. Label n gets order[bounds[n]:bounds[n + 1]], and `bounds` has one place to spare."""
-    _count_labels(labels, bounds)
-    for row in range(len(labels)):
-        place = np.uint64(labels[row] + 1)
-        order[np.uint64(bounds[place])] = row
-        bounds[place] += 1
-
-
-@lean_kernel
-def move_by_label(labels: Array, bounds: Array, keys: Array, values: Array, moved: Array) -> None:
-    """The same sort for keys and values of 8 bytes, which moves the pairs themselves."""
-    _count_labels(labels, bounds)
-    for row in range(len(labels)):
-        place = np.uint64(labels[row] + 1)
-        moved[0, np.uint64(bounds[place])], moved[1, np.uint64(bounds[place])] = keys[row], values[row]
-        bounds[place] += 1
-
-
-@helper
 def _stirred(state: Any, word: int) -> Any:
     state = np.uint64(state) * _STIR
     return (state >> _HALF | state << _HALF) ^ np.uint64(word)
 
 
 @helper
-def _home_of_row(words: tuple[Array, ...], row: Any, mask: Any) -> Any:
+def _state_of_row(words: tuple[Array, ...], row: Any) -> Any:
     state = np.uint64(words[0][row])
     for column in range(1, len(words)):
         state = _stirred(state, words[column][row])
-    return _home(state, mask)
+    return state
+
+
+@helper
+def _home_of_row(words: tuple[Array, ...], row: Any, mask: Any) -> Any:
+    return _home(_state_of_row(words, row), mask)
+
+
+@lean_kernel
+def hash_rows(words: tuple[Array, ...], hashes: Array) -> None:
+    for row in range(len(hashes)):
+        hashes[row] = _mix(_state_of_row(words, np.uint64(row)))
 
 
 @lean_kernel
@@ -174,7 +167,9 @@ def number_rows(
         row = np.uint64(position)
         if position < fetched:
             prefetch(slots, _home_of_row(words, row + np.uint64(2 * _AHEAD), mask))
-            prefetch(seen, (np.int64(slots[_home_of_row(words, row + np.uint64(_AHEAD), mask)]) - 1) * len(words))
+            slot = _home_of_row(words, row + np.uint64(_AHEAD), mask)
+            prefetch(seen, (np.int64(slots[slot]) - 1) * len(words))
+            prefetch(seen, (np.int64(slots[(slot + _ONE) & mask]) - 1) * len(words))  # the key may have moved on
         slot = _home_of_row(words, row, mask)
         while slots[slot]:
             start, differences = (slots[slot] - _ONE) * width, 0
@@ -217,8 +212,12 @@ def texts_to_words(offsets: Array, data: Array, low: Array, high: Array) -> bool
     for position in range(len(low)):
         row = np.uint64(position)
         start, length = offsets[row], offsets[row + _ONE] - offsets[row]
-        first, second = _sixteen(data, start, length)
-        low[row], high[row] = first, np.int64(second) | length << 56 if length <= SHORT_BYTES else LONG
+        kept = np.uint64(min(length, SHORT_BYTES + 1))
+        if start + 16 <= len(data):
+            first, second = load_bytes(data, start, 8), load_bytes(data, start + 8, 8)
+        else:
+            first, second = _sixteen(data, start, length)
+        low[row], high[row] = first & _MASKS[kept, 0], second & _MASKS[kept, 1] | _MASKS[kept, 2]
         longest = max(longest, length)
     return longest > SHORT_BYTES
 
@@ -281,7 +280,7 @@ def number_texts(
                 return row, count
             head = np.uint64(length) << _HALF | np.uint64(count)
             store_bytes(records, starts[count], head)
-            _copy(data, start, length, records, starts[count] + HEAD_BYTES)
+            copy_text(data, start, length, records, starts[count] + HEAD_BYTES)
             slots[slot], seen[count] = _slot_for(hashes[row], starts[count]), hashes[row]
             starts[count + 1] = starts[count] + HEAD_BYTES + length
             count += 1
@@ -303,5 +302,5 @@ def index_records(seen: Array, starts: Array, slots: Array) -> None:
 def texts_of_records(starts: Array, records: Array, ends: Array, texts: Array) -> None:
     for number in range(len(ends) - 1):
         length = starts[number + 1] - starts[number] - HEAD_BYTES
-        _copy(records, starts[number] + HEAD_BYTES, length, texts, ends[number])
+        copy_text(records, starts[number] + HEAD_BYTES, length, texts, ends[number])
         ends[number + 1] = ends[number] + length

@@ -36,6 +36,20 @@ def store_bytes(typing: Any, data: Any, position: Any, word: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def blank_bits(typing: Any, data: Any, position: Any) -> Any:
+    """A bit for each of the 64 bytes from `position`, which is set if that is ASCII white space."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), 64)
+        lanes = builder.load(builder.bitcast(_word_at(context, builder, data, arguments), kind.as_pointer()), align=1)
+        is_space = builder.icmp_unsigned("==", lanes, kind([32] * 64))
+        is_control = builder.icmp_unsigned("<", builder.sub(lanes, kind([9] * 64)), kind([5] * 64))
+        return builder.bitcast(builder.or_(is_space, is_control), ir.IntType(64))
+
+    return numba.uint64(data, numba.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def load_word(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(builder.inttoptr(arguments[0], arguments[0].type.as_pointer()))

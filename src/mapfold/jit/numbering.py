@@ -73,11 +73,6 @@ class Words(_Slots):
         """A row for each."""
         return self._seen[: self.count]
 
-    def widen(self) -> None:
-        """Gives the known keys one more word, which is 0."""
-        self._seen = np.pad(self._seen, ((0, 0), (0, 1)))
-        self._make_room(len(self._seen))
-
     def _indexed(self, room: int) -> Array:
         slots = np.zeros(room * (16 if room <= _TINY else 4), np.uint32)
         index_rows(self.keys(), slots)
@@ -106,6 +101,11 @@ class Texts(_Slots):
             return number_texts(hashes[at:], texts, self._slots, self._seen, kept, self.count, numbers, adds)
 
         return self._number(len(keys), step)
+
+    @property
+    def hashes(self) -> Array:
+        """By number."""
+        return self._seen[: self.count]
 
     def keys(self) -> Any:
         ends = np.zeros(self.count + 1, np.int64)

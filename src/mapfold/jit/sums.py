@@ -24,6 +24,9 @@ _PLACE_BITS = 26
 _DIGIT = (1 << _PLACE_BITS) - 1
 # A sum that has met these has a top place above all real ones, and counts them in its digits.
 _NOT_FINITE, _PLUS_INFINITY, _MINUS_INFINITY, _NAN = 1 << 10, 1, 2, 3
+_ONE, _LARGEST_EXPONENT = np.uint64(1), np.uint64(0x7FE)
+#: By exponent, the top of the three places in which a float's 53 bits lie, and how far up in the lowest they start.
+_PLACES = np.column_stack(np.divmod(np.maximum(np.arange(0x800) - 1, 0) + 2 * _PLACE_BITS, _PLACE_BITS))
 
 
 @helper
@@ -61,7 +64,7 @@ def integer_totals(sums: Array) -> Array:
 
 
 @helper
-def _raise_top(sums: Array, group: int, top: int) -> None:
+def _raise_top(sums: Array, group: Any, top: int) -> None:
     shift = top - sums[group, 0]
     sums[group, 0] = top
     for place in range(4, 0, -1):
@@ -69,30 +72,41 @@ def _raise_top(sums: Array, group: int, top: int) -> None:
 
 
 def add_floats(sums: Array, groups: Array, values: Array) -> None:
-    _add_floats(sums, groups, read_only(values, np.float64).view(np.int64))
+    _add_floats(sums, groups, read_only(values, np.float64).view(np.int64), _PLACES)
 
 
 @lean_kernel
-def _add_floats(sums: Array, groups: Array, bits: Array) -> None:
-    for row in range(len(groups)):
-        group, exponent, fraction = groups[row], bits[row] >> 52 & 0x7FF, bits[row] & (1 << 52) - 1
-        if exponent == 0x7FF:
-            if sums[group, 0] < _NOT_FINITE:
-                _raise_top(sums, group, _NOT_FINITE)
-            sums[group, _NAN if fraction else _MINUS_INFINITY if bits[row] < 0 else _PLUS_INFINITY] += 1
+def _add_floats(sums: Array, groups: Array, bits: Array, places: Array) -> None:
+    for position in range(len(groups)):
+        row = np.uint64(position)
+        group, exponent = np.uint64(groups[row]), np.uint64(bits[row] >> 52 & 0x7FF)
+        fraction, sign = bits[row] & (1 << 52) - 1, bits[row] >> 63 | 1
+        top, shift = places[exponent, 0], places[exponent, 1]
+        whole, first = fraction | 1 << 52, np.uint64(sums[group, 0] - top + 1)
+        if first - _ONE > _ONE or exponent - _ONE >= _LARGEST_EXPONENT:  # else all three digits are kept
+            _add_unusual(sums, group, exponent, fraction, sign, top, shift)
             continue
-        # The value is whole * 2^(lowest - 1074), and its 53 bits lie in three places.
-        whole, lowest = (fraction | 1 << 52, exponent - 1) if exponent else (fraction, 0)
-        top, shift = lowest // _PLACE_BITS + 2, lowest % _PLACE_BITS
-        if top > sums[group, 0]:
-            _raise_top(sums, group, top)
-        first, sign = sums[group, 0] - top + 1, bits[row] >> 63 | 1
-        if first <= 4:
-            sums[group, first] += sign * (whole >> 2 * _PLACE_BITS - shift)
-        if first <= 3:
-            sums[group, first + 1] += sign * (whole >> _PLACE_BITS - shift & _DIGIT)
-        if first <= 2:
-            sums[group, first + 2] += sign * (whole << shift & _DIGIT)
+        sums[group, first] += sign * (whole >> 2 * _PLACE_BITS - shift)
+        sums[group, first + _ONE] += sign * (whole >> _PLACE_BITS - shift & _DIGIT)
+        sums[group, first + _ONE + _ONE] += sign * (whole << shift & _DIGIT)
+
+
+@helper
+def _add_unusual(sums: Array, group: Any, exponent: Any, fraction: int, sign: int, top: int, shift: int) -> None:
+    if exponent > _LARGEST_EXPONENT:
+        if sums[group, 0] < _NOT_FINITE:
+            _raise_top(sums, group, _NOT_FINITE)
+        sums[group, _NAN if fraction else _MINUS_INFINITY if sign < 0 else _PLUS_INFINITY] += 1
+        return
+    if top > sums[group, 0]:
+        _raise_top(sums, group, top)
+    whole, first = fraction | 1 << 52 if exponent else fraction, sums[group, 0] - top + 1
+    if first <= 4:
+        sums[group, first] += sign * (whole >> 2 * _PLACE_BITS - shift)
+    if first <= 3:
+        sums[group, first + 1] += sign * (whole >> _PLACE_BITS - shift & _DIGIT)
+    if first <= 2:
+        sums[group, first + 2] += sign * (whole << shift & _DIGIT)
 
 
 @lean_kernel

@@ -93,7 +93,7 @@ def _column(kind: int, cells: Array, text: Array | None, missing: Array) -> pa.A
 
 
 @helper
-def _part(program: Array, node: int, known: tuple[int, ...], work: Array) -> int:
+def _part(program: Array, node: Any, known: tuple[int, ...], work: Array) -> int:
     """The node's object, or 0 if a dict has another name there. `work` has each node's object and a dict's cursor."""
     parent = np.uint64(program[node, _PARENT])
     if program[parent, _KIND] == _TUPLE:

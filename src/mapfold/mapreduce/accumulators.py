@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mapfold.jit import sums
+from mapfold.jit.compiler import lean_kernel
 from mapfold.mapreduce.columns import Column
 from mapfold.runtime.arrays import Array, read_only
 
@@ -120,10 +121,22 @@ def accumulator(kind: Kind) -> Accumulator:
     def keep_extreme(states: Array, numbers: Array, values: Array) -> None:
         """NumPy is fifteen times slower unless both have the very same dtype object, which a pickled array lacks."""
         values = values.astype(states.dtype, copy=False)
+        if dtype.name in ("int64", "float64"):
+            _keep_extremes(states, numbers, read_only(values), fold == "min")
+            return
         with np.errstate(invalid="ignore"):
             (np.minimum if fold == "min" else np.maximum).at(states, numbers, values.view(states.dtype))
 
     return Accumulator(shape, (), dtype.type(limits[fold == "min"]), keep_extreme, keep_extreme, _one_spelling)
+
+
+@lean_kernel
+def _keep_extremes(states: Array, numbers: Array, values: Array, least: bool) -> None:
+    """NaN wins."""
+    for row in range(len(numbers)):
+        number, value = np.uint64(numbers[row]), values[row]
+        if (value < states[number] if least else value > states[number]) or value != value:
+            states[number] = value
 
 
 def _add_integers(states: Array, numbers: Array, values: Array) -> None:

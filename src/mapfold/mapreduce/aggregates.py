@@ -31,6 +31,7 @@ from mapfold.mapreduce.columns import (
     to_arrow,
     to_objects,
     unzipped,
+    with_gaps,
     zipped,
 )
 from mapfold.mapreduce.export import as_array
@@ -134,7 +135,8 @@ class _Folds:
                     inputs[place] = words
                     slots += [Slot(place, own, words.type) for own in ([fold] if fold == "sum" else [fold, "present"])]
                 elif array.type != pa.null():
-                    self._objects[place, fold].add((index, number), _reduced(keys, array, fold, self._names[place]))
+                    totals = _reduced(keys, columns[place], array, fold, self._names[place])
+                    self._objects[place, fold].add((index, number), totals)
                     inputs[place] = _gaps(array)
             self._totals.add(index, Slots.of(slots), Batch(keys, struct_of(inputs) if inputs else no_values(len(keys))))
 
@@ -181,12 +183,12 @@ class _Folds:
                 return totals[_ROWS]
             place, fold = need = self._need(one)
             if fold == "distinct":
-                return pc.fill_null(to_arrow(joined[need][0]).cast(pa.int64()), 0)
+                return pc.fill_null(pc.cast(to_arrow(joined[need][0]), pa.int64()), 0)
             present = totals[_ROWS] - totals[Slot(place, "missing")]
             if fold == "count":
                 return present
             own = (slot for slot in totals if slot[:2] == need)
-            parts = [_where(totals.get(slot._replace(fold="present"), present), totals[slot]) for slot in own]
+            parts = [with_gaps(totals[slot], totals.get(slot._replace(fold="present"), present) == 0) for slot in own]
             total = _combined([*parts, *joined.get(need, [])], one, len(batch))
             return _mean(total, present) if one.how == "mean" else total
 
@@ -213,8 +215,8 @@ def _beside_keys(keys: Column, values: Column) -> Batch:
     return Batch(zipped([keys, values]), no_values(len(keys))).checked()
 
 
-def _reduced(keys: Column, array: pa.Array, fold: str, name: str) -> Batch:
-    """A total for each key that has a value."""
+def _reduced(keys: Column, column: Column, array: pa.Array, fold: str, name: str) -> Batch:
+    """A total for each key that has a value. `array` is the column as Arrow holds it."""
     array = array.cast(pa.decimal128(38)) if array.type == pa.uint64() else array  # Arrow's sum would wrap
     numbers = (numbering := numbering_for(keys)).number(keys)
     try:
@@ -222,7 +224,14 @@ def _reduced(keys: Column, array: pa.Array, fold: str, name: str) -> Batch:
         totals = groups.aggregate([("value", fold)]).drop_null()
     except pa.ArrowNotImplementedError:
         raise InputError(f"fold cannot take the {fold} of the column {name!r}, which holds {array.type}") from None
-    return Batch(take(numbering.keys(), totals["key"].to_numpy()), plain_column(totals[f"value_{fold}"]))
+    values = plain_column(totals[f"value_{fold}"])
+    if pa.types.is_decimal(array.type) and not any(isinstance(item, Decimal) for item in _first_present(column)):
+        values = from_objects(list(map(int, to_objects(values))))  # they were integers too large for int64
+    return Batch(take(numbering.keys(), totals["key"].to_numpy()), values)
+
+
+def _first_present(column: Column) -> list[Any]:
+    return to_objects(take(column, np.flatnonzero(is_valid(_gaps(column)))[:1]))
 
 
 def _left_join(left: Splits[Stream], right: Splits[Stream]) -> Splits[Stream]:
@@ -231,15 +240,6 @@ def _left_join(left: Splits[Stream], right: Splits[Stream]) -> Splits[Stream]:
         return joined_partition(held, lambda: left.load(partition).batches(), Roles(keeps_streamed=True))
 
     return Splits(left.owners, lambda partition: Stream(batches=batches(partition)))
-
-
-def _where(counts: Array, totals: Column) -> Column:
-    """None where the count is 0."""
-    if counts.all():
-        return totals
-    if is_objects(totals):
-        return np.where(counts > 0, totals, None)  # type: ignore[call-overload]
-    return pc.if_else(counts > 0, to_arrow(totals), None)
 
 
 def _combined(parts: list[Column], one: Aggregate, rows: int) -> Column:

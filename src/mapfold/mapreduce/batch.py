@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.jit.hashing import move_by_label, order_by_label, ranges_of
+from mapfold.jit.gather import sorted_by_label
+from mapfold.jit.hashing import ranges_of
 from mapfold.jit.unzip import Node, unzip
 from mapfold.mapreduce.columns import (
     PLAIN_TYPES,
@@ -24,8 +25,8 @@ from mapfold.mapreduce.columns import (
     concatenate,
     from_arrow,
     from_objects,
-    is_numbers,
     is_objects,
+    is_words,
     take,
     to_arrow,
     to_objects,
@@ -34,7 +35,7 @@ from mapfold.mapreduce.copies import own_records
 from mapfold.mapreduce.key_order import key_order
 from mapfold.mapreduce.keys import canonical, hash_keys
 from mapfold.mapreduce.structs import from_leaves, is_tuple_type, struct_of
-from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
 Record = tuple[Any, Any]
@@ -80,14 +81,11 @@ class Batch:
 
     def by_label(self, labels: Array, count: int) -> "tuple[Batch, list[int]]":
         """Stably sorted by labels that are below `count`, and the bounds of each label's pairs."""
-        bounds, columns = np.zeros(count + 2, np.int64), (self.keys, self.values)
-        if all(is_numbers(column) and column.itemsize == 8 for column in columns):
-            # Arrow's allocator keeps freed memory for a while, which saves a page fault for every 4 KB.
-            moved = np.frombuffer(pa.allocate_buffer(16 * len(self)), np.int64).reshape(2, -1)
-            move_by_label(labels, bounds, *(read_only(column).view(np.int64) for column in columns), moved)
-            return Batch(moved[0].view(self.keys.dtype), moved[1].view(self.values.dtype)), bounds[:-1].tolist()
-        order_by_label(labels, bounds, order := np.empty(len(self), np.int64))
-        return self.take(order), bounds[:-1].tolist()
+        if is_words(self.keys) and is_words(self.values):
+            (keys, values), bounds = sorted_by_label(labels, count, [self.keys, self.values])
+            return Batch(keys.view(self.keys.dtype), values.view(self.values.dtype)), bounds
+        (order,), bounds = sorted_by_label(labels, count, [np.arange(len(self))])
+        return self.take(order), bounds
 
     def records(self) -> Iterator[Record]:
         lots = (self[start : start + _RECORDS_AT_ONCE] for start in range(0, len(self), _RECORDS_AT_ONCE))

@@ -4,22 +4,26 @@ Tuples and dicts of plain values are Arrow's structs.
 """
 
 import datetime
+import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import reduce
 from itertools import islice, repeat
 from operator import setitem
 from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.jit.gather import take_texts
 from mapfold.jit.hashing import BYTES, TEXT
 from mapfold.mapreduce.structs import filled, filled_type, is_struct, names_of, struct_of, with_fields
 from mapfold.runtime.arrays import Array
+
+T = TypeVar("T")
 
 Column: TypeAlias = Any  # Array | pa.Array; PyArrow has no types of its own
 
@@ -37,6 +41,21 @@ _LARGE = {pa.string(): TEXT, pa.binary(): BYTES}
 _MOST_FIELDS, _DEEPEST = 32, 3
 _OBJECT_BYTES = 56
 _SAMPLE = 64
+_WORTH_A_KERNEL = 1 << 13
+
+
+def _by_type(function: Callable[[pa.DataType], T]) -> Callable[[pa.DataType], T]:
+    """Remembers the latest answers. Hashing a type would spell it out, which takes longer than comparing a few."""
+    known: deque[tuple[pa.DataType, T]] = deque(maxlen=8)
+
+    def remembered(kind: pa.DataType) -> T:
+        for own, answer in tuple(known):
+            if own.equals(kind):
+                return answer
+        known.appendleft((kind, answer := function(kind)))
+        return answer
+
+    return remembered
 
 
 class Streamed(Sequence[Any]):
@@ -53,6 +72,10 @@ def is_objects(column: Column) -> bool:
 
 def is_numbers(column: Column) -> bool:
     return isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf"
+
+
+def is_words(column: Column) -> bool:
+    return is_numbers(column) and column.itemsize == 8
 
 
 def from_objects(items: Sequence[Any]) -> Column:
@@ -106,7 +129,7 @@ def to_objects(column: Column) -> list[Any]:
         return list(column.copy()) if column.ndim > 1 or column.dtype.kind in "mM" else column.tolist()
     if is_struct(column) and column.type.num_fields:
         rows = _rows(list(map(to_objects, column.flatten())), names_of(column))
-        return np.where(is_valid(column), objects(rows), None).tolist() if column.null_count else rows  # type: ignore[call-overload]
+        return with_gaps(objects(rows), ~is_valid(column)).tolist() if column.null_count else rows
     if column.type in (TEXT, BYTES) or (_holds_numbers(column.type) and not column.null_count):
         return column.to_numpy(zero_copy_only=False).tolist()
     if column.type in (pa.date32(), pa.timestamp("us")) and not column.null_count:
@@ -132,6 +155,16 @@ def is_valid(column: pa.Array) -> Array:
     return column.is_valid().to_numpy(zero_copy_only=False)
 
 
+def with_gaps(column: Column, missing: Array) -> Column:
+    """With None in those rows."""
+    if not missing.any():
+        return column
+    if (array := None if is_objects(column) else to_arrow(column)) is not None:
+        return array.take(pa.array(np.arange(len(array)), mask=missing))
+    (column := as_objects(column).copy())[missing] = None
+    return column
+
+
 def from_arrow(array: pa.Array) -> Column:
     """Numbers go to NumPy, unless some are missing."""
     array = _uniform(array)
@@ -146,7 +179,7 @@ def _uniform(array: pa.Array) -> pa.Array:
     return array.cast(_LARGE[array.type]) if array.type in _LARGE else array
 
 
-@lru_cache(256)
+@_by_type
 def _is_uniform(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return all(field.nullable and _is_uniform(field.type) for field in kind)
@@ -207,7 +240,9 @@ def common_form(kinds: Iterable[Any]) -> Callable[[Column], Column]:
 def concatenate(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
-    columns = list(map(common_form(map(storage_kind, columns)), columns))
+    first, *kinds = map(storage_kind, columns)
+    if any(type(kind) is not type(first) or kind != first for kind in kinds):
+        columns = list(map(common_form([first, *kinds]), columns))
     return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(columns)
 
 
@@ -215,6 +250,11 @@ def take(column: Column, positions: Array) -> Column:
     """The positions must exist."""
     if isinstance(column, np.ndarray):
         return column.take(positions, axis=0)
+    if len(positions) >= _WORTH_A_KERNEL and not column.null_count:
+        if column.type in (TEXT, BYTES):
+            return take_texts(column, positions)
+        if is_struct(column) and column.type.num_fields:
+            return with_fields(column, lambda field: take(field, positions))
     return pc.take(column, to_arrow(np.asarray(positions, np.int64)), boundscheck=False)
 
 
@@ -230,14 +270,29 @@ def column_bytes(column: Column) -> int:
         return len(column) * sum(map(object_bytes, sample)) // max(len(sample), 1)
     if isinstance(column, np.ndarray) or not len(column):
         return int(column.nbytes) if len(column) else 0
-    if is_struct(column):
-        return sum(column_bytes(column.field(at)) for at in range(column.type.num_fields))
-    if column.type in (TEXT, BYTES):
-        offsets = np.frombuffer(column.buffers()[1], np.int64)[column.offset :]
-        return int(offsets[len(column)] - offsets[0]) + 8 * len(column)
-    if column.type == pa.null():
-        return len(column)
-    return len(column) * -(-column.type.bit_width // 8) if pa.types.is_primitive(column.type) else int(column.nbytes)
+    width, others = _layout(column.type)
+    size = width * len(column)
+    for path, is_text in others:
+        leaf = reduce(pa.StructArray.field, path, column)
+        offsets = memoryview(leaf.buffers()[1]).cast("B") if is_text else None
+        size += leaf.nbytes if offsets is None else _at(offsets, leaf.offset + len(leaf)) - _at(offsets, leaf.offset)
+    return int(size)
+
+
+def _at(offsets: memoryview, position: int) -> int:
+    return int.from_bytes(offsets[8 * position : 8 * position + 8], sys.byteorder)
+
+
+@_by_type
+def _layout(kind: pa.DataType) -> tuple[int, list[tuple[tuple[int, ...], bool]]]:
+    """The bytes that every row has, and where the fields are that have more, with whether each is text."""
+    if pa.types.is_struct(kind):
+        fields = [_layout(field.type) for field in kind]
+        others = [((at, *path), is_text) for at, (_, own) in enumerate(fields) for path, is_text in own]
+        return sum(width for width, _ in fields), others
+    if kind == pa.null() or pa.types.is_primitive(kind):
+        return 1 if kind == pa.null() else -(-kind.bit_width // 8), []
+    return 8, [((), kind in (TEXT, BYTES))]
 
 
 def object_bytes(item: Any, depth: int = 0) -> int:

@@ -6,34 +6,37 @@ earlier states in a small table of its own. Memory is then read in order, and no
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from mapfold.jit.gather import sorted_by_label
+from mapfold.jit.hashing import ranges_of
 from mapfold.mapreduce.accumulators import Folding
 from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import is_objects
-from mapfold.mapreduce.numbering import numbering_for
+from mapfold.mapreduce.columns import Column, column_bytes, is_words, take
+from mapfold.mapreduce.numbering import KeyWords, RowNumbering, numbering_for
 from mapfold.runtime.arrays import grown
 from mapfold.runtime.splits import spans
 
 BUCKETS = 128
 _CACHED_BYTES = 1 << 21
 _EARLY_KEYS = 1 << 15
-_LEAST_WAITING = 1 << 26
-_ROWS_AT_ONCE = 1 << 15
+_LEAST_WAITING = 1 << 27
+_ROWS_AT_ONCE = 1 << 16
 
 
 class HashTable:
-    def __init__(self, how: Folding, like: Batch, expected: int = 0) -> None:
-        self._numbering, self._how, self._states = numbering_for(like.keys, expected), how, how.empty(expected)
+    def __init__(self, how: Folding, numbering: Any, expected: int = 0) -> None:
+        self.numbering, self._how, self._states = numbering, how, how.empty(expected)
         self._latest = np.empty(0, np.int64)
 
     def __len__(self) -> int:
-        return self._numbering.count
+        return self.numbering.count
 
     @property
     def nbytes(self) -> int:
-        return self._numbering.nbytes + self._states.nbytes
+        return self.numbering.nbytes + self._states.nbytes
 
     @property
     def misses_the_cache(self) -> bool:
@@ -42,75 +45,95 @@ class HashTable:
 
     def absorb(self, batch: Batch, step: Callable[..., None]) -> None:
         """`step` is the accumulator's `add` for values, or its `merge` for states."""
-        for span in spans(len(batch), _ROWS_AT_ONCE):
-            numbers = self._numbering.number(batch.keys[span])
+        lots = -(-len(batch) // _ROWS_AT_ONCE)
+        for span in spans(len(batch), -(-len(batch) // lots)):
+            numbers = self.numbering.number(batch.keys[span])
             self._states = grown(self._states, len(self), self._how.start)
             step(self._states, numbers, batch.values[span])
             self._latest = numbers
 
     def batch(self) -> Batch:
-        return Batch(self._numbering.keys(), self._states[: len(self)])
+        return Batch(self.numbering.keys(), self._states[: len(self)])
 
 
-def merged(how: Folding, states: list[Batch], values: list[Batch], *, are_merged: bool = True) -> list[Batch]:
-    """One batch with a state for each key, or none if there are no keys.
+def merged(how: Folding, states: list[Batch]) -> list[Batch]:
+    """As `folded_whole`, where no batch has a key twice."""
+    return states if len(states := list(filter(len, states))) < 2 else folded_whole(how, states, [])
 
-    `are_merged` says that no batch of states has a key twice, and that all keys are of one kind.
-    """
-    states, values = list(filter(len, states)), list(filter(len, values))
-    if not values and (not states or (len(states) == 1 and are_merged)):
-        return states
-    states = states if are_merged else [Batch.join(states)]
-    table = HashTable(how, [*states, *values][0], max(map(len, states), default=0) * 5 // 4)
-    for batches, step in ((states, how.merge), (values, how.add)):
-        if batches:
-            table.absorb(Batch.join(batches), step)
+
+def folded_whole(
+    how: Folding, states: list[Batch], values: list[Batch], numbering: Callable[[Column, int], Any] = numbering_for
+) -> list[Batch]:
+    """One batch with a state for each key, or none if there are no keys."""
+    expected = max(map(len, states), default=0) * 5 // 4
+    steps = [(Batch.join(own), step) for own, step in ((states, how.merge), (values, how.add)) if any(own)]
+    if not steps:
+        return []
+    table = HashTable(how, numbering(steps[0][0].keys, expected), expected)
+    for batch, step in steps:
+        table.absorb(batch, step)
     return [table.batch().compacted()]
 
 
 class _Bucketed:
-    def __init__(self, batch: Batch) -> None:
-        self._batch, self._bounds = batch.by_hash(BUCKETS)
+    """Its keys are rows of words."""
+
+    def __init__(self, batch: Batch, coding: KeyWords) -> None:
+        words, values = coding.words(batch.keys), batch.values
+        is_empty = isinstance(values, np.ndarray) and not values.size
+        carried = [] if is_empty else [values] if is_words(values) else [np.arange(len(batch))]
+        moved, self._bounds = sorted_by_label(ranges_of(coding.hashes(words), BUCKETS), BUCKETS, [*words, *carried])
+        self._keys, self.nbytes = moved[: len(words)].T, moved.nbytes
+        if is_empty or is_words(values):
+            self._values = values if is_empty else moved[-1].view(values.dtype)
+        else:
+            self._values = take(values, moved[-1])
+            self.nbytes += column_bytes(self._values)
 
     def bucket(self, number: int) -> Batch:
-        return self._batch[self._bounds[number] : self._bounds[number + 1]]
+        span = slice(self._bounds[number], self._bounds[number + 1])
+        return Batch(self._keys[span], self._values[span])
 
 
 class Combiner:
-    def __init__(self, how: Folding, like: Batch, limit: int) -> None:
-        self._how, self._limit = how, limit
-        self.table: HashTable | None = HashTable(how, like)
-        self._may_bucket = not is_objects(like.keys)
+    def __init__(self, how: Folding, example: Batch, limit: int) -> None:
+        self._how, self._limit, numbering = how, limit, numbering_for(example.keys)
+        self.table: HashTable | None = HashTable(how, numbering)
+        self._coding: Any = getattr(numbering, "coding", None)  # objects have none, and stay in the table
         self._buckets: list[list[Batch]] = []
         self._waiting: list[_Bucketed] = []
         self._state_bytes = self._waiting_bytes = 0
 
     @property
     def is_full(self) -> bool:
-        return 2 * (self._state_bytes if self.table is None else self.table.nbytes) > self._limit
+        return 2 * (self._state_bytes + self._coding.nbytes if self.table is None else self.table.nbytes) > self._limit
 
     def add(self, batch: Batch) -> None:
         """Keys are canonical."""
         if self.table is not None:
             self.table.absorb(batch, self._how.add)
-            if self._may_bucket and self.table.misses_the_cache:
+            if self._coding and self.table.misses_the_cache:
                 self.use_buckets()
             return
-        self._waiting.append(_Bucketed(batch))
-        self._waiting_bytes += batch.nbytes
+        self._waiting.append(_Bucketed(batch, self._coding))
+        self._waiting_bytes += self._waiting[-1].nbytes
         # Waiting for twice the states' size keeps the work of merging them again in proportion.
         if self._waiting_bytes > min(max(_LEAST_WAITING, 2 * self._state_bytes), self._limit - self._state_bytes):
             for number in range(BUCKETS):
-                self._buckets[number] = self.take_bucket(number)
+                self._buckets[number] = self._merged_bucket(number)
             self._waiting, self._waiting_bytes = [], 0
             self._state_bytes = sum(states.nbytes for bucket in self._buckets for states in bucket)
 
     def use_buckets(self) -> None:
         if self.table is not None:
-            states, self.table = _Bucketed(self.table.batch()), None
+            states, self.table = _Bucketed(self.table.batch(), self._coding), None
             self._buckets = [[states.bucket(number)] for number in range(BUCKETS)]
 
     def take_bucket(self, number: int) -> list[Batch]:
         """Its states, with all that waits for it. Threads may take different buckets at once."""
+        return [Batch(self._coding.keys(states.keys), states.values) for states in self._merged_bucket(number)]
+
+    def _merged_bucket(self, number: int) -> list[Batch]:
         states, self._buckets[number] = self._buckets[number], []
-        return merged(self._how, states, [waiting.bucket(number) for waiting in self._waiting])
+        values = [waiting.bucket(number) for waiting in self._waiting]
+        return folded_whole(self._how, states, values, lambda rows, expected: RowNumbering(rows.shape[1], expected))

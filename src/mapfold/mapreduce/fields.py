@@ -1,6 +1,6 @@
 """Several columns, as users' batch functions take and return them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,12 @@ from mapfold.mapreduce.columns import (
     from_arrow,
     from_objects,
     is_objects,
+    is_valid,
     objects,
     take,
+    to_arrow,
     to_objects,
+    with_gaps,
     zipped,
 )
 from mapfold.mapreduce.copies import own_column
@@ -29,74 +32,101 @@ from mapfold.runtime.errors import InputError
 class Fields:
     """The tuples or the dicts of a batch, in columns.
 
-    `fields.columns` has all the columns, and `fields["name"]` gives one of a dict's. It is also a sequence of the
-    tuples or dicts: it has their number as its length, and takes a position, a slice, a mask or an array of positions.
+    `fields.columns` is a tuple of the columns, and `fields["name"]` gets or sets one of a dict's. It is also a sequence
+    of the tuples or dicts: it has their number as its length, and takes a position, a slice, a mask or positions.
     """
 
-    def __init__(self, column: pa.StructArray) -> None:
-        self._column = column
-
-    @property
-    def names(self) -> list[str] | None:
-        """The dicts' names. None for tuples."""
-        return names_of(self._column)
-
-    @property
-    def columns(self) -> tuple[Any, ...]:
-        """Copies of the columns, each in the form in which a batch function would get it alone."""
-        return tuple(for_user(from_arrow(field)) for field in self._column.flatten())
+    def __init__(self, columns: list[Any], names: list[str] | None, missing: Array | None = None) -> None:
+        self.columns, self.names = tuple(columns), names
+        self._missing = missing  # the rows that are None, as where a join found no match
 
     def tolist(self) -> list[Any]:
         """The tuples or the dicts."""
-        return to_objects(self._column)
+        return to_objects(self._as_column())
 
     def __len__(self) -> int:
-        return len(self._column)
+        return len(self.columns[0])
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.tolist())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return as_objects(self._column)
+        return as_objects(self._as_column())
 
     def __repr__(self) -> str:
         return f"<Fields of {len(self):,} rows: {', '.join(self.names or ['tuples'])}>"
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
-            if index not in (names := self.names or []):
+            if self.names is None or index not in self.names:
                 raise KeyError(f"{self!r} has no column {index!r}")
-            return for_user(from_arrow(self._column.flatten()[names.index(index)]))
+            return self.columns[self.names.index(index)]
         if isinstance(index, int | np.integer):
-            return to_objects(self._column.slice(range(len(self))[index], 1))[0]
-        if isinstance(index, slice):
-            return Fields(self._column[index])
-        return Fields(take(self._column, np.arange(len(self))[np.asarray(index)]))
+            row = range(len(self))[index]
+            return self[row : row + 1].tolist()[0]
+        rows: Any = index if isinstance(index, slice) else np.arange(len(self))[np.asarray(index)]
+        is_taken = not isinstance(rows, slice)
+        columns = [take(own, rows) if is_taken and isinstance(own, pa.Array) else own[rows] for own in self.columns]
+        return Fields(columns, self.names, None if self._missing is None else self._missing[rows])
+
+    def __setitem__(self, name: str, column: Any) -> None:
+        if self.names is None or not isinstance(name, str):
+            raise TypeError("only a named column can be set; for tuples, return a tuple of the new columns")
+        named = {**dict(zip(self.names, self.columns, strict=True)), name: column}
+        self.names, self.columns = list(named), tuple(named.values())
+
+    def _as_column(self) -> Column:
+        column = _several(self.columns, self.names, "the fields")
+        return column if self._missing is None else with_gaps(column, self._missing)
 
 
 def for_user(column: Column) -> Any:
     """A column that a user may change. Its form follows from its values, and not from the steps that it came by."""
-    if is_objects(column) and len(column) and type(column[0]) in (tuple, dict):
-        column = from_objects(column.tolist())
-    if is_struct(column):
-        return Fields(column)
+    if is_struct(column) and column.type.num_fields:
+        missing = ~is_valid(column) if column.null_count else None
+        return Fields(list(map(_field_for_user, column.flatten())), names_of(column), missing)
+    if is_objects(column) and (places := _places(present := [item for item in column if item is not None])):
+        parts = ([None if item is None else item[place] for item in column] for place in places)
+        missing = np.array([item is None for item in column]) if len(present) < len(column) else None
+        names = list(places) if isinstance(present[0], dict) else None
+        return Fields([_field_for_user(objects(part)) for part in parts], names, missing)
     return own_column(from_arrow(column) if isinstance(column, pa.Array) else column)
+
+
+def _field_for_user(column: Column) -> Any:
+    plain = to_arrow(column)
+    return for_user(column if plain is None else plain)
+
+
+def _places(items: list[Any]) -> Sequence[Any]:
+    """The positions or the names that all of them have, if they are tuples or dicts."""
+    kinds = set(map(type, items))
+    if kinds == {tuple} and len(set(map(len, items))) == 1:
+        return range(len(items[0]))
+    is_alike = kinds == {dict} and all(item.keys() == items[0].keys() for item in items)
+    return list(items[0]) if is_alike and all(isinstance(name, str) for name in items[0]) else ()
 
 
 def as_column(source: Any, what: str, *, copy: bool = False) -> Column:
     """A user's NumPy, Arrow, pandas or Polars array, or list; or a tuple, a dict or a table of several."""
     if isinstance(source, Fields):
-        return source._column
-    if isinstance(source, Mapping) or are_columns(source):
-        parts = [as_column(part, what) for part in (source.values() if isinstance(source, Mapping) else source)]
-        if len(lengths := set(map(len, parts))) != 1:
-            raise InputError(f"{what} must be columns of one length, not of {sorted(lengths) or 'none'}")
-        column = zipped(parts, list(map(str, source)) if isinstance(source, Mapping) else None)
+        column = source._as_column()
+    elif isinstance(source, Mapping):
+        column = _several(list(source.values()), list(map(str, source)), what)
+    elif are_columns(source):
+        column = _several(source, None, what)
     else:
         column = _one_column(source, what)
     if not copy:
         return column
     return compacted(column) if is_struct(column) else own_column(column)  # a struct may be made of NumPy's arrays
+
+
+def _several(sources: Sequence[Any], names: list[str] | None, what: str) -> Column:
+    columns = [as_column(source, what) for source in sources]
+    if len(lengths := set(map(len, columns))) != 1:
+        raise InputError(f"{what} must be columns of one length, not of {sorted(lengths) or 'none'}")
+    return zipped(columns, names)
 
 
 def are_columns(source: Any) -> bool:

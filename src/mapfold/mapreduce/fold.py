@@ -17,7 +17,7 @@ import pyarrow as pa
 from mapfold.mapreduce.accumulators import COUNT, ONCE, Kind, accumulator, kind_for, no_values
 from mapfold.mapreduce.batch import Batch, Record, Stream, Values, checked_pair, coalesced
 from mapfold.mapreduce.columns import Column, from_arrow, is_numbers, is_objects, object_bytes, unzipped, zipped
-from mapfold.mapreduce.combiner import merged
+from mapfold.mapreduce.combiner import folded_whole
 from mapfold.mapreduce.grouping import grouped
 from mapfold.mapreduce.keys import checked_key
 from mapfold.mapreduce.object_folds import BUILT_IN, Combine
@@ -121,7 +121,7 @@ def _shrunk(stream: Stream, fold: str) -> Iterator[Batch]:
             batch = Batch(batch.keys, np.ones(len(batch), np.int64))
         kind = kind_for("sum" if fold == "count" else fold, batch.values)
         if pays and kind and kind[1] != "float" and len(batch) >= _LEAST_WORTH_SHRINKING:
-            (states,) = merged(how := accumulator(kind), [], [batch.checked()])
+            (states,) = folded_whole(how := accumulator(kind), [], [batch.checked()])
             pays, totals = 2 * len(states) < len(batch), how.finish(states.values)
             batch = batch if is_objects(totals) else Batch(states.keys, totals)
         yield batch

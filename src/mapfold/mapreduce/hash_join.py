@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.mapreduce.batch import BATCH_BYTES, Batch, coalesced
-from mapfold.mapreduce.columns import Column, as_objects, is_objects, take, to_arrow, zipped
+from mapfold.mapreduce.columns import Column, as_objects, take, to_arrow, with_gaps, zipped
 from mapfold.mapreduce.key_index import KeyIndex
 from mapfold.runtime.arrays import Array
 
@@ -58,11 +58,7 @@ class HeldSide:
             yield self._roles.paired(take(self._keys, rows), pa.nulls(len(rows)), take(self._values, rows))
 
     def _values_at(self, rows: Array) -> Column:
-        if rows.min() >= 0:
-            return take(self._values, rows)
-        if is_objects(self._values):
-            return np.where(rows < 0, None, self._values[rows])  # type: ignore[call-overload]
-        return self._values.take(pa.array(rows, mask=rows < 0))
+        return with_gaps(take(self._values, np.maximum(rows, 0)), rows < 0)
 
 
 def joined_partition(

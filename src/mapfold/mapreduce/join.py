@@ -15,12 +15,13 @@ import numpy as np
 
 from mapfold.mapreduce.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.columns import Column, concatenate, from_objects, is_objects, take, to_objects
+from mapfold.mapreduce.gathering import gathered
 from mapfold.mapreduce.hash_join import HELD_BYTES, HeldSide, Roles, joined_partition
 from mapfold.mapreduce.key_index import KeyIndex
 from mapfold.mapreduce.keys import canonical
 from mapfold.mapreduce.naming import Label, Wanted
 from mapfold.mapreduce.partitioning import ByKey, PairShuffle, by_key
-from mapfold.mapreduce.plan import Plan, gathered, kept
+from mapfold.mapreduce.plan import Plan, kept
 from mapfold.mapreduce.structs import is_struct
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
@@ -77,7 +78,7 @@ def _checked(stream: Stream) -> Stream:
 
 
 def _survey(_: int, stream: Stream) -> tuple[int, set[_Sort], Column]:
-    nbytes, sorts, example = 0, set(), None
+    nbytes, sorts, example = 0, set[_Sort](), None
     for batch in stream.batches():
         nbytes += batch.nbytes
         sorts.update(_sorts_of(batch.keys, ()))

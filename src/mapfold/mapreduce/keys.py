@@ -32,6 +32,7 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
 _SIMPLE = frozenset((int, str, bytes, bool, type(None), date, datetime, timedelta))
+_CANONICAL, _INTEGERS = (TEXT, BYTES, pa.bool_(), pa.null()), pa.int64()
 _INT64 = 2**63
 _NAN = "NaN cannot be a key, as it is not equal to itself; filter those pairs out or use None"
 _MICROSECOND = timedelta(microseconds=1)
@@ -73,11 +74,13 @@ def canonical_column(column: Column) -> Column | None:
 
 def _canonical_array(array: pa.Array) -> Column | None:
     kind = array.type
-    if kind in (TEXT, BYTES, pa.bool_(), pa.null()):
+    if kind in _CANONICAL:
         return array
     if is_struct(array):
         if not is_tuples(array) or array.null_count:
             return None
+        if all(field.type in _CANONICAL or field.type == _INTEGERS for field in kind):
+            return array
         fields = [_canonical_array(field) for field in array.flatten()]
         return None if any(field is None for field in fields) else struct_of(list(map(to_arrow, fields)))
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
@@ -129,13 +132,14 @@ def as_words(column: Column) -> Array:
     """The bits of canonical numbers, booleans or times, as int64. A missing one is 0."""
     if isinstance(column, np.ndarray):
         return column.view(np.int64)
-    if column.type == pa.null():
+    kind = column.type
+    if pa.types.is_null(kind):
         return np.zeros(len(column), np.int64)
-    if column.type == pa.bool_():
+    if pa.types.is_boolean(kind):
         return pc.fill_null(column, False).to_numpy(zero_copy_only=False).astype(np.int64)
-    stored = np.frombuffer(column.buffers()[1] or b"", f"i{column.type.byte_width}", len(column) + column.offset)
-    words = stored[column.offset :].astype(np.int64, copy=False)
-    return np.where(is_valid(column), words, 0) if column.null_count else words
+    stored = np.int64 if kind.byte_width == 8 else np.int32
+    words = np.frombuffer(column.buffers()[1] or b"", stored, len(column), column.offset * kind.byte_width)
+    return np.where(is_valid(column), words, np.int64(0)) if column.null_count else words.astype(np.int64, copy=False)
 
 
 def hash_keys(keys: Column) -> Array:

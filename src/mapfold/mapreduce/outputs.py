@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from mapfold.data.frames import spread_table
 from mapfold.data.table import TableData, TableSource
-from mapfold.mapreduce.batch import Batch, Record, Stream
-from mapfold.mapreduce.copies import own_objects
+from mapfold.mapreduce.batch import Record, Stream
 from mapfold.mapreduce.export import as_pieces, as_table, common_schema, conformed, save_parts
+from mapfold.mapreduce.gathering import gathered
 from mapfold.mapreduce.naming import Naming
-from mapfold.mapreduce.plan import Plan, gathered
+from mapfold.mapreduce.plan import Plan
 from mapfold.mapreduce.ranges import in_key_order
 from mapfold.results.atomic import check_writable
 from mapfold.results.parts import folder_of_parts
@@ -64,10 +64,10 @@ class Outputs(TableSource):
             sort: Whether to sort by key, unless the `sort` step has put the pairs in order.
         """
         with collective(f"collect(root={root})"):
-            batches = answer(gathered(self._plan, root, sort), root) or []
+            batches = answer(gathered(self._plan, root, sort, own=True), root) or []
             if root not in (None, world().rank):
                 return None
-            return list(Stream(batches=(Batch(own.keys, own_objects(own.values)) for own in batches)).records())
+            return list(Stream(batches=batches).records())
 
     @overload
     def to_arrow(self, root: None = None, *, columns: Names = ..., sort: bool = ...) -> pa.Table: ...
@@ -83,8 +83,8 @@ class Outputs(TableSource):
         """
         with collective("to_arrow"):
             batches, naming = gathered(self._plan, root, sort), self._naming.shown()
-            if batches and not self._plan.is_sorted and not sort:
-                batches = [Batch.join(batches) if len(batches) > 1 else batches[0].compacted()]
+            if not self._plan.is_sorted and not sort:
+                batches = [batch.compacted() for batch in batches]  # or the table would change with its source
             tables = [as_table(batch, naming) for batch in batches]
             schema = common_schema([table.schema for table in tables], naming, columns)
             return answer(pa.concat_tables([conformed(own, schema) for own in tables] or [schema.empty_table()]), root)

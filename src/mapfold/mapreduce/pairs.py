@@ -67,11 +67,9 @@ class Pairs(Outputs):
 
     def __repr__(self) -> str:
         known = self._source if isinstance(self._source, Plan) else self._whole
-        return (
-            f"<Pairs in {len(known.splits):,} splits>"
-            if known
-            else f"<Pairs of {', '.join(self._naming.known_names())}>"
-        )
+        if known is None:
+            return f"<Pairs of {', '.join(self._naming.known_names())}>"
+        return f"<Pairs in {len(known.splits):,} splits>"
 
     @property
     def _plan(self) -> Plan[Stream]:
@@ -121,8 +119,8 @@ class Pairs(Outputs):
         """Pairs from two arrays of one length, which are not copied. Collective.
 
         Args:
-            keys: A NumPy, Arrow, pandas or Polars array, or a list. A tuple of arrays gives tuples, and a dict of arrays
-                or a table gives dicts.
+            keys: A NumPy, Arrow, pandas or Polars array, or a list. A tuple of arrays gives tuples, and a dict of
+                arrays or a table gives dicts.
             values: The same. A value may be a row of an array.
         """
         with collective("from_arrays"):
@@ -194,7 +192,8 @@ class Pairs(Outputs):
 
         Args:
             function: function(keys, values) returns (keys, values). Numbers come as NumPy arrays, text as Arrow
-                arrays, and tuples or dicts as `mf.Fields`. It may return several columns as a tuple or a dict of arrays.
+                arrays, and tuples or dicts as `mf.Fields`. It may return several columns as a tuple or a dict of
+                arrays.
         """
 
         def step(stream: Stream) -> Stream:

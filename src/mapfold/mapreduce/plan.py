@@ -10,8 +10,6 @@ from mapfold.mapreduce.handover import handed_over
 from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
 from mapfold.mapreduce.saved_steps import Origin, resuming, shortened
 from mapfold.mapreduce.steps import blaming
-from mapfold.results.result import checked_root
-from mapfold.runtime import statistics
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle
 from mapfold.runtime.errors import is_users
@@ -130,21 +128,6 @@ def kept(plan: Plan[Stream], home: Callable[[int], int] | None = None) -> Kept:
         mine = moved.finish()
     splits = Splits(owners, lambda index: Stream(batches=(batch.get() for batch in mine.get(index, ()))))
     return Kept(splits, [places[index][1] for index in range(len(places))], sum(size for *_, size in places.values()))
-
-
-def gathered(plan: Plan[Stream], root: int | None, sort: bool) -> list[Batch]:
-    """All the pairs on the root, and none elsewhere. They may share memory with the plan's source."""
-    target, sort = checked_root(root), sort and not plan.is_sorted
-    quicker = plan.unordered if sort else None
-    plan = Plan(quicker.splits, plan.phase) if quicker else plan
-    mine = plan.run(lambda _, stream: [batch.checked() if sort else batch for batch in coalesced(stream.batches())])
-    with statistics.phase("gather"):
-        splits = {index: part for parts in world().gather(mine, target) for index, part in parts.items()}
-        batches = [batch for index in sorted(splits) for batch in splits[index]]
-        if not sort or not batches:
-            return batches
-        ordered = Batch.join(batches).sorted()
-        return [quicker.restored(ordered) if quicker else ordered]
 
 
 def call_in_tasks(phase: str, owners: Sequence[int], function: Any, work: Callable[[int], U]) -> dict[int, U]:

@@ -23,12 +23,15 @@ _SAMPLES_PER_PARTITION = 32
 
 
 def in_key_order(plan: Plan[Stream], *, reverse: bool = False) -> Plan[Stream]:
-    """Stable. A falling order is the rising order of the reversed pairs, reversed. Collective."""
-    held = kept(plan)
+    """Stable. Collective."""
+    splits = sorted_ranges(kept(plan), reverse=reverse)
+    return Plan(splits, "sort", checked=True, origin=plan.following("sort", reverse), is_sorted=True)
+
+
+def sorted_ranges(held: Kept, *, reverse: bool = False) -> Splits[Stream]:
+    """A falling order is the rising order of the reversed pairs, reversed. Collective."""
     ranges = shuffled(Plan(_reversed(held.splits) if reverse else held.splits, "sort"), _even_ranges(held))
-    splits = ranges.then(_sorted)
-    origin = plan.following("sort", reverse)
-    return Plan(_reversed(splits) if reverse else splits, "sort", checked=True, origin=origin, is_sorted=True)
+    return _reversed(ranges.then(_sorted)) if reverse else ranges.then(_sorted)
 
 
 def in_order_of(plan: Plan[Stream], order: Callable[[Batch], Column], function: Any, *, reverse: bool) -> Plan[Stream]:

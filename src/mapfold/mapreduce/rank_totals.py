@@ -4,14 +4,15 @@ import threading
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, count, pairwise
+from typing import Any
 
 import numpy as np
 
 from mapfold.mapreduce.accumulators import ONCE, Folding, Kind, Once, accumulator
 from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream, coalesced, recut
-from mapfold.mapreduce.columns import storage_kind
-from mapfold.mapreduce.combiner import BUCKETS, Combiner, merged
+from mapfold.mapreduce.combiner import BUCKETS, Combiner, folded_whole, merged
 from mapfold.mapreduce.grouping import Grouped, grouped
+from mapfold.mapreduce.numbering import like
 from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
 from mapfold.mapreduce.slots import Slots
 from mapfold.runtime.comm.ranks import world
@@ -50,7 +51,7 @@ class Totals:
             held.append(batch)
             if (room := room - batch.nbytes) < 0:
                 return self._by_sorting(chain(held, batches))
-        return merged(self.how, held, [], are_merged=False)
+        return folded_whole(self.how, held, [])
 
     def _by_sorting(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for groups in grouped(batches):
@@ -82,7 +83,7 @@ class RankTotals:
         """Keys are canonical."""
         if not len(batch):
             return
-        name = (kind, storage_kind(batch.keys), threading.get_ident())
+        name = (kind, like(batch.keys), threading.get_ident())
         if name not in self._combiners:
             self._combiners[name] = Combiner(_folding(kind), batch, self._limit), {}
         combiner, marks = self._combiners[name]
@@ -103,30 +104,28 @@ class RankTotals:
     def _shuffle(self, kind: Kind | Slots) -> PairShuffle:
         return self._shuffles.setdefault(kind, PairShuffle(self._partitioner))
 
-    def _send(self, kind: Kind | Slots, keys: Hashable, entries: list[tuple[Combiner, dict[int, int]]]) -> None:
+    def _send(self, kind: Kind | Slots, keys: Any, entries: list[tuple[Combiner, dict[int, int]]]) -> None:
         shuffle, how = self._shuffle(kind), _folding(kind)
         tables = [(combiner.table.batch(), marks) for combiner, marks in entries if combiner.table is not None]
         next(self._sendings)
 
         def send(batches: Iterable[Batch], split: int = 0) -> None:
             for batch in filter(len, batches):
-                shuffle.add((_name_of(keys), split, next(self._sent)), batch)
+                shuffle.add((_name_of(keys[0]), split, next(self._sent)), batch)
 
-        if isinstance(keys, tuple) and keys == _OBJECTS:
+        if isinstance(keys[0], tuple) and keys[0] == _OBJECTS:
             next(self._sendings)  # since the threads' tables are not merged
             for batch, marks in tables:  # of equal keys such as 1 and 1.0, the first in the input names the group
                 for split, ends in zip(marks, pairwise([*marks.values(), len(batch)]), strict=True):
                     send([batch[slice(*ends)]], split)
         elif len(tables) == len(entries):
-            send(merged(how, [batch for batch, _ in tables], []))
+            send(merged(how, [batch for batch, _ in tables]))
         else:
             for combiner, _ in entries:
                 combiner.use_buckets()
             for numbers in spans(BUCKETS, BUCKETS // 8):
                 buckets = parallel(
-                    lambda n: merged(
-                        how, [states for combiner, _ in entries for states in combiner.take_bucket(n)], []
-                    ),
+                    lambda n: merged(how, [states for combiner, _ in entries for states in combiner.take_bucket(n)]),
                     range(numbers.start, numbers.stop),
                 )
                 send(coalesced(states for bucket in buckets for states in bucket))

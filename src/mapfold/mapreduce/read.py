@@ -8,6 +8,7 @@ import re
 from itertools import chain, repeat
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -138,7 +139,10 @@ def _lines(text: Text) -> Stream:
 
 def _words(text: Text) -> Stream:
     check_plain_text(text)
-    offsets, data, counts = count_words(text.data if text.data.isascii() else text.data.replace(BOM, b""))
+    offsets, data, counts = count_words(text.data)
+    suspects = np.flatnonzero(data[:-2] == BOM[0])
+    if ((data[suspects + 1] == BOM[1]) & (data[suspects + 2] == BOM[2])).any():  # as where files were joined
+        offsets, data, counts = count_words(text.data.replace(BOM, b""))
     words = text_column(TEXT, offsets, data)
     try:
         words.validate(full=True)  # the distinct words are far less to check than the text

@@ -1,6 +1,6 @@
 """Several folds side by side, over the columns of tuples. A key's states are one row of 64-bit words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -29,9 +29,9 @@ def as_slot_input(array: pa.Array, fold: str) -> pa.Array | None:
     """The column in the type that a slot takes, if one can fold it."""
     kind = array.type
     if pa.types.is_floating(kind):
-        return array.cast(pa.float64())
+        return array if kind == pa.float64() else array.cast(pa.float64())
     if pa.types.is_integer(kind) and (kind != pa.uint64() or as_words(array).min() >= 0):
-        return array.cast(pa.int64())
+        return array if kind == pa.int64() else array.cast(pa.int64())
     is_moment = pa.types.is_date(kind) or pa.types.is_time(kind) or pa.types.is_timestamp(kind)
     return array if kind == pa.bool_() or pa.types.is_duration(kind) or (is_moment and fold != "sum") else None
 
@@ -67,19 +67,17 @@ class Slots:
         return np.tile(self.start, (keys, 1))
 
     def add(self, states: Array, numbers: Array, values: Column) -> None:
-        columns = values.flatten() if isinstance(values, pa.Array) else []
+        columns, inputs = values.flatten() if isinstance(values, pa.Array) else [], dict[int, tuple[Array, Array]]()
         for slot, how, own in self._each(states):
             if slot.fold == "rows":
                 how.add_elements(own, numbers, numbers)
-                continue
-            column = columns[slot.place]
-            if slot.fold == "missing":
-                if column.null_count:
-                    how.add_elements(own, numbers[~is_valid(column)], numbers)
-                continue
-            rows = is_valid(column) if column.null_count else slice(None)
-            words = as_words(column)[rows]
-            how.add_elements(own, numbers[rows], words.view(np.float64) if slot.type == pa.float64() else words)
+            elif slot.fold == "missing":
+                if columns[slot.place].null_count:
+                    how.add_elements(own, numbers[~is_valid(columns[slot.place])], numbers)
+            else:
+                if slot.place not in inputs:
+                    inputs[slot.place] = _present(numbers, columns[slot.place])
+                how.add_elements(own, *inputs[slot.place])
 
     def merge(self, states: Array, numbers: Array, others: Array) -> None:
         for (_, how, own), (_, _, theirs) in zip(self._each(states), self._each(others), strict=True):
@@ -97,10 +95,14 @@ class Slots:
             wide[:, self._spans[slot]] = states[:, span]
         return wide
 
-    def _each(self, states: Array) -> Iterable[tuple[Slot, Accumulator, Array]]:
+    def _each(self, states: Array) -> Iterator[tuple[Slot, Accumulator, Array]]:
         for (slot, span), how in zip(self._spans.items(), self._folds, strict=True):
-            own = states.view(how.start.dtype)[:, span]
-            yield slot, how, own if how.words else own[:, 0]
+            yield slot, how, states[:, span if how.words else span.start].view(how.start.dtype)
+
+
+def _present(numbers: Array, column: pa.Array) -> tuple[Array, Array]:
+    words = as_words(column).view(np.float64 if pa.types.is_floating(column.type) else np.int64)
+    return (numbers[rows := is_valid(column)], words[rows]) if column.null_count else (numbers, words)
 
 
 def _accumulator_of(slot: Slot) -> Accumulator:

@@ -132,9 +132,8 @@ def each_batch(function: Callable[..., Any], inputs: Iterable[tuple[Column, ...]
         try:
             answer = function(*map(for_user, columns))
         except Exception as error:
-            error.add_note(
-                f"in {step}, on a batch of {len(columns[0]):,} keys that starts with {key_at(columns[0], 0)}"
-            )
+            first = key_at(columns[0], 0)
+            error.add_note(f"in {step}, on a batch of {len(columns[0]):,} keys that starts with {first}")
             raise
         if answer is None:
             continue

@@ -1,33 +1,42 @@
 """Counts the words of one piece of text. Words lie between ASCII white space.
 
-A first pass finds where words start and end, without a branch. A second looks each word up in a hash table of small
+A first pass finds where words start and end, 64 bytes at a time. A second hashes the words of a block
+and fetches what they will need. A third looks each word up in a hash table of small
 slots, which point to entries in the order of first sight: so the slots and the common words stay in the cache. An
 entry holds its word's first 16 bytes, and nearly every word is matched by comparing those.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
 
 from mapfold.jit.compiler import helper, lean_kernel
-from mapfold.jit.intrinsics import load_bytes, store_bytes
+from mapfold.jit.gather import pooled
+from mapfold.jit.intrinsics import bit_count, blank_bits, load_bytes, lowest_bit, prefetch, store_bytes
 from mapfold.runtime.arrays import Array, grown
 
-_BLOCK = 1 << 12
+_BLOCK = 1 << 11
 _INLINE = 16
 _LOW, _HIGH, _LENGTH, _COUNT = range(4)
+_HASH = _COUNT  # in its place, for a word that has yet to be looked up
 _FIRST_SLOTS, _BYTES_PER_SLOT = 1 << 14, 16
 _MIX, _STIR = np.uint64(0xA0761D6478BD642F), np.uint64(0xE7037ED1A0B428DB)
-_ONE, _HALF = np.uint64(1), np.uint64(32)
+_ONE, _HALF, _TOP = np.uint64(1), np.uint64(32), np.uint64(1 << 63)
+
+_latest = threading.local()
 
 
 def count_words(text: bytes) -> tuple[Array, Array, Array]:
     """The distinct words, as offsets and bytes, and their counts."""
-    data = np.frombuffer(b"".join([text, b" " * _INLINE]), np.uint8)  # every word ends, and can be loaded whole
-    slots = np.zeros(max(_FIRST_SLOTS, 1 << (len(data) // _BYTES_PER_SLOT).bit_length() - 1), np.uint32)
-    entries, starts = np.empty((len(slots) // 2, 4), np.uint64), np.empty(len(slots) // 2, np.int64)
-    state, edges = np.zeros(3, np.int64), np.zeros(_BLOCK + 2, np.int64)
-    while not _count(data, slots, entries, starts, state, edges):
+    blanks = b" " * (64 - len(text) % 64 + _INLINE)  # every word ends, and can be loaded whole
+    data = np.frombuffer(b"".join([text, blanks]), np.uint8)
+    least = 1 << (len(data) // _BYTES_PER_SLOT).bit_length() - 1
+    slots = np.zeros(max(_FIRST_SLOTS, least, min(getattr(_latest, "slots", 0), 8 * least)), np.uint32)
+    entries, starts = pooled(2 * len(slots), np.uint64).reshape(-1, 4), pooled(len(slots) // 2)
+    state, edges = np.zeros(3, np.int64), np.zeros(_BLOCK + 10, np.int64)
+    staged = np.empty((_BLOCK // 2 + 1, 4), np.uint64)
+    while not _count(data, slots, entries, starts, state, edges, staged):
         entries, starts, slots = (
             grown(entries, len(slots)),
             grown(starts, len(slots)),
@@ -35,6 +44,7 @@ def count_words(text: bytes) -> tuple[Array, Array, Array]:
         )
         _index(data, slots, entries[: state[1]], starts)
     entries = entries[: state[1]]
+    _latest.slots = 1 << (2 * (len(entries) + _BLOCK)).bit_length()  # the next text is likely to need as many
     offsets, counts = np.zeros(len(entries) + 1, np.int64), np.empty(len(entries), np.int64)
     words = np.empty(int(entries[:, _LENGTH].sum()) + _INLINE, np.uint8)
     _spell(data, entries, starts, offsets, words, counts)
@@ -52,7 +62,7 @@ def _hash(data: Array, low: Any, high: Any, start: Any, length: Any) -> Any:
 
 
 @helper
-def _same_tail(data: Array, start: int, other: int, length: int) -> bool:
+def _same_tail(data: Array, start: int, other: int, length: Any) -> bool:
     position = _INLINE
     while position < length and data[start + position] == data[other + position]:
         position += 1
@@ -60,7 +70,7 @@ def _same_tail(data: Array, start: int, other: int, length: int) -> bool:
 
 
 @lean_kernel
-def _count(data: Array, slots: Array, entries: Array, starts: Array, state: Array, edges: Array) -> bool:
+def _count(data: Array, slots: Array, entries: Array, starts: Array, state: Array, edges: Array, staged: Array) -> bool:
     """False if the table must grow first. `state` is the position, the distinct words, and whether a word is open.
 
     A slot's low bits are its entry's number plus one, and the rest are those of the word's hash.
@@ -70,19 +80,28 @@ def _count(data: Array, slots: Array, entries: Array, starts: Array, state: Arra
         distinct, found = np.uint64(state[1]), np.uint64(state[2])
         if state[1] + _BLOCK > len(entries):
             return False
-        inside = state[2] == 1
-        for position in range(state[0], min(state[0] + _BLOCK, len(data))):
-            byte = data[np.uint64(position)]
-            letter = (byte != 32) & (np.uint8(byte - 9) > 4)
-            edges[found] = position
-            found += np.uint64(letter != inside)
-            inside = letter
+        inside = np.uint64(state[2])
+        for position in range(state[0], min(state[0] + _BLOCK, len(data) - _INLINE), 64):
+            letters = ~blank_bits(data, position)
+            changes, inside = letters ^ (letters << _ONE | inside), letters >> np.uint64(63)
+            at, found = found, found + np.uint64(bit_count(changes))
+            while at < found:  # in eights, whose excess the next overwrite, so that few branches go either way
+                for _ in range(8):
+                    edges[at] = position + lowest_bit(changes | _TOP)
+                    changes, at = changes & (changes - _ONE), at + _ONE
         for word in range(found >> _ONE):
             start = edges[word + word]
             length = edges[word + word + _ONE] - start
             low, high = load_bytes(data, start, length), load_bytes(data, start + 8, length - 8)
             hashed = _hash(data, low, high, start, length)
-            slot = hashed & mask
+            staged[word, _LOW], staged[word, _HIGH] = low, high
+            staged[word, _LENGTH], staged[word, _HASH] = length, hashed
+            prefetch(slots, hashed & mask)
+        for word in range(found >> _ONE):
+            prefetch(entries, 4 * np.int64(slots[staged[word, _HASH] & mask] & mask) - 4)
+        for word in range(found >> _ONE):
+            low, high, hashed = staged[word, _LOW], staged[word, _HIGH], staged[word, _HASH]
+            start, length, slot = edges[word + word], np.int64(staged[word, _LENGTH]), hashed & mask
             while slots[slot]:
                 entry = (slots[slot] & mask) - _ONE
                 if slots[slot] ^ hashed <= mask:

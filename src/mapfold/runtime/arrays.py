@@ -88,8 +88,9 @@ class Classes:
 
 def read_only(array: Array, dtype: npt.DTypeLike | None = None) -> Array:
     """As `plain`, for input that may not be ours to write: a read-only view costs no copy."""
-    view = np.require(array, dtype, ["C", "A", "E"]).view()
-    view.flags.writeable = False
+    view = np.asarray(array, dtype, "C")
+    view = view.view() if view.flags.aligned else view.copy()
+    view.setflags(write=False)
     return view
 
 

@@ -27,6 +27,7 @@ class CheckpointScope:
     users: int = 0  # the blocks that have it in force
     jobs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the identities seen, by kind of job
     files: dict[str, str] = field(default_factory=dict)  # the size and time of each file that was read
+    outputs: list[str] = field(default_factory=list)  # the files that the command will write
     listings: dict[str, str] = field(default_factory=dict)  # which files each folder or glob stood for
     options: dict[str, Any] = field(default_factory=dict)  # those that the program gave to `restore`
     inputs: dict[str, str] | None = None  # the files that had been read by then

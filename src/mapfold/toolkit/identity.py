@@ -44,6 +44,8 @@ def identified(job: Job, function: Callable[..., Any], options: Options) -> Iter
     identify(dict if scope.automatic else describe)
     with nullcontext() if scope.program and scope.program.is_watched else running_program():
         if not scope.automatic:
+            for path in scope.outputs:
+                scope.program.add_output(path)
             scope.program.follow_hints()
         yield
 
