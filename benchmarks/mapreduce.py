@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 
 import mapfold as mf
 from benchmarks.harness import DATA, SCALING, in_child, peak_megabytes, race, ratio, row, scaling, seconds, table, timed
-from mapfold.mapreduce import batch
-from mapfold.mapreduce.key_order import key_order
+from mapfold.mapreduce.columns import batch
+from mapfold.mapreduce.columns.key_order import key_order
 from mapfold.runtime.arrays import stable_order
 
 # DuckDB's fastest way to split at ASCII white space; regexp_split_to_array takes several times as long.

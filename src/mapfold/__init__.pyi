@@ -10,7 +10,7 @@ from .graphs.pagerank import pagerank as pagerank
 from .graphs.route import route as route
 from .io.read_graph import read_graph as read_graph
 from .io.read_table import read_table as read_table
-from .mapreduce.fields import Fields as Fields
+from .mapreduce.columns.fields import Fields as Fields
 from .mapreduce.pairs import Groups as Groups
 from .mapreduce.pairs import Pairs as Pairs
 from .mapreduce.read import list_files as list_files

@@ -13,8 +13,8 @@ import pytest
 from support import RANKS, data
 
 import mapfold as mf
-from mapfold.mapreduce.columns import objects
-from mapfold.mapreduce.keys import canonical, hash_keys
+from mapfold.mapreduce.columns.column import objects
+from mapfold.mapreduce.columns.keys import canonical, hash_keys
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_the_large_side_of_a_join_stays_where_it_is_and_a_hot_key_is_spread():
         return mf.Result.from_table({"rows": mf.world().allgather(sum(sizes))})
 
     def main(limit):
-        with mock.patch("mapfold.mapreduce.join.HELD_BYTES", limit):
+        with mock.patch("mapfold.mapreduce.joins.join.HELD_BYTES", limit):
             result = join()
         return result.stats["bytes_sent"], result.to_arrow()["rows"].to_pylist()
 
@@ -132,6 +132,87 @@ def test_a_shared_table_keeps_tuples_in_columns(run):
     assert run(main) == ([[4, 3], [1.5, 2.0]], (3, 2.0), [False])
 
 
+def test_none_in_the_place_of_a_tuple_stays_apart_from_a_tuple_of_none(run):
+    keys = [("a", None), ("a", (None, None)), ("a", (1, 2))]
+
+    def main():
+        pairs = mf.Pairs.from_items((key, 1) for key in keys)
+        steps = pairs.fold("sum", 1), pairs.distinct(1), pairs.sort(), pairs.collate(1).reduce(lambda k, v: [(k, *v)])
+        return [step.collect() for step in steps], pairs.aggregate(1).join(pairs, partitions=7).count()
+
+    assert run(main) == ([[(key, 1) for key in keys]] * 4, 3)
+
+
+def test_top_by_columns_puts_none_last_and_sort_keeps_rows_of_arrays(run):
+    table = {"a": [9, 1, 1], "b": [1, None, 3]}
+    assert run(lambda: mf.Pairs.from_table(table).top(2, ["a", "b"]).to_arrow()["b"].to_pylist()) == [1, 3]
+    rows = mf.Pairs.from_arrays([1, 2], np.array([[3, 4], [1, 2]])).sort(sum)
+    assert rows.map_batches(lambda keys, values: (keys, values.sum(axis=1))).collect(sort=False) == [(2, 3), (1, 7)]
+
+
+def test_a_name_that_mapfold_makes_up_never_hides_a_users():
+    table = {"key": ["a", "a", "b"], "v": [2, 3, 4]}
+    rows = mf.Pairs.from_table(table)
+    for pairs in (rows, rows.map(lambda *pair: [pair])):
+        assert pairs.key_by("key").fold({"v": ("v", "sum")}).collect() == [("a", {"v": 5}), ("b", {"v": 4})]
+    left, right = (
+        mf.Pairs.from_table(own, "k") for own in ({"k": [1], "a": [2]}, {"k": [1], "a": [3], "a_right": [4]})
+    )
+    assert left.join(right).key_by("a_right", "a_right_right").collect() == [(4, 3)]
+
+
+def test_a_step_that_changes_nothing_keeps_nanoseconds_and_the_repeated_hour(run):
+    table = pa.table(
+        {
+            "k": pa.array([1699162200, 1699165800, 0], pa.timestamp("s", "America/New_York")),
+            "took": pa.array([1500, 1700, 3000], pa.duration("ns")),
+            "at": pa.array([1500, None, 2000], pa.timestamp("ns")),
+        }
+    )
+
+    def main():
+        same = (pairs := mf.Pairs.from_table(table, "k")).filter(lambda *_: True)
+        totals = same.map(lambda _, row: [(0, row)]).fold({"sum": ("took", "sum"), "mean": ("took", "mean")})
+        return same.to_arrow(sort=False), same.fold("count").count(), pairs.join(same).count(), totals.to_arrow()
+
+    written, keys, matches, totals = run(main, split_bytes=20)
+    assert written.rename_columns(table.column_names).cast(table.schema) == table and keys == matches == 3
+    assert [totals[name].cast(pa.int64())[0].as_py() for name in ("sum", "mean")] == [6200, 2066]
+
+
+def test_rows_are_distinct_and_an_empty_result_has_their_columns(run):
+    def main():
+        rows = mf.Pairs.from_table({"g": [1, 1, 1], "c": [2, None, 2], "t": ["x", "y", "x"]}, "g")
+        return (
+            rows.distinct().collect(),
+            rows.filter(lambda *_: False).to_arrow().column_names,
+            rows.top(1, "c").count(),
+        )
+
+    assert run(main) == ([(1, {"c": None, "t": "y"}), (1, {"c": 2, "t": "x"})], ["key", "c", "t"], 1)
+
+
+def changes_a_row(keys, values):
+    for row in values.columns[0]:
+        row["year"] += 1
+    return keys, values.columns[0]
+
+
+def moments(zone):
+    return mf.Pairs.from_items({datetime.datetime(2020, 1, 1, tzinfo=zone): 1})
+
+
+def test_restored_pairs_have_the_names_and_the_order_that_were_saved(shop):
+    def main():
+        pairs = mf.Pairs.from_items([])
+        if not mf.restore({"pairs": pairs}):
+            mf.checkpoint({"pairs": (pairs := shop().sort("amount", reverse=True))}, is_done=True)
+        return pairs.to_arrow()
+
+    fresh, restored = (RANKS[size](main, checkpoint="ck") for size in (1, 3))
+    assert restored == fresh and fresh["amount"].to_pylist() == [7.5, 5, None]
+
+
 def test_the_hashes_of_tuples_are_those_that_checkpoints_were_saved_with():
     keys = [(1, "a"), (None, "b"), (2, None)]
     released = [9006700407025659623, 14720772987182732977, 14088941239336543930]
@@ -147,6 +228,11 @@ def test_the_hashes_of_tuples_are_those_that_checkpoints_were_saved_with():
         (lambda p: p.fold({"n": ("amount", "median")}), "median"),
         (lambda p: p.fold({"n": ("country", "sum")}), "cannot take the sum of the column 'country'"),
         (lambda p: p.map_tables(lambda table: table.select(["year"])).count(), "give map_tables another with key="),
+        (lambda p: p.map_batches(changes_a_row).count(), "changed a row"),
+        (lambda _: moments(None).join(moments(datetime.UTC)), "times with a zone"),
+        (lambda p: p.key_by("year").fold("sum").count(), "cannot add dicts"),
+        (lambda p: p.sort(["year", "name"], [True, False]), "reverse must be True or False"),
+        (lambda p: p.key_by(["year"]).join(p.key_by(["year", "name"])).count(), "tuples of 1"),
         (lambda p: p.map_tables(len).count(), "must return a table"),
         (lambda p: p.count_by(lambda _, value: "tea"), "give a list of keys"),
         (lambda p: p.key_by(["year", "country"]).join(p.key_by(["country", "year"])).count(), "in column 1 of its"),

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mapfold.jit.hashing import BYTES
-from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.columns import take
-from mapfold.mapreduce.key_order import key_order
-from mapfold.mapreduce.keys import hash_keys
-from mapfold.mapreduce.numbering import numbering_for
+from mapfold.mapreduce.columns.batch import Batch, Stream
+from mapfold.mapreduce.columns.column import take
+from mapfold.mapreduce.columns.key_order import key_order
+from mapfold.mapreduce.columns.keys import hash_keys
+from mapfold.mapreduce.columns.numbering import numbering_for
 
 PARTS = st.lists(st.sampled_from([b"", b"\0", b"a", b"\xff", b"seven b", b"sixteen bytes..."]), max_size=4).map(
     b"".join

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support import RANKS, data
 
 import mapfold as mf
-from mapfold.mapreduce.columns import objects
-from mapfold.mapreduce.keys import canonical, hash_keys
+from mapfold.mapreduce.columns.column import objects
+from mapfold.mapreduce.columns.keys import canonical, hash_keys
 
 SCALARS = (
     st.none()

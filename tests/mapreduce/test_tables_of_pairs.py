@@ -182,7 +182,7 @@ def test_a_random_join_has_one_order_anywhere(data, kinds, key, how, held_bytes)
         limits = {"join.HELD_BYTES": max(int(held_bytes), 200), "hash_join.HELD_BYTES": held_bytes}
         with ExitStack() as stack:
             for name, limit in {**limits, "join._LEAST_PAIRS": 10}.items():
-                stack.enter_context(mock.patch(f"mapfold.mapreduce.{name}", limit))
+                stack.enter_context(mock.patch(f"mapfold.mapreduce.joins.{name}", limit))
             pairs = source(*sides[0]).join(source(*sides[1]), how)
             return pairs.collect(sort=False), pairs.count()
 

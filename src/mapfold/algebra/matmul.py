@@ -15,7 +15,7 @@ from mapfold.algebra.sparse_product import meet, multiply_slabs
 from mapfold.data.matrix import Entries, Matrix
 from mapfold.data.read_options import ReadOptions
 from mapfold.io.read_matrix import open_matrix
-from mapfold.mapreduce.batch import Stream
+from mapfold.mapreduce.columns.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.results.matrix_result import MatrixForm, MatrixResult, Stripe

@@ -20,7 +20,7 @@ from mapfold.algebra.blocks import Blocks
 from mapfold.algebra.semirings import MIN_PLUS, Semiring
 from mapfold.algebra.sparse_kernels import add_rows, multiply_rows
 from mapfold.data.matrix import Entries, Matrix
-from mapfold.mapreduce.batch import Stream
+from mapfold.mapreduce.columns.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.plan import map_in_place
 from mapfold.results.result import Pieces

@@ -9,7 +9,7 @@ import numpy as np
 from mapfold.algebra.dense_product import TILE, multiply_tiles
 from mapfold.algebra.semirings import MIN_PLUS
 from mapfold.graphs.tiled import TiledMatrix
-from mapfold.mapreduce.batch import Stream
+from mapfold.mapreduce.columns.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.plan import map_in_place
 from mapfold.runtime.arrays import Array

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import Column, is_objects, to_arrow, to_objects
-from mapfold.mapreduce.naming import Naming
+from mapfold.mapreduce.columns.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.columns.column import Column, is_objects, to_arrow, to_objects
+from mapfold.mapreduce.columns.naming import Naming
+from mapfold.mapreduce.columns.structs import is_tuple_type
 from mapfold.mapreduce.plan import Plan
-from mapfold.mapreduce.structs import is_tuple_type
 from mapfold.results.parts import WritePart
 from mapfold.results.result import Pieces
 from mapfold.runtime.comm.ranks import world
@@ -25,8 +25,7 @@ _WIDE_INTEGER = pa.decimal128(38, 0)
 
 
 def as_table(batch: Batch, naming: Naming) -> pa.Table:
-    columns = naming.split(batch)
-    return pa.Table.from_arrays([as_array(column, name) for name, column in columns], [name for name, _ in columns])
+    return pa.table({name: as_array(column, name) for name, column in naming.columns(batch).items()})
 
 
 def as_array(column: Column, name: str) -> pa.Array:
@@ -87,7 +86,7 @@ def common_schema(schemas: Sequence[pa.Schema], naming: Naming, names: Sequence[
         raise InputError(f"some pairs make the columns {schemas[0].names} and others {odd.names}; {_REMEDY}")
     names = list(names or schemas[0].names)
     if len(set(names)) < len(names):
-        raise InputError(f"the pairs make the columns {names}, of which two have one name; rename them with columns=")
+        raise InputError(f"columns has a name twice: {names}")
     if len(names) != len(schemas[0]):
         raise InputError(f"columns has {len(names)} name(s), but the pairs make the columns {schemas[0].names}")
     return pa.schema([(name, _common_type({s.types[i] for s in schemas}, name)) for i, name in enumerate(names)])
@@ -101,6 +100,8 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _common_type(kinds: set[pa.DataType], name: str) -> pa.DataType:
+    if len({kind.tz for kind in kinds if getattr(kind, "tz", None)}) > 1:
+        kinds = {pa.timestamp(kind.unit, "UTC") if getattr(kind, "tz", None) else kind for kind in kinds}
     try:
         schemas = [pa.schema([("column", kind)]) for kind in sorted(kinds, key=str)]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -110,7 +111,7 @@ def _common_type(kinds: set[pa.DataType], name: str) -> pa.DataType:
 
 def _refuse_lost_times(cells: Sequence[Any], kind: pa.DataType, name: str) -> None:
     """Arrow gives a column the type of its first time, and drops what the others have beyond that."""
-    if not any(word in str(kind) for word in ("date", "time")):
+    if not any(word in str(kind) for word in ("date", "time", "duration")):
         return
     cells = [cell for cell in cells if cell is not None]
     if pa.types.is_struct(kind):
@@ -120,7 +121,7 @@ def _refuse_lost_times(cells: Sequence[Any], kind: pa.DataType, name: str) -> No
         _refuse_lost_times([part for cell in cells for part in cell], kind.value_type, name)
     else:
         for cell, kept in zip(cells, pa.array(cells, kind).to_pylist(), strict=True):
-            if not isinstance(cell, np.datetime64) and cell == cell and not _is_same_time(cell, kept):
+            if not isinstance(cell, np.datetime64 | np.timedelta64) and cell == cell and not _is_same_time(cell, kept):
                 raise InputError(f"the column {name!r} holds {kind}, and would change {cell!r}; {_REMEDY}")
 
 
@@ -128,6 +129,10 @@ def _is_same_time(cell: Any, kept: Any) -> bool:
     if isinstance(cell, datetime.datetime) and isinstance(kept, datetime.datetime) and cell.tzinfo and kept.tzinfo:
         return cell.astimezone(datetime.UTC) == kept.astimezone(datetime.UTC)
     return bool(cell == kept)
+
+
+def _nanoseconds_of(cell: Any) -> int:
+    return getattr(cell, "nanosecond", 0) or getattr(cell, "nanoseconds", 0)
 
 
 def _inferred(cells: Sequence[Any], name: str) -> pa.Array:
@@ -139,5 +144,8 @@ def _inferred(cells: Sequence[Any], name: str) -> pa.Array:
             array = pa.array([cell.item() if isinstance(cell, np.integer) else cell for cell in cells], _WIDE_INTEGER)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
         raise InputError(f"the column {name!r} cannot hold these pairs ({error}); {_REMEDY}") from None
+    if getattr(array.type, "unit", "") == "us" and any(map(_nanoseconds_of, cells)):  # as pandas' times may have
+        is_moment = pa.types.is_timestamp(array.type)
+        array = pa.array(cells, pa.timestamp("ns", array.type.tz) if is_moment else pa.duration("ns"))
     _refuse_lost_times(cells, array.type, name)
     return array.cast({pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(array.type, array.type))

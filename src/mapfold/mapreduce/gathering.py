@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from mapfold.mapreduce.batch import Batch, Stream, Values, coalesced
-from mapfold.mapreduce.copies import own_objects
+from mapfold.mapreduce.columns.batch import Batch, Stream, Values, coalesced
+from mapfold.mapreduce.columns.copies import own_objects
 from mapfold.mapreduce.plan import Kept, Plan
 from mapfold.mapreduce.ranges import sorted_ranges
 from mapfold.results.result import checked_root

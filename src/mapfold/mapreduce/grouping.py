@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import BATCH_BYTES, Batch
-from mapfold.mapreduce.columns import Column, Streamed, column_bytes, compacted, concatenate, take, to_objects
-from mapfold.mapreduce.copies import own_objects
-from mapfold.mapreduce.key_order import group_starts, sort_key_at
+from mapfold.mapreduce.columns.batch import BATCH_BYTES, Batch
+from mapfold.mapreduce.columns.column import Column, Streamed, column_bytes, compacted, concatenate, take, to_objects
+from mapfold.mapreduce.columns.copies import own_objects
+from mapfold.mapreduce.columns.key_order import group_starts, sort_key_at
 from mapfold.mapreduce.sorting import sort_batches
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.memory.reservations import require, working_bytes

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mapfold.jit.compiler import kernel
-from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Record, Stream, Values
-from mapfold.mapreduce.columns import object_bytes
-from mapfold.mapreduce.copies import own_objects, own_records
+from mapfold.mapreduce.columns.batch import BATCH_BYTES, Batch, Record, Stream, Values
+from mapfold.mapreduce.columns.column import object_bytes
+from mapfold.mapreduce.columns.copies import own_objects, own_records
 from mapfold.runtime.random_state import Seed, pause_turn, start_turn
 from mapfold.runtime.threads import runs_on_threads
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from mapfold.data.frames import spread_table
 from mapfold.data.table import TableData, TableSource
-from mapfold.mapreduce.batch import Record, Stream
+from mapfold.mapreduce.columns.batch import Record, Stream
+from mapfold.mapreduce.columns.naming import Naming
 from mapfold.mapreduce.export import as_pieces, as_table, common_schema, conformed, save_parts
 from mapfold.mapreduce.gathering import gathered
-from mapfold.mapreduce.naming import Naming
 from mapfold.mapreduce.plan import Plan
 from mapfold.mapreduce.ranges import in_key_order
 from mapfold.results.atomic import check_writable

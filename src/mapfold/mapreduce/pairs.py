@@ -15,16 +15,16 @@ import pyarrow as pa
 
 from mapfold.data.table import TableSource
 from mapfold.io.files import find_files, is_path
-from mapfold.mapreduce.aggregates import Aggregate, aggregated, columns_used
-from mapfold.mapreduce.batch import Batch, Record, Stream, Values, coalesced
-from mapfold.mapreduce.copies import own_records
-from mapfold.mapreduce.fold import distinct_pairs, folded
+from mapfold.mapreduce.columns.batch import Batch, Record, Stream, Values, coalesced
+from mapfold.mapreduce.columns.copies import own_records
+from mapfold.mapreduce.columns.naming import ColumnNames, Label, Naming, Wanted, listed_names, wanted_names
+from mapfold.mapreduce.folds.aggregates import Aggregate, aggregated, columns_used
+from mapfold.mapreduce.folds.fold import distinct_pairs, folded
+from mapfold.mapreduce.folds.object_folds import BUILT_IN, Combine
+from mapfold.mapreduce.folds.partition_check import partitioned
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, grouped
-from mapfold.mapreduce.join import KEEPS, Side, joined
-from mapfold.mapreduce.naming import ColumnNames, Label, Naming, Wanted, listed_names, wanted_names
-from mapfold.mapreduce.object_folds import BUILT_IN, Combine
+from mapfold.mapreduce.joins.join import KEEPS, Side, joined
 from mapfold.mapreduce.outputs import Outputs
-from mapfold.mapreduce.partition_check import partitioned
 from mapfold.mapreduce.partitioning import Partitioner, by_key
 from mapfold.mapreduce.plan import Plan, kept, shuffled
 from mapfold.mapreduce.ranges import in_key_order, in_order_of
@@ -370,7 +370,7 @@ class Pairs(Outputs):
         return lambda _: side, side.label(self._naming.value, default)
 
     def distinct(self, partitions: int | None = None) -> "Pairs":
-        """Each (key, value) once. The values must be of the kinds that keys may be. Collective.
+        """Each (key, value) once. A value must be of a kind that a key may be, or a dict of such. Collective.
 
         Args:
             partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
@@ -387,6 +387,8 @@ class Pairs(Outputs):
             reverse: Put the largest first.
         """
         with collective("sort"):
+            if not isinstance(reverse, int | np.bool_):
+                raise InputError("reverse must be True or False; for two directions, sort by the lesser column first")
             if by is None:
                 return Pairs(in_key_order(self._plan, reverse=reverse), naming=self._naming)
             order = partial(applied, by) if callable(by) else self._naming.chooser(by, "sort")
@@ -407,7 +409,7 @@ class Pairs(Outputs):
             if by is None or callable(by):
                 best = largest(self._plan, k, attrgetter("values"), by)
             else:
-                best = largest(self._plan, k, self._naming.chooser(by, "top"), None)
+                best = largest(self._plan, k, self._naming.chooser(listed_names(by, "top"), "top"), None)
             splits = Splits.of([best]).then(lambda batch: Stream(batches=[batch] if batch else []))
             return Pairs(splits, (LazyDigest(best and (best.keys, best.values)),), self._naming)
 

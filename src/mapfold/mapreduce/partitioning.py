@@ -12,9 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from mapfold.jit.hashing import ranges_of
-from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import Column, from_objects, to_objects
-from mapfold.mapreduce.keys import canonical, hash_keys
+from mapfold.mapreduce.columns.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.columns.column import Column, from_objects, to_objects
+from mapfold.mapreduce.columns.keys import canonical, hash_keys
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from mapfold.mapreduce.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.columns.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.handover import handed_over
 from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
 from mapfold.mapreduce.saved_steps import Origin, resuming, shortened

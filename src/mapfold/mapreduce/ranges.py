@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from mapfold.jit.integer_order import count_not_above
-from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream, recut
-from mapfold.mapreduce.columns import Column, concatenate, storage_kind, take, unzipped, zipped
-from mapfold.mapreduce.key_order import group_starts, key_order, ordered_words
-from mapfold.mapreduce.keys import canonical
+from mapfold.mapreduce.columns.batch import BATCH_BYTES, Batch, Stream, recut
+from mapfold.mapreduce.columns.column import Column, concatenate, stacked, storage_kind, take, unzipped, zipped
+from mapfold.mapreduce.columns.key_order import group_starts, key_order, ordered_words
+from mapfold.mapreduce.columns.keys import canonical
 from mapfold.mapreduce.partitioning import cut_at, default_partitions
 from mapfold.mapreduce.plan import Kept, Plan, kept, shuffled
 from mapfold.mapreduce.sorting import sort_batches
@@ -41,7 +41,8 @@ def in_order_of(plan: Plan[Stream], order: Callable[[Batch], Column], function: 
         return Stream(batches=(Batch(order(own), zipped([own.keys, own.values])) for own in stream.batches()))
 
     def unkeyed(stream: Stream) -> Stream:
-        return Stream(batches=(Batch(*unzipped(own.values)) for own in stream.batches()))
+        pairs = (unzipped(own.values) for own in stream.batches())
+        return Stream(batches=(Batch(keys, stacked(values)) for keys, values in pairs))
 
     return replace(in_key_order(plan.then(keyed, function), reverse=reverse).then(unkeyed), is_sorted=True)
 
@@ -61,7 +62,7 @@ class _ByRange:
             return cut_at(batch, [0, len(batch)])
         if isinstance(keys, np.ndarray) and keys.dtype != object and storage_kind(keys) == storage_kind(bounds):
             return cut_at(*batch.by_label(count_not_above(ordered_words(bounds), ordered_words(keys)), self.count))
-        order = key_order(concatenate([bounds, keys]))  # a bound comes before the keys that equal it
+        order = key_order(concatenate([bounds, keys], are_keys=True))  # a bound comes before the keys that equal it
         is_bound = order < len(bounds)
         cuts = np.flatnonzero(is_bound) - np.arange(len(bounds))
         return cut_at(batch.take(order[~is_bound] - len(bounds)), [0, *cuts.tolist(), len(batch)])
@@ -83,7 +84,7 @@ def _even_ranges(held: Kept) -> _ByRange:
 
     if not (samples := [keys for part in all_tasks("sort", held.splits, sample) for keys in part]):
         return _ByRange(np.empty(0))
-    keys = concatenate(samples)
+    keys = concatenate(samples, are_keys=True)
     step = max(_SAMPLES_PER_PARTITION, -(-len(keys) // partitions))
     bounds = take(keys, key_order(keys)[step::step])
     return _ByRange(take(bounds, group_starts(bounds)[:-1]) if len(bounds) else bounds)

@@ -17,8 +17,8 @@ from mapfold.io.files import File, find_files, label, stamps
 from mapfold.io.splitting import Body, split_text
 from mapfold.io.text import BOM, LINE_END, Text, check_plain_text, require_whole, whole_text
 from mapfold.jit.hashing import TEXT, text_column
-from mapfold.mapreduce.batch import Batch, Stream, Values
-from mapfold.mapreduce.columns import to_objects
+from mapfold.mapreduce.columns.batch import Batch, Stream, Values
+from mapfold.mapreduce.columns.column import to_objects
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.saved_steps import journalled
 from mapfold.mapreduce.words import count_words

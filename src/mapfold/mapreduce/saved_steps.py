@@ -16,7 +16,7 @@ from itertools import count, zip_longest
 from pathlib import Path
 from typing import Any
 
-from mapfold.mapreduce.batch import Batch, Stream
+from mapfold.mapreduce.columns.batch import Batch, Stream
 from mapfold.runtime import counters, statistics, terminal
 from mapfold.runtime.checkpoint.digests import Digest
 from mapfold.runtime.checkpoint.folder import Checkpoint

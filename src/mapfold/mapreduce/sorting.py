@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import common_form, storage_kind
-from mapfold.mapreduce.key_order import sort_key_at
+from mapfold.mapreduce.columns.batch import Batch
+from mapfold.mapreduce.columns.column import common_form, storage_kind
+from mapfold.mapreduce.columns.key_order import sort_key_at
 from mapfold.runtime.memory.reservations import working_bytes
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import spans
@@ -54,7 +54,7 @@ def sort_batches(batches: Iterable[Batch], keyed: Keyed = None) -> tuple[Iterato
         store = Store()
         runs = [_stored(_merged(runs[span]), store, keyed) for span in spans(len(runs), _MOST_RUNS)]
     # In memory, columns of several kinds would have been joined as one.
-    keys, values = common_form(key_kinds), common_form(value_kinds)
+    keys, values = common_form(key_kinds, are_keys=True), common_form(value_kinds)
     return (Batch(keys(batch.keys), values(batch.values)) for batch in _merged(runs)), total / rows
 
 

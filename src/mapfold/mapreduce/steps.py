@@ -8,11 +8,11 @@ from itertools import chain, repeat
 from types import GeneratorType
 from typing import Any
 
-from mapfold.mapreduce.batch import Batch, Record, Stream, Values, checked_pair
-from mapfold.mapreduce.columns import Column, from_objects, to_objects
-from mapfold.mapreduce.copies import own_objects
-from mapfold.mapreduce.fields import as_column, for_user
-from mapfold.mapreduce.key_order import key_at
+from mapfold.mapreduce.columns.batch import Batch, Record, Stream, Values, checked_pair
+from mapfold.mapreduce.columns.column import Column, from_objects, to_objects
+from mapfold.mapreduce.columns.copies import own_objects
+from mapfold.mapreduce.columns.fields import as_column, for_user
+from mapfold.mapreduce.columns.key_order import key_at
 from mapfold.runtime.errors import InputError, is_users
 from mapfold.runtime.threads import releases_gil, runs_on_threads
 

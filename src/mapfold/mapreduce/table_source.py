@@ -12,9 +12,9 @@ from mapfold.data.table import fold_name
 from mapfold.data.types.typed_rows import TypedRows
 from mapfold.io.csv.layout import Expect
 from mapfold.io.read_table import names_among, open_table
-from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream
-from mapfold.mapreduce.columns import from_arrow, zipped
-from mapfold.mapreduce.naming import Label, Naming, Wanted
+from mapfold.mapreduce.columns.batch import BATCH_BYTES, Batch, Stream
+from mapfold.mapreduce.columns.column import from_arrow, zipped
+from mapfold.mapreduce.columns.naming import Label, Naming, Wanted, unused
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.options import Option
 from mapfold.runtime.splits import Splits, spans
@@ -66,7 +66,8 @@ def table_pairs(options: FromTableOptions) -> tuple[Callable[[Wanted], Splits[St
 
         return Splits(splits.owners, load)
 
-    key_label = Label.of(key_names[0] if _is_one(key) else key_names) if keys else Label.of("key")
+    key_names = key_names or [unused("key", set(map(fold_name, names)))]  # the row's number
+    key_label = Label.of(key_names if keys and not _is_one(key) else key_names[0])
     return select, Naming(key_label, Label.of(names[0] if _is_one(value) else names))
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from mapfold.data.frames import as_arrow, is_frame, plain_column
-from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import compacted, from_arrow
+from mapfold.mapreduce.columns.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.columns.column import compacted, from_arrow
+from mapfold.mapreduce.columns.naming import ColumnNames, Named, Naming, chosen, find, listed_names
 from mapfold.mapreduce.export import as_table
-from mapfold.mapreduce.naming import ColumnNames, Named, Naming, chosen, find, listed_names
 from mapfold.runtime.errors import InputError
 
 Step = Callable[[Stream], Stream]

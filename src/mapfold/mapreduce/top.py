@@ -5,12 +5,13 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import Column, from_arrow, is_numbers
+from mapfold.mapreduce.columns.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.columns.column import Column, from_arrow, is_numbers
+from mapfold.mapreduce.columns.structs import is_tuples
 from mapfold.mapreduce.plan import Plan
-from mapfold.mapreduce.structs import is_tuples
-from mapfold.mapreduce.value_order import SortKey, checked_numbers, value_order
+from mapfold.mapreduce.value_order import SortKey, checked_numbers, refuse_nan, value_order
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.store import Store
 from mapfold.runtime.splits import spans
@@ -23,8 +24,9 @@ def largest(plan: Plan[Stream], count: int, compared: Callable[[Batch], Column],
     bars: dict[Any, Any] = {}  # by type, a number that `count` pairs are known to reach
 
     def candidates(batch: Batch) -> Batch:
-        leading = compared(batch)
-        leading = from_arrow(leading.flatten()[0]) if is_tuples(leading) else leading
+        # What is refused must not depend on the bar, which follows the order in which the splits happen to run.
+        refuse_nan(leading := compared(batch := batch.checked()))
+        leading = _least_for_none(leading.flatten()[0]) if is_tuples(leading) else leading
         if by is not None or not is_numbers(leading):
             return batch
         if (bar := bars.get(leading.dtype)) is not None:
@@ -38,7 +40,7 @@ def largest(plan: Plan[Stream], count: int, compared: Callable[[Batch], Column],
     def best_of(batches: Iterable[Batch]) -> list[Batch]:
         best: list[Batch] = []
         for batch in filter(len, map(candidates, batches)):
-            ordered = Batch.join([*best, batch.checked()]).sorted()
+            ordered = Batch.join([*best, batch]).sorted()
             best = [ordered.take(value_order(compared(ordered), by, reverse=True)[:count])]
         return best
 
@@ -63,3 +65,9 @@ def largest(plan: Plan[Stream], count: int, compared: Callable[[Batch], Column],
         arrived = {index: part for parts in world().gather(wave) for index, part in parts.items()}
         best = best_of([*best, *coalesced(in_split_order(arrived))])
     return next(iter(world().broadcast(best)), None)
+
+
+def _least_for_none(column: pa.Array) -> Column:
+    if column.null_count and column.type in (pa.int64(), pa.float64()):
+        column = column.fill_null(-np.inf if column.type == pa.float64() else np.iinfo(np.int64).min)
+    return from_arrow(column)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.jit.integer_order import integer_order
-from mapfold.mapreduce.batch import Batch, recut
-from mapfold.mapreduce.columns import (
+from mapfold.mapreduce.columns.batch import Batch, recut
+from mapfold.mapreduce.columns.column import (
     Column,
     column_bytes,
     compacted,
@@ -20,11 +20,11 @@ from mapfold.mapreduce.columns import (
     take,
     to_objects,
 )
+from mapfold.mapreduce.columns.key_order import key_order
+from mapfold.mapreduce.columns.keys import canonical, canonical_column
+from mapfold.mapreduce.columns.structs import leaves
 from mapfold.mapreduce.grouping import Grouped, LargeGroup, SpilledValues
-from mapfold.mapreduce.key_order import key_order
-from mapfold.mapreduce.keys import canonical, canonical_column
 from mapfold.mapreduce.sorting import sort_batches
-from mapfold.mapreduce.structs import leaves
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.store import Store
@@ -80,14 +80,22 @@ def value_order(values: Column, by: SortKey, reverse: bool) -> Array:
 
 
 def _as_keys(values: Column) -> Column | None:
-    """Canonical keys that sort as Python sorts these values, if they are of a kind that needs no Python."""
+    """Canonical keys that sort as Python sorts these values, if they are of a kind that needs no Python.
+
+    None within a tuple comes first.
+    """
     if is_numbers(values):
         return canonical(checked_numbers(values))
-    if not isinstance(values, pa.Array) or any(leaf.null_count for leaf in leaves(values)):
+    if not isinstance(values, pa.Array) or values.null_count:
         return None
-    if any(is_numbers(own := from_arrow(leaf)) and np.isnan(own).any() for leaf in leaves(values)):
-        return None
+    refuse_nan(values)
     return canonical_column(values)
+
+
+def refuse_nan(values: Column) -> None:
+    for leaf in leaves(values) if isinstance(values, pa.Array) else ():
+        if pa.types.is_floating(leaf.type):
+            checked_numbers(from_arrow(leaf.drop_null()))
 
 
 def _sort_keys(values: Column, by: SortKey) -> list[Any]:

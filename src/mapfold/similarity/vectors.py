@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from mapfold.data.matrix import Entries, Matrix
 from mapfold.data.nodes.distinct import look_up
-from mapfold.mapreduce.batch import Stream
+from mapfold.mapreduce.columns.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.steps import batch_of
 from mapfold.runtime.arrays import Array, stable_order

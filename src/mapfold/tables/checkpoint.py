@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import astuple, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch, Stream
+from mapfold.mapreduce.columns.batch import Batch, Stream
+from mapfold.mapreduce.columns.naming import Naming
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.plan import Plan, kept
 from mapfold.runtime import statistics
@@ -73,6 +75,8 @@ def table_records(chosen: Chosen) -> tuple[dict[str, int], Records]:
 
     def records() -> Records:
         for number, name in enumerate(sorted(sources)):
+            if isinstance(pairs := chosen[name], Pairs):
+                yield from from_root({f"{number}/form": (astuple(pairs._naming), pairs._plan.is_sorted)})
             for index, owner in enumerate(sources[name].owners):
                 batches = sources[name].load(index).batches() if owner == world().rank else ()
                 yield from ((f"{number}/{index}/{n}", (b.keys, b.values)) for n, b in enumerate(batches))
@@ -84,6 +88,9 @@ def refill_tables(chosen: Chosen, counts: Mapping[str, int], saved: Mapping[str,
     """From what `table_records` gave. Collective."""
     for number, name in enumerate(sorted(chosen)):
         _refill(chosen[name], name, _stored_splits(saved, number, counts[name]))
+        if isinstance(pairs := chosen[name], Pairs) and f"{number}/form" in saved:
+            naming, is_sorted = saved[f"{number}/form"]
+            pairs._naming, pairs._plan = Naming.from_tuple(naming), replace(pairs._plan, is_sorted=is_sorted)
 
 
 def _facts(scope: CheckpointScope) -> list[Any]:

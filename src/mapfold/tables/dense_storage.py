@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import Column, is_objects, to_objects
-from mapfold.mapreduce.fields import as_column
-from mapfold.mapreduce.structs import is_struct
+from mapfold.mapreduce.columns.batch import Batch
+from mapfold.mapreduce.columns.column import Column, is_objects, to_objects
+from mapfold.mapreduce.columns.fields import as_column
+from mapfold.mapreduce.columns.structs import is_struct
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, plain, positions_by_label
 from mapfold.runtime.comm.ranks import world

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.jit.compiler import lean_kernel
-from mapfold.mapreduce.accumulators import Accumulator, accumulator, kind_for
+from mapfold.mapreduce.folds.accumulators import Accumulator, accumulator, kind_for
 from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError

@@ -6,9 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from mapfold.mapreduce.columns import Column, concatenate, take, to_objects
-from mapfold.mapreduce.copies import own_objects
-from mapfold.mapreduce.key_order import key_at
+from mapfold.mapreduce.columns.column import Column, concatenate, take, to_objects
+from mapfold.mapreduce.columns.copies import own_objects
+from mapfold.mapreduce.columns.key_order import key_at
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.comm.ranks import world

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.columns import Column, is_objects, take, to_objects
-from mapfold.mapreduce.copies import own
-from mapfold.mapreduce.fields import as_column
-from mapfold.mapreduce.fold import folded
-from mapfold.mapreduce.key_index import KeyIndex
-from mapfold.mapreduce.key_order import group_starts
-from mapfold.mapreduce.keys import canonical, checked_key
-from mapfold.mapreduce.partition_check import two_partitions
+from mapfold.mapreduce.columns.batch import Batch, Stream
+from mapfold.mapreduce.columns.column import Column, is_objects, take, to_objects
+from mapfold.mapreduce.columns.copies import own
+from mapfold.mapreduce.columns.fields import as_column
+from mapfold.mapreduce.columns.key_index import KeyIndex
+from mapfold.mapreduce.columns.key_order import group_starts
+from mapfold.mapreduce.columns.keys import canonical, checked_key
+from mapfold.mapreduce.folds.fold import folded
+from mapfold.mapreduce.folds.partition_check import two_partitions
 from mapfold.mapreduce.partitioning import ByKey
 from mapfold.mapreduce.plan import Plan, shuffled
 from mapfold.runtime.arrays import Array

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import Column
+from mapfold.mapreduce.columns.batch import Batch
+from mapfold.mapreduce.columns.column import Column
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits

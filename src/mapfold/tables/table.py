@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch, Record, Stream, coalesced
-from mapfold.mapreduce.columns import Column, concatenate, take
-from mapfold.mapreduce.copies import own_column
-from mapfold.mapreduce.fields import are_columns, as_column, for_user
-from mapfold.mapreduce.key_order import key_at
+from mapfold.mapreduce.columns.batch import Batch, Record, Stream, coalesced
+from mapfold.mapreduce.columns.column import Column, concatenate, take
+from mapfold.mapreduce.columns.copies import own_column
+from mapfold.mapreduce.columns.fields import are_columns, as_column, for_user
+from mapfold.mapreduce.columns.key_order import key_at
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import Column, from_objects, to_objects
-from mapfold.mapreduce.copies import own
+from mapfold.mapreduce.columns.batch import Batch
+from mapfold.mapreduce.columns.column import Column, from_objects, stacked, to_objects
+from mapfold.mapreduce.columns.copies import own
 from mapfold.runtime.forks import after_fork
 from mapfold.tables.placement import Placement
 
@@ -71,13 +71,7 @@ def with_default(dtype: np.dtype[Any], default: Any) -> np.dtype[Any]:
 
 
 def value_column(values: list[Any]) -> Column:
-    """NumPy numbers, and arrays of one shape and type, become one array."""
-    first = values[0]
-    if not isinstance(first, np.ndarray | np.generic) or first.dtype.kind not in "biuf":
-        return from_objects(values)
-    if all(type(value) is type(first) and (value.shape, value.dtype) == (first.shape, first.dtype) for value in values):
-        return np.array(values)
-    return from_objects(values)
+    return stacked(from_objects(values))
 
 
 @dataclass

@@ -12,7 +12,7 @@ from selectolax.lexbor import LexborHTMLParser
 from mapfold.io.files import File, label
 from mapfold.io.text import require_whole, whole_text
 from mapfold.jit.hashing import TEXT
-from mapfold.mapreduce.batch import Stream
+from mapfold.mapreduce.columns.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.read import text_files, text_identity
 from mapfold.mapreduce.saved_steps import journalled

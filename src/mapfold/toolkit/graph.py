@@ -21,8 +21,8 @@ from mapfold.io.name_list import read_node_weights
 from mapfold.io.read_graph import open_graph
 from mapfold.jit.compiler import lean_kernel
 from mapfold.jit.hashing import hashes_of
-from mapfold.mapreduce.columns import compacted
-from mapfold.mapreduce.fields import as_column
+from mapfold.mapreduce.columns.column import compacted
+from mapfold.mapreduce.columns.fields import as_column
 from mapfold.results.forecast import forecast, node_table_size
 from mapfold.results.result import Pieces, Result, rows_per_piece
 from mapfold.runtime import statistics

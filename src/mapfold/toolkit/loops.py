@@ -17,7 +17,7 @@ from mapfold.data.read_options import Columns, ReadOptions, listed
 from mapfold.data.types.typed_rows import TypedRows
 from mapfold.io.csv.layout import Expect
 from mapfold.io.read_table import names_among, open_table
-from mapfold.mapreduce.copies import own
+from mapfold.mapreduce.columns.copies import own
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.plan import call_in_tasks
 from mapfold.results.forecast import OutputSize, forecast

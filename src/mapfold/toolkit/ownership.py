@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.columns import Column, concatenate, take
+from mapfold.mapreduce.columns.column import Column, concatenate, take
 from mapfold.results.result import rows_per_piece
 from mapfold.runtime.arrays import Array, positions_by_label
 from mapfold.runtime.checkpoint.journal import Records

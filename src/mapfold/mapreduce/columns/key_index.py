@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from mapfold.jit.integer_order import integer_order
-from mapfold.mapreduce.columns import Column, as_objects, is_objects, storage_kind, to_arrow
-from mapfold.mapreduce.numbering import ObjectNumbering, numbering_for
+from mapfold.mapreduce.columns.column import Column, as_objects, is_objects, storage_kind, to_arrow
+from mapfold.mapreduce.columns.numbering import ObjectNumbering, numbering_for
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.splits import spans
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.columns import Column, is_objects, objects
+from mapfold.mapreduce.columns.column import Column, is_objects, objects
 
 _NUMBERS = (bool, int, float, complex, Decimal, Fraction, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD"))
 _TIMES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)

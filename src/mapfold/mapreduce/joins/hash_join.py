@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mapfold.mapreduce.batch import BATCH_BYTES, Batch, coalesced
-from mapfold.mapreduce.columns import Column, as_objects, take, to_arrow, with_gaps, zipped
-from mapfold.mapreduce.key_index import KeyIndex
+from mapfold.mapreduce.columns.batch import BATCH_BYTES, Batch, coalesced
+from mapfold.mapreduce.columns.column import Column, as_objects, take, to_arrow, with_gaps, zipped
+from mapfold.mapreduce.columns.key_index import KeyIndex
 from mapfold.runtime.arrays import Array
 
 #: The most that is held at once. It decides the order of the result, so it does not follow the budget.

@@ -25,7 +25,7 @@ from mapfold.jit.hashing import (
     words_to_texts,
 )
 from mapfold.jit.numbering import Texts, Words
-from mapfold.mapreduce.columns import (
+from mapfold.mapreduce.columns.column import (
     Column,
     column_bytes,
     is_objects,
@@ -36,8 +36,8 @@ from mapfold.mapreduce.columns import (
     to_arrow,
     with_gaps,
 )
-from mapfold.mapreduce.keys import as_words
-from mapfold.mapreduce.structs import from_leaves, leaves
+from mapfold.mapreduce.columns.keys import as_words
+from mapfold.mapreduce.columns.structs import from_leaves, leaves
 from mapfold.runtime.arrays import Array, plain, read_only
 from mapfold.runtime.splits import spans
 
@@ -159,6 +159,8 @@ def from_words(words: Array, kind: pa.DataType) -> pa.Array:
         return pa.nulls(len(words))
     if kind == pa.bool_():
         return to_arrow(words != 0)
+    if pa.types.is_decimal(kind):
+        return pa.Array.from_buffers(kind, len(words), [None, pa.py_buffer(np.column_stack([words, words >> 63]))])
     return pa.Array.from_buffers(kind, len(words), [None, pa.py_buffer(words.astype(f"i{kind.byte_width}"))])
 
 

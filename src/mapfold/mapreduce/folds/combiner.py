@@ -12,10 +12,10 @@ import numpy as np
 
 from mapfold.jit.gather import sorted_by_label
 from mapfold.jit.hashing import ranges_of
-from mapfold.mapreduce.accumulators import Folding
-from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import Column, column_bytes, is_words, take
-from mapfold.mapreduce.numbering import KeyWords, RowNumbering, numbering_for
+from mapfold.mapreduce.columns.batch import Batch
+from mapfold.mapreduce.columns.column import Column, column_bytes, is_words, take
+from mapfold.mapreduce.columns.numbering import KeyWords, RowNumbering, numbering_for
+from mapfold.mapreduce.folds.accumulators import Folding
 from mapfold.runtime.arrays import grown
 from mapfold.runtime.splits import spans
 

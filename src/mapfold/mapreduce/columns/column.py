@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 
 from mapfold.jit.gather import take_texts
 from mapfold.jit.hashing import BYTES, TEXT
-from mapfold.mapreduce.structs import filled, filled_type, is_struct, names_of, struct_of, with_fields
+from mapfold.mapreduce.columns.structs import filled, filled_type, is_struct, names_of, struct_of, with_fields
 from mapfold.runtime.arrays import Array
 
 T = TypeVar("T")
@@ -134,7 +134,15 @@ def to_objects(column: Column) -> list[Any]:
         return column.to_numpy(zero_copy_only=False).tolist()
     if column.type in (pa.date32(), pa.timestamp("us")) and not column.null_count:
         return column.to_numpy(zero_copy_only=False).tolist()
-    return column.to_pylist()
+    items = column.to_pylist()
+    return [item and unambiguous(item) for item in items] if getattr(column.type, "tz", None) else items
+
+
+def unambiguous(moment: datetime.datetime) -> datetime.datetime:
+    """Python takes the two moments of an hour that the clocks repeat for equal, unless they have fixed offsets."""
+    if (offset := moment.utcoffset()) is None or offset == moment.replace(fold=1 - moment.fold).utcoffset():
+        return moment
+    return moment.replace(tzinfo=datetime.timezone(offset), fold=0)
 
 
 def _rows(fields: list[list[Any]], names: Sequence[str] | None) -> list[Any]:
@@ -145,6 +153,15 @@ def _rows(fields: list[list[Any]], names: Sequence[str] | None) -> list[Any]:
     for name, field in zip(names, fields, strict=True):
         deque(map(setitem, rows, repeat(name), field), 0)
     return rows
+
+
+def stacked(column: Column) -> Column:
+    """Objects that are NumPy numbers, or arrays of one shape and type, become one array."""
+    first = column[0] if is_objects(column) else None
+    if not isinstance(first, np.ndarray | np.generic) or first.dtype.kind not in "biuf":
+        return column
+    is_alike = all(type(own) is type(first) and (own.shape, own.dtype) == (first.shape, first.dtype) for own in column)
+    return np.array(column.tolist()) if is_alike else column
 
 
 def as_objects(column: Column) -> Array:
@@ -221,28 +238,28 @@ def storage_kind(column: Column) -> Hashable:
     return (column.dtype, column.shape[1:]) if isinstance(column, np.ndarray) else column.type
 
 
-def common_form(kinds: Iterable[Any]) -> Callable[[Column], Column]:
+def common_form(kinds: Iterable[Any], *, are_keys: bool = False) -> Callable[[Column], Column]:
     """A function that gives columns of these storage kinds one kind. Only if nothing else will do is that objects."""
     kinds = set(kinds)
     if len(kinds) < 2:
         return lambda column: column
-    common = pa.null()
+    common = None
     for kind in kinds:
         if isinstance(kind, tuple):
             if kind[1] or kind[0].kind not in "biuf" or kind[0] in (np.float16, np.longdouble):
                 return as_objects
             kind = pa.from_numpy_dtype(kind[0])
-        if (common := filled_type(common, kind)) is None:
+        if (common := kind if common is None else filled_type(common, kind, are_keys)) is None:
             return as_objects
     return lambda column: filled(to_arrow(column), common)
 
 
-def concatenate(columns: Sequence[Column]) -> Column:
+def concatenate(columns: Sequence[Column], *, are_keys: bool = False) -> Column:
     if len(columns) == 1:
         return columns[0]
     first, *kinds = map(storage_kind, columns)
     if any(type(kind) is not type(first) or kind != first for kind in kinds):
-        columns = list(map(common_form([first, *kinds]), columns))
+        columns = list(map(common_form([first, *kinds], are_keys=are_keys), columns))
     return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(columns)
 
 

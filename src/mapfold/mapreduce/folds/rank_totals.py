@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.accumulators import ONCE, Folding, Kind, Once, accumulator
-from mapfold.mapreduce.batch import BATCH_BYTES, Batch, Stream, coalesced, recut
-from mapfold.mapreduce.combiner import BUCKETS, Combiner, folded_whole, merged
+from mapfold.mapreduce.columns.batch import BATCH_BYTES, Batch, Stream, coalesced, recut
+from mapfold.mapreduce.columns.numbering import like
+from mapfold.mapreduce.folds.accumulators import ONCE, Folding, Kind, Once, accumulator
+from mapfold.mapreduce.folds.combiner import BUCKETS, Combiner, folded_whole, merged
+from mapfold.mapreduce.folds.slots import Slots
 from mapfold.mapreduce.grouping import Grouped, grouped
-from mapfold.mapreduce.numbering import like
 from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
-from mapfold.mapreduce.slots import Slots
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import working_bytes
 from mapfold.runtime.splits import Splits, spans

@@ -14,21 +14,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.mapreduce.accumulators import COUNT, ONCE, Kind, accumulator, kind_for, no_values
-from mapfold.mapreduce.batch import Batch, Record, Stream, Values, checked_pair, coalesced
-from mapfold.mapreduce.columns import Column, from_arrow, is_numbers, is_objects, object_bytes, unzipped, zipped
-from mapfold.mapreduce.combiner import folded_whole
+from mapfold.mapreduce.columns.batch import Batch, Record, Stream, Values, checked_pair, coalesced
+from mapfold.mapreduce.columns.column import Column, from_arrow, is_numbers, is_objects, object_bytes, unzipped, zipped
+from mapfold.mapreduce.columns.key_order import key_at
+from mapfold.mapreduce.columns.keys import checked_key
+from mapfold.mapreduce.columns.naming import Label
+from mapfold.mapreduce.columns.structs import is_tuples
+from mapfold.mapreduce.folds.accumulators import COUNT, ONCE, Kind, accumulator, kind_for, no_values
+from mapfold.mapreduce.folds.combiner import folded_whole
+from mapfold.mapreduce.folds.object_folds import BUILT_IN, Combine
+from mapfold.mapreduce.folds.rank_totals import RankTotals
+from mapfold.mapreduce.folds.slots import Slot, Slots, as_slot_input
 from mapfold.mapreduce.grouping import grouped
-from mapfold.mapreduce.keys import checked_key
-from mapfold.mapreduce.object_folds import BUILT_IN, Combine
 from mapfold.mapreduce.partitioning import PairShuffle, Partitioner
 from mapfold.mapreduce.plan import Plan, Unordered, shuffled
-from mapfold.mapreduce.rank_totals import RankTotals
-from mapfold.mapreduce.slots import Slot, Slots, as_slot_input
 from mapfold.mapreduce.steps import blame
-from mapfold.mapreduce.structs import is_tuples
 from mapfold.runtime import statistics
 from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.reservations import working_bytes
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits
@@ -55,18 +58,26 @@ def folded(
 
 def distinct_pairs(plan: Plan[Stream], partitioner: Partitioner) -> Plan[Stream]:
     """Collective."""
-    once = RankTotals(partitioner)
+    once, shapes = RankTotals(partitioner), set[tuple[str, ...]]()
 
     def add(index: int, stream: Stream) -> None:
         for batch in coalesced(stream.batches()):
-            once.add(index, ONCE, Batch(zipped([batch.keys, batch.values]), no_values(len(batch))).checked())
-
-    def unpaired(batch: Batch) -> Batch:
-        return Batch(*unzipped(batch.keys))
+            parts = Label().split(batch.values, "value") if isinstance(key_at(batch.values, 0), dict) else []
+            shapes.add(tuple(name for name, _ in parts))
+            values = zipped([part for _, part in parts]) if parts else batch.values  # a dict cannot be a key
+            once.add(index, ONCE, Batch(zipped([batch.keys, values]), no_values(len(batch))).checked())
 
     plan.run(add)
     with statistics.phase("collate"):
         totals = once.finish(ONCE)[ONCE]
+    names, *others = sorted(world().union(shapes)) or [()]
+    if others:
+        raise InputError(f"distinct takes dicts only if all values have the same names, not {names} and {others[0]}")
+
+    def unpaired(batch: Batch) -> Batch:
+        keys, values = unzipped(batch.keys)
+        return Batch(keys, zipped(unzipped(values), names) if names else values)
+
     splits = totals.in_key_order().then(lambda stream: Stream(batches=map(unpaired, stream.batches())))
     unordered = Unordered(totals.in_any_order(), unpaired)
     return Plan(splits, "reduce", origin=plan.following("distinct"), unordered=unordered)

@@ -18,6 +18,11 @@ def _add(left: Any, right: Any) -> Any:
         return _add_arrays(np.asarray(left), np.asarray(right))
     if isinstance(left, tuple | list) and isinstance(right, tuple | list) and len(left) == len(right):
         return (tuple if isinstance(left, tuple) else list)(map(_add, left, right))
+    if type(left) is dict:
+        raise InputError(
+            f"fold('sum') cannot add dicts such as {reprlib.repr(left)}; "
+            'name the column, as in fold({"total": ("amount", "sum")})'
+        )
     if left is None or right is None or isinstance(left, str | bytes | tuple | list):
         raise InputError(
             f"fold('sum') cannot add {reprlib.repr(left)} and {reprlib.repr(right)}; "

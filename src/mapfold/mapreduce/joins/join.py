@@ -8,21 +8,22 @@ Each choice follows from the input alone, so the result has the same order on an
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from functools import cache
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import Column, concatenate, from_objects, is_objects, take, to_objects
+from mapfold.mapreduce.columns.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.columns.column import Column, concatenate, from_objects, is_objects, take, to_objects
+from mapfold.mapreduce.columns.key_index import KeyIndex
+from mapfold.mapreduce.columns.keys import canonical
+from mapfold.mapreduce.columns.naming import Label, Wanted
+from mapfold.mapreduce.columns.structs import is_struct
 from mapfold.mapreduce.gathering import gathered
-from mapfold.mapreduce.hash_join import HELD_BYTES, HeldSide, Roles, joined_partition
-from mapfold.mapreduce.key_index import KeyIndex
-from mapfold.mapreduce.keys import canonical
-from mapfold.mapreduce.naming import Label, Wanted
+from mapfold.mapreduce.joins.hash_join import HELD_BYTES, HeldSide, Roles, joined_partition
 from mapfold.mapreduce.partitioning import ByKey, PairShuffle, by_key
 from mapfold.mapreduce.plan import Plan, kept
-from mapfold.mapreduce.structs import is_struct
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
@@ -35,6 +36,7 @@ KEEPS = {"inner": (False, False), "left": (True, False), "right": (False, True),
 #: A key is hot in a batch of at least so many pairs, if it has that share of a sample.
 _LEAST_PAIRS, _SAMPLED, _HOT_SHARE = 1 << 12, 256, 1 / 16
 
+_SORTS = {str: "text", Number: "numbers", datetime: "times", date: "dates", type(None): "", object: "other values"}
 #: What some keys are, at a position within tuples.
 _Sort = tuple[tuple[int, ...], str]
 
@@ -82,23 +84,38 @@ def _survey(_: int, stream: Stream) -> tuple[int, set[_Sort], Column]:
     for batch in stream.batches():
         nbytes += batch.nbytes
         sorts.update(_sorts_of(batch.keys, ()))
-        if example is None and (values := [value for value in to_objects(batch.values[:8]) if value is not None]):
-            example = from_objects(values[:1]) if isinstance(values[0], tuple | dict) else np.zeros(1)
+        if example is None and (first := _first_present(batch.values)) is not None:
+            example = from_objects([first]) if isinstance(first, tuple | dict) else np.zeros(1)
     return nbytes, sorts, example
+
+
+def _first_present(values: Column) -> Any:
+    if is_objects(values):
+        return next((value for value in values if value is not None), None)
+    return next(iter(to_objects((values.drop_null() if getattr(values, "null_count", 0) else values)[:1])), None)
 
 
 def _sorts_of(keys: Column, position: tuple[int, ...]) -> Iterator[_Sort]:
     if is_struct(keys):
-        yield position, "tuples"
+        yield position, f"tuples of {keys.type.num_fields}"
         for at, field in enumerate(keys.flatten()):
             yield from _sorts_of(field, (*position, at))
         return
-    present = keys.drop_null() if getattr(keys, "null_count", 0) else keys
-    names = {str: "text", Number: "numbers", datetime: "times", date: "dates", tuple: "tuples", object: "other"}
-    for kind in set(map(type, to_objects(present if is_objects(keys) else present[:1]))) - {type(None)}:
-        yield position, next(name for base, name in names.items() if issubclass(kind, base))
-        if issubclass(kind, tuple):
+    for name in set(map(_sort_of, keys.tolist() if is_objects(keys) else [_first_present(keys)])) - {""}:
+        yield position, name
+        if name.startswith("tuples"):
             yield position, "any"  # whose parts were not looked at
+
+
+def _sort_of(key: Any) -> str:
+    if isinstance(key, tuple):
+        return f"tuples of {len(key)}"
+    return _sort_of_type(type(key)) + (" with a zone" if getattr(key, "tzinfo", None) else "")
+
+
+@cache
+def _sort_of_type(kind: type) -> str:
+    return next(name for base, name in _SORTS.items() if issubclass(kind, base))
 
 
 def _refuse_unlike_keys(left: Side, right: Side) -> None:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mapfold.mapreduce.accumulators import COUNT, Accumulator, accumulator
-from mapfold.mapreduce.columns import Column, is_objects, is_valid, objects, zipped
-from mapfold.mapreduce.keys import as_words
-from mapfold.mapreduce.numbering import from_words
+from mapfold.mapreduce.columns.column import Column, is_objects, is_valid, objects, zipped
+from mapfold.mapreduce.columns.keys import as_words
+from mapfold.mapreduce.columns.numbering import from_words
+from mapfold.mapreduce.folds.accumulators import COUNT, Accumulator, accumulator
 from mapfold.runtime.arrays import Array
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}

@@ -47,17 +47,21 @@ def from_leaves(kind: pa.DataType, columns: Iterator[pa.Array]) -> pa.Array:
     return struct_of([from_leaves(field.type, columns) for field in kind], [field.name for field in kind])
 
 
-def filled_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
-    """The type that both have, given that a column of nothing but None fits any. None if there is none."""
-    if first == second or second == pa.null():
+def filled_type(first: pa.DataType, second: pa.DataType, are_keys: bool) -> pa.DataType | None:
+    """The type that both have, given that a column of nothing but None fits any. None if there is none.
+
+    In canonical keys, a tuple is never missing, though its parts may be.
+    """
+    if first == second:
         return first
-    if first == pa.null():
-        return second
+    if pa.null() in (first, second):
+        other = second if first == pa.null() else first
+        return None if are_keys and pa.types.is_struct(other) else other
     if not (pa.types.is_struct(first) and pa.types.is_struct(second)):
         return None
     if (names := [field.name for field in first]) != [field.name for field in second]:
         return None
-    kinds = [filled_type(own.type, other.type) for own, other in zip(first, second, strict=True)]
+    kinds = [filled_type(own.type, other.type, are_keys) for own, other in zip(first, second, strict=True)]
     return None if any(kind is None for kind in kinds) else pa.struct(zip(names, kinds, strict=True))
 
 

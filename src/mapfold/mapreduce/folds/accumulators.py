@@ -12,7 +12,7 @@ import numpy as np
 
 from mapfold.jit import sums
 from mapfold.jit.compiler import lean_kernel
-from mapfold.mapreduce.columns import Column
+from mapfold.mapreduce.columns.column import Column
 from mapfold.runtime.arrays import Array, read_only
 
 #: Takes the states of all elements, the element that each input goes to, and the inputs.

@@ -17,7 +17,7 @@ import pyarrow as pa
 from mapfold.jit.gather import sorted_by_label
 from mapfold.jit.hashing import ranges_of
 from mapfold.jit.unzip import Node, unzip
-from mapfold.mapreduce.columns import (
+from mapfold.mapreduce.columns.column import (
     PLAIN_TYPES,
     Column,
     column_bytes,
@@ -31,10 +31,10 @@ from mapfold.mapreduce.columns import (
     to_arrow,
     to_objects,
 )
-from mapfold.mapreduce.copies import own_records
-from mapfold.mapreduce.key_order import key_order
-from mapfold.mapreduce.keys import canonical, hash_keys
-from mapfold.mapreduce.structs import from_leaves, is_tuple_type, struct_of
+from mapfold.mapreduce.columns.copies import own_records
+from mapfold.mapreduce.columns.key_order import key_order
+from mapfold.mapreduce.columns.keys import canonical, hash_keys
+from mapfold.mapreduce.columns.structs import from_leaves, is_tuple_type, struct_of
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
@@ -95,7 +95,7 @@ class Batch:
     def join(batches: "Sequence[Batch]") -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        return Batch(concatenate([b.keys for b in batches]), concatenate([b.values for b in batches]))
+        return Batch(concatenate([b.keys for b in batches], are_keys=True), concatenate([b.values for b in batches]))
 
     @staticmethod
     def of_records(records: Sequence[Record]) -> "Batch":

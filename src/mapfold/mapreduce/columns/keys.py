@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfold.jit.hashing import BYTES, TEXT, hashes_of
-from mapfold.mapreduce.columns import (
+from mapfold.mapreduce.columns.column import (
     Column,
     from_arrow,
     from_objects,
@@ -26,15 +26,18 @@ from mapfold.mapreduce.columns import (
     plain_array,
     to_arrow,
     to_objects,
+    unambiguous,
 )
-from mapfold.mapreduce.structs import is_struct, is_tuples, struct_of
+from mapfold.mapreduce.columns.structs import is_struct, is_tuples, struct_of
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
-_SIMPLE = frozenset((int, str, bytes, bool, type(None), date, datetime, timedelta))
+_SIMPLE = frozenset((int, str, bytes, bool, type(None), date, timedelta))
 _CANONICAL, _INTEGERS = (TEXT, BYTES, pa.bool_(), pa.null()), pa.int64()
+#: A float holds so many digits exactly, so such decimals can be hashed as the floats that they are nearest to.
+_EXACT_DIGITS = 15
 _INT64 = 2**63
-_NAN = "NaN cannot be a key, as it is not equal to itself; filter those pairs out or use None"
+_NAN = "NaN cannot be a key or be sorted by, as it is not equal to itself; filter those pairs out or use None"
 _MICROSECOND = timedelta(microseconds=1)
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
 
@@ -89,7 +92,12 @@ def _canonical_array(array: pa.Array) -> Column | None:
     if pa.types.is_date(kind):
         return array.cast(pa.date32())
     if pa.types.is_time(kind):
-        return array.cast(pa.time64("us"), safe=False)  # as Python's times are
+        if kind.unit == "ns" and (as_words(array) % 1000).any():
+            raise InputError("a time of day cannot be a key if it is finer than a microsecond; round those times")
+        return array.cast(pa.time64("us"))
+    if pa.types.is_decimal128(kind) and 0 <= kind.scale <= _EXACT_DIGITS:
+        low, high = _decimal_words(array)
+        return array if (high == low >> 63).all() and np.abs(low / 1.0).max(initial=0) < 10**_EXACT_DIGITS else None
     return array if pa.types.is_timestamp(kind) or pa.types.is_duration(kind) else None
 
 
@@ -109,7 +117,7 @@ def checked_key(key: Any) -> Any:
     if isinstance(key, np.integer | np.bool_ | np.str_ | np.bytes_):
         return key.item()
     if isinstance(key, date | timedelta):  # such as pandas' own
-        return key if key == key else None
+        return None if key != key else unambiguous(key) if isinstance(key, datetime) else key
     if isinstance(key, int | str | bytes) or (isinstance(key, time) and key.tzinfo is None):
         return key  # such as an enumeration's member
     raise _not_a_key(key)
@@ -129,7 +137,7 @@ def _not_a_key(key: Any) -> InputError:
 
 
 def as_words(column: Column) -> Array:
-    """The bits of canonical numbers, booleans or times, as int64. A missing one is 0."""
+    """The bits of canonical numbers, decimals, booleans or times, as int64. A missing one is 0."""
     if isinstance(column, np.ndarray):
         return column.view(np.int64)
     kind = column.type
@@ -137,9 +145,16 @@ def as_words(column: Column) -> Array:
         return np.zeros(len(column), np.int64)
     if pa.types.is_boolean(kind):
         return pc.fill_null(column, False).to_numpy(zero_copy_only=False).astype(np.int64)
+    if pa.types.is_decimal(kind):
+        return _decimal_words(column)[0]
     stored = np.int64 if kind.byte_width == 8 else np.int32
     words = np.frombuffer(column.buffers()[1] or b"", stored, len(column), column.offset * kind.byte_width)
     return np.where(is_valid(column), words, np.int64(0)) if column.null_count else words.astype(np.int64, copy=False)
+
+
+def _decimal_words(column: pa.Array) -> Array:
+    words = np.frombuffer(column.buffers()[1] or b"", np.int64, 2 * len(column), 16 * column.offset).reshape(-1, 2).T
+    return np.where(is_valid(column), words, 0)
 
 
 def hash_keys(keys: Column) -> Array:
@@ -158,6 +173,8 @@ def _hashed_words(keys: pa.Array) -> Array:
     words = as_words(keys)
     if keys.type == pa.float64():
         return _whole_as_integers(words.view(np.float64))
+    if pa.types.is_decimal(keys.type):
+        return _whole_as_integers(words / 10**keys.type.scale)
     unit = getattr(keys.type, "unit", "us")
     return words if unit == "us" else words // 1000 if unit == "ns" else words * _MICROSECONDS[unit]
 

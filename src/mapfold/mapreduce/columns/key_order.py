@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from mapfold.jit.hashing import BYTES, TEXT, text_buffers
 from mapfold.jit.integer_order import integer_order
 from mapfold.jit.text_order import text_order
-from mapfold.mapreduce.columns import Column, is_objects, is_valid, take, to_objects
-from mapfold.mapreduce.keys import as_words
-from mapfold.mapreduce.numbering import KeyNumbering
-from mapfold.mapreduce.structs import is_struct, leaves
+from mapfold.mapreduce.columns.column import Column, is_objects, is_valid, take, to_objects
+from mapfold.mapreduce.columns.keys import as_words
+from mapfold.mapreduce.columns.numbering import KeyNumbering
+from mapfold.mapreduce.columns.structs import is_struct, leaves
 from mapfold.runtime.arrays import Array, run_starts
 
 #: Integers from 0 that sort as the keys do, and a bound on them.
@@ -42,7 +42,8 @@ def sort_key_at(keys: Column) -> Callable[[int], tuple[Any, ...]]:
     if is_struct(keys):
         fields = list(map(sort_key_at, keys.flatten()))
         return lambda position: (len(_FAMILIES), tuple(field(position) for field in fields))
-    return lambda position: sort_key(keys[position].as_py())
+    is_zoned = getattr(keys.type, "tz", None)
+    return lambda position: sort_key(key_at(keys, position) if is_zoned else keys[position].as_py())
 
 
 def key_order(keys: Column) -> Array:

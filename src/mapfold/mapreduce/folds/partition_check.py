@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.batch import Batch, Stream
-from mapfold.mapreduce.columns import to_objects
-from mapfold.mapreduce.keys import hash_keys
+from mapfold.mapreduce.columns.batch import Batch, Stream
+from mapfold.mapreduce.columns.column import to_objects
+from mapfold.mapreduce.columns.keys import hash_keys
+from mapfold.mapreduce.folds.rank_totals import RankTotals
 from mapfold.mapreduce.partitioning import ByKey, Partitioner, by_key, by_number
 from mapfold.mapreduce.plan import Plan
-from mapfold.mapreduce.rank_totals import RankTotals
 from mapfold.runtime import statistics
 from mapfold.runtime.errors import InputError, is_users
 from mapfold.runtime.tasks import all_tasks

@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfold.data.frames import plain_column
-from mapfold.mapreduce.accumulators import COUNT, ONCE, no_values
-from mapfold.mapreduce.batch import Batch, Stream, coalesced
-from mapfold.mapreduce.columns import (
+from mapfold.data.types.numbers import is_text
+from mapfold.mapreduce.columns.batch import Batch, Stream, coalesced
+from mapfold.mapreduce.columns.column import (
     Column,
     from_arrow,
     from_objects,
@@ -34,17 +34,18 @@ from mapfold.mapreduce.columns import (
     with_gaps,
     zipped,
 )
+from mapfold.mapreduce.columns.naming import Naming, find
+from mapfold.mapreduce.columns.numbering import numbering_for
+from mapfold.mapreduce.columns.structs import struct_of
 from mapfold.mapreduce.export import as_array
-from mapfold.mapreduce.fold import fold_groups
-from mapfold.mapreduce.hash_join import Roles, joined_partition
-from mapfold.mapreduce.naming import Naming, find
-from mapfold.mapreduce.numbering import numbering_for
-from mapfold.mapreduce.object_folds import BUILT_IN
+from mapfold.mapreduce.folds.accumulators import COUNT, ONCE, no_values
+from mapfold.mapreduce.folds.fold import fold_groups
+from mapfold.mapreduce.folds.object_folds import BUILT_IN
+from mapfold.mapreduce.folds.rank_totals import RankTotals, Totals
+from mapfold.mapreduce.folds.slots import Slot, Slots, as_slot_input
+from mapfold.mapreduce.joins.hash_join import Roles, joined_partition
 from mapfold.mapreduce.partitioning import ByKey, PairShuffle, Partitioner
 from mapfold.mapreduce.plan import Plan, Unordered
-from mapfold.mapreduce.rank_totals import RankTotals, Totals
-from mapfold.mapreduce.slots import Slot, Slots, as_slot_input
-from mapfold.mapreduce.structs import struct_of
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
@@ -223,11 +224,19 @@ def _reduced(keys: Column, column: Column, array: pa.Array, fold: str, name: str
         groups = pa.table({"key": numbers, "value": array}).group_by("key", use_threads=False)
         totals = groups.aggregate([("value", fold)]).drop_null()
     except pa.ArrowNotImplementedError:
-        raise InputError(f"fold cannot take the {fold} of the column {name!r}, which holds {array.type}") from None
+        raise InputError(f"fold cannot take the {fold} of the column {name!r}, which holds {_example(array)}") from None
     values = plain_column(totals[f"value_{fold}"])
     if pa.types.is_decimal(array.type) and not any(isinstance(item, Decimal) for item in _first_present(column)):
         values = from_objects(list(map(int, to_objects(values))))  # they were integers too large for int64
     return Batch(take(numbering.keys(), totals["key"].to_numpy()), values)
+
+
+def _example(array: pa.Array) -> str:
+    """A cell that shows why a column is not one of numbers."""
+    if not is_text(array.type):
+        return str(array.type)
+    words = array.filter(pc.invert(pc.match_substring_regex(array, r"^[-+0-9.,]*$")))
+    return f"text, such as {reprlib.repr(to_objects(words[:1] or array[:1])[0])}; correct those cells"
 
 
 def _first_present(column: Column) -> list[Any]:
@@ -257,6 +266,9 @@ def _mean(totals: Column, counts: Array) -> Column:
     array = to_arrow(totals) if not is_objects(totals) else None
     if array is not None and array.type in (pa.int64(), pa.float64()):
         return pc.divide(array.cast(pa.float64(), safe=False), np.maximum(counts, 1).astype(np.float64))
+    if array is not None and pa.types.is_duration(array.type):
+        finer = pa.duration("ns" if array.type.unit == "ns" else "us")
+        return pc.divide(array.cast(finer), np.maximum(counts, 1))
     means = (
         None if total is None else total / count
         for total, count in zip(to_objects(totals), counts.tolist(), strict=True)

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.table import fold_name
-from mapfold.mapreduce.batch import Batch
-from mapfold.mapreduce.columns import Column, from_arrow, from_objects, is_objects, zipped
-from mapfold.mapreduce.structs import is_struct, names_of
+from mapfold.mapreduce.columns.batch import Batch
+from mapfold.mapreduce.columns.column import Column, from_arrow, from_objects, is_objects, zipped
+from mapfold.mapreduce.columns.structs import is_struct, names_of
 from mapfold.runtime.errors import InputError
 
 #: One column, or a list of them.
@@ -69,22 +69,40 @@ class Naming:
     #: Whether results have these names. Otherwise they have `key` and `value`, and only steps go by these.
     is_shown: bool = False
 
+    @staticmethod
+    def from_tuple(stored: tuple[Any, ...]) -> "Naming":
+        """The reverse of `dataclasses.astuple`. Checkpoints hold this form."""
+
+        def label(names: Any, has_parts: bool, sides: Any) -> Label:
+            return Label(names, has_parts, sides and (label(*sides[0]), label(*sides[1])))
+
+        return Naming(label(*stored[0]), label(*stored[1]), stored[2])
+
     def shown(self) -> "Naming":
-        return self if self.is_shown else Naming()
+        """What a result goes by."""
+        if self.is_shown:
+            return self
+        return Naming(value=self.value) if self.value.has_parts and self.value.names else Naming()
 
     def known_names(self) -> list[str]:
-        return _unique([*self.key.known_names("key"), *self.value.known_names("value")])
-
-    def split(self, batch: Batch) -> list[tuple[str, Column]]:
-        """The key's columns, and then the value's. A name may come twice only in a result that is not `is_shown`."""
-        pairs = [*self.key.split(batch.keys, "key"), *self.value.split(batch.values, "value")]
-        if self == Naming():
-            return pairs
-        return list(zip(_unique(name for name, _ in pairs), (column for _, column in pairs), strict=True))
+        return self._unique(self.key.known_names("key"), self.value.known_names("value"))
 
     def columns(self, batch: Batch) -> Named:
-        pairs = self.split(batch)
-        return dict(zip(_unique(name for name, _ in pairs), (column for _, column in pairs), strict=True))
+        """The key's, and then the value's."""
+        keys, values = self.key.split(batch.keys, "key"), self.value.split(batch.values, "value")
+        names = self._unique([name for name, _ in keys], [name for name, _ in values])
+        return dict(zip(names, (column for _, column in (*keys, *values)), strict=True))
+
+    def _unique(self, keys: list[str], values: list[str]) -> list[str]:
+        """A name that Mapfold made up gives way to a user's."""
+        if not self.key.is_known:
+            keys = [unused(name, values) if name.startswith("key") else name for name in keys]
+        if len(set(names := [*keys, *values])) == len(names):
+            return names
+        found: list[str] = []
+        for name in names:
+            found.append(unused(name, [*names, *found], _REPEATED) if name in found else name)
+        return found
 
     def chooser(self, names: ColumnNames, step: str) -> Callable[[Batch], Column]:
         """It gives one column, or tuples of several."""
@@ -135,13 +153,10 @@ def wanted_names(names: Iterable[str]) -> frozenset[str]:
     return frozenset(wanted)
 
 
-def _unique(names: Iterable[str]) -> list[str]:
-    found: dict[str, None] = {}
-    for name in names:
-        while name in found:
-            name += _REPEATED
-        found[name] = None
-    return list(found)
+def unused(name: str, taken: Collection[str], suffix: str = "_") -> str:
+    while name in taken:
+        name += suffix
+    return name
 
 
 def _is_all_none(column: Column) -> bool:

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from mapfold.data.frames import as_arrow as table_of
 from mapfold.data.frames import is_frame, plain_column, plain_type
-from mapfold.mapreduce.columns import (
+from mapfold.mapreduce.columns.column import (
     Column,
-    as_objects,
     compacted,
     from_arrow,
     from_objects,
@@ -23,8 +22,8 @@ from mapfold.mapreduce.columns import (
     with_gaps,
     zipped,
 )
-from mapfold.mapreduce.copies import own_column
-from mapfold.mapreduce.structs import is_struct, names_of
+from mapfold.mapreduce.columns.copies import own_column
+from mapfold.mapreduce.columns.structs import is_struct, names_of
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
@@ -34,15 +33,20 @@ class Fields:
 
     `fields.columns` is a tuple of the columns, and `fields["name"]` gets or sets one of a dict's. It is also a sequence
     of the tuples or dicts: it has their number as its length, and takes a position, a slice, a mask or positions.
+    Those rows are made on request, so to change the fields, change a column.
     """
 
     def __init__(self, columns: list[Any], names: list[str] | None, missing: Array | None = None) -> None:
         self.columns, self.names = tuple(columns), names
         self._missing = missing  # the rows that are None, as where a join found no match
+        self._lent: list[tuple[list[Any], list[Any]]] = []  # dicts that were asked for, and copies of them
 
     def tolist(self) -> list[Any]:
         """The tuples or the dicts."""
-        return to_objects(self._as_column())
+        rows = to_objects(self._joined())
+        if self.names:
+            self._lent.append((rows.copy(), [row and row.copy() for row in rows]))
+        return rows
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -51,7 +55,13 @@ class Fields:
         return iter(self.tolist())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return as_objects(self._as_column())
+        return objects(self.tolist())
+
+    def __eq__(self, other: object) -> Any:
+        return np.asarray(self) == other
+
+    def __ne__(self, other: object) -> Any:
+        return np.asarray(self) != other
 
     def __repr__(self) -> str:
         return f"<Fields of {len(self):,} rows: {', '.join(self.names or ['tuples'])}>"
@@ -67,7 +77,9 @@ class Fields:
         rows: Any = index if isinstance(index, slice) else np.arange(len(self))[np.asarray(index)]
         is_taken = not isinstance(rows, slice)
         columns = [take(own, rows) if is_taken and isinstance(own, pa.Array) else own[rows] for own in self.columns]
-        return Fields(columns, self.names, None if self._missing is None else self._missing[rows])
+        part = Fields(columns, self.names, None if self._missing is None else self._missing[rows])
+        part._lent = self._lent
+        return part
 
     def __setitem__(self, name: str, column: Any) -> None:
         if self.names is None or not isinstance(name, str):
@@ -76,6 +88,15 @@ class Fields:
         self.names, self.columns = list(named), tuple(named.values())
 
     def _as_column(self) -> Column:
+        """Of those that a function has returned."""
+        if any(rows != copies for rows, copies in self._lent):
+            raise InputError(
+                "a function changed a row of mf.Fields, which would be lost; "
+                'set a column, as in values["name"] = ..., or return the changed rows in a list'
+            )
+        return self._joined()
+
+    def _joined(self) -> Column:
         column = _several(self.columns, self.names, "the fields")
         return column if self._missing is None else with_gaps(column, self._missing)
 

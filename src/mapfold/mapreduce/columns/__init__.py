@@ -1,0 +1,1 @@
+"""Keys and values in columns: their types, names, hashes and order."""

@@ -1,0 +1,1 @@
+"""Folds, which combine the values of each key before the shuffle."""

@@ -1,0 +1,1 @@
+"""Joins: the plan for all ranks, and the hash join within a task."""
