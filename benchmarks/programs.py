@@ -16,7 +16,7 @@ from operator import add, itemgetter
 import numpy as np
 
 import mapfold as mf
-from benchmarks.harness import DATA, in_child, race, ratio, row, seconds, table, timed
+from benchmarks.harness import DATA, in_child, one_core, ratio, row, seconds, table, timed
 from benchmarks.mapreduce import real_text, text_file
 
 #: About so many pairs go into each program's largest shuffle.
@@ -162,9 +162,12 @@ def grouped(function, records):
     return groups
 
 
-def are_equal(results):
-    first, *others = results.values()
-    assert first and all(other == first for other in others)
+def time_and_digest(call):
+    """No result stays alive, since the garbage collector would go over it during the next run."""
+    with one_core():
+        spent, pairs = timed(call)
+    assert pairs
+    return spent, zlib.crc32(repr(pairs).encode())
 
 
 def beside_a_dict(pairs=PAIRS):
@@ -172,10 +175,11 @@ def beside_a_dict(pairs=PAIRS):
     table("Program", "A dict", "Mapfold", "Ratio")
     for name, (write, *functions) in PROGRAMS.items():
         with text_file(write, pairs) as path:
-            times = race(
-                {run.__name__: partial(run, path, *functions) for run in (with_a_dict, with_mapfold)}, are_equal
-            )
-        row(name, *map(seconds, times.values()), ratio(times["with_a_dict"] / times["with_mapfold"]))
+            calls = [partial(run, path, *functions) for run in (with_a_dict, with_mapfold)]
+            runs = [list(map(time_and_digest, calls)) for _ in range(3)]
+        assert len({digest for run in runs for _, digest in run}) == 1
+        theirs, ours = np.median(runs, axis=0)[:, 0]
+        row(name, seconds(theirs), seconds(ours), ratio(theirs / ours))
 
 
 @contextmanager

@@ -77,23 +77,27 @@ def in_one_order(results):
 def in_order_of_keys(width, results):
     """SQL does not fix the order of equal keys."""
     in_one_order({name: found.select(range(width)) for name, found in results.items()})
-    in_any_order(width, results)
+    in_any_order(results)
 
 
-def in_any_order(width, results):
-    in_one_order({name: found.take(pc.sort_indices(found.column(width))) for name, found in results.items()})
+def in_any_order(results):
+    import polars as pl
+
+    names = results["Mapfold"].column_names
+    assert len({pl.from_arrow(found.rename_columns(names)).hash_rows().sum() for found in results.values()}) == 1
 
 
 def beside_the_faster(contenders, check):
     """Mapfold's time, and the faster peer's. A peer that takes half as long again as the other is run only once."""
     with one_core():
         firsts = {name: timed(call) for name, call in contenders.items()}
-    check({name: without_views(found) for name, (_, found) in firsts.items()})
-    spent = {name: took for name, (took, _) in firsts.items() if name != "Mapfold"}
-    del firsts
-    beaten = [name for name in spent if spent[name] > max(1.5 * min(spent.values()), 1)]
-    times = race({name: call for name, call in contenders.items() if name not in beaten}, None)
-    return times.pop("Mapfold"), min(times.values())
+        check({name: without_views(found) for name, (_, found) in firsts.items()})
+        times = {name: [spent] for name, (spent, _) in firsts.items()}
+        del firsts
+        too_slow = max(1.5 * min(times["DuckDB"] + times["Polars"]), 1)
+        for name in [name for name in times if name == "Mapfold" or times[name][0] < too_slow] * 2:
+            times[name].append(timed(contenders[name])[0])
+    return statistics.median(times.pop("Mapfold")), min(map(statistics.median, times.values()))
 
 
 def contests(facts, regions, key):
@@ -149,7 +153,7 @@ def contests(facts, regions, key):
             lambda: joined().to_arrow(sort=False),
             join,
             lambda: frame.select(*key, amount).join(other, key),
-            partial(in_any_order, len(key)),
+            in_any_order,
         ),
     }
 
@@ -288,8 +292,8 @@ def digest_of(path):
     return zlib.crc32(Path(path).read_bytes())
 
 
-def by_customer(orders, _):
-    return mf.Pairs.from_table(orders, ["customer", "year"], ["amount"]).fold({"revenue": ("amount", "sum")})
+def revenue_by(key, orders, _):
+    return mf.Pairs.from_table(orders, key, ["amount"]).fold({"revenue": ("amount", "sum")})
 
 
 def joined_orders(orders, customers):
@@ -301,7 +305,13 @@ def written(query, paths, folder):
     return zlib.crc32(repr([digest_of(part) for part in sorted(Path(folder).iterdir())]).encode())
 
 
-QUERIES = {"Sum by customer and year": by_customer, "Join": joined_orders, "Join with aggregates": by_country}
+QUERIES = {
+    "Sum by product and year": partial(revenue_by, ["product", "year"]),
+    "Sum by customer": partial(revenue_by, "customer"),
+    "Sum by customer and year": partial(revenue_by, ["customer", "year"]),
+    "Join": joined_orders,
+    "Join with aggregates": by_country,
+}
 
 
 def two_cores():
@@ -328,7 +338,7 @@ def out_of_core():
     table("Work", "In memory", "With a budget of 64 MB", "Slower by", "Peak memory, of 464 MB allowed")
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as small:
         inputs = shop(folder, 40_000_000, 4_000_000), shop(small, 500_000, 50_000), f"{folder}/parts"
-        for name, query in QUERIES.items():
+        for name, query in list(QUERIES.items())[2:]:  # the first two hold little
             runs = [[in_child(partial(job, query, *inputs, memory)) for _ in range(3)] for memory in ("16G", "64M")]
             assert len({digest for own in runs for _, digest, _ in own}) == 1, "the results differ"
             (whole, *_), (spilled, _, peak) = np.median(runs, axis=1)

@@ -45,8 +45,12 @@ class _Handed(Stream):
         super().__init__()
         self._source, self._taken = source, taken
 
+    @property
+    def has_records(self) -> bool:
+        return self._source.has_records
+
     def records(self) -> Iterator[Record]:
-        if self._source.has_records:
+        if self.has_records:
             return chain.from_iterable(self._taken(_lots(self._source)))
         return chain.from_iterable(batch.records() for batch in self.batches())
 

@@ -29,7 +29,17 @@ from mapfold.mapreduce.partitioning import Partitioner, by_key
 from mapfold.mapreduce.plan import Plan, kept, shuffled
 from mapfold.mapreduce.ranges import in_key_order, in_order_of
 from mapfold.mapreduce.saved_steps import Origin
-from mapfold.mapreduce.steps import Mapper, applied, batch_of, each_batch, each_key, each_record, like, visiting
+from mapfold.mapreduce.steps import (
+    Mapper,
+    applied,
+    batch_of,
+    each_batch,
+    each_key,
+    each_record,
+    like,
+    visiting,
+    with_new_values,
+)
 from mapfold.mapreduce.table_source import FromTableOptions, table_pairs
 from mapfold.mapreduce.table_steps import rekeying, table_mapping
 from mapfold.mapreduce.top import largest
@@ -169,8 +179,14 @@ class Pairs(Outputs):
         Args:
             function: function(value) returns the new value.
         """
-        mapped = self.map(like(function, lambda key, value: [(key, function(value))]))
-        return self._in_order(mapped._plan, replace(self._naming, value=Label()))
+        mapper = like(function, lambda key, value: [(key, function(value))])
+
+        def step(stream: Stream) -> Stream:
+            if stream.has_records:
+                return each_record(mapper, stream.records(), "mapping", stream.values)
+            return Stream(batches=with_new_values(function, stream.batches()))
+
+        return self._in_order(self._plan.then(step, mapper), replace(self._naming, value=Label()))
 
     def filter(self, wanted: Callable[[Any, Any], Any]) -> "Pairs":
         """Some of the pairs.

@@ -4,20 +4,22 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from types import GeneratorType
 from typing import Any
 
-from mapfold.mapreduce.columns.batch import Batch, Record, Stream, Values, checked_pair
-from mapfold.mapreduce.columns.column import Column, from_objects, to_objects
+from mapfold.mapreduce.columns.batch import Batch, Record, Stream, Values
+from mapfold.mapreduce.columns.column import Column, each_object, from_objects, to_objects
 from mapfold.mapreduce.columns.copies import own_objects
 from mapfold.mapreduce.columns.fields import as_column, for_user
 from mapfold.mapreduce.columns.key_order import key_at
 from mapfold.runtime.errors import InputError, is_users
+from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import releases_gil, runs_on_threads
 
 Mapper = Callable[[Any, Any], Iterable[Record] | None]
 
+_LOT = 1 << 12
 _SHOWN = reprlib.Repr()
 _SHOWN.maxstring = _SHOWN.maxother = 200
 
@@ -34,31 +36,29 @@ class _Calls:
         self._function, self._verb, self._items_of = function, verb, items_of
         if (steps := _calls.get()) is not None:
             steps.append(self)
-        self._open: tuple[Any, Record] | None = None  # the generator that is being drained, and its record
+        self._open: tuple[Any, Any, Any] | None = None  # the generator that is being drained, and its record
 
     def emissions(self, records: Iterable[Record]) -> Iterator[Iterable[Record]]:
         function = self._function
-        for record in records:
-            if type(record) is not tuple or len(record) != 2:  # the usual case, tested quickly
-                record = checked_pair(record)
+        for key, value in records:  # which were checked to be pairs as they were copied
             try:
-                emitted: Any = function(*record)
+                emitted: Any = function(key, value)
             except Exception as error:
-                blame(error, self._verb, *record)
+                blame(error, self._verb, key, value)
                 raise
             if type(emitted) is list:
                 yield emitted
             elif emitted is not None:
                 if type(emitted) is not GeneratorType:
                     emitted = self._items_of(emitted)
-                self._open = emitted, record
+                self._open = emitted, key, value
                 yield emitted
                 self._open = None
 
     def blame_if_failed(self, error: Exception) -> None:
         """A generator that has ended while it is still being drained must have raised."""
         if self._open and self._open[0].gi_frame is None:
-            blame(error, self._verb, *self._open[1])
+            blame(error, self._verb, *self._open[1:])
 
 
 _calls: ContextVar[list[_Calls] | None] = ContextVar("mapfold_calls", default=None)
@@ -89,6 +89,20 @@ def each_key(function: Callable[[Any, Any], Any], records: Iterable[Record]) -> 
     """(key, 1) for each key that the function gives."""
     keys = chain.from_iterable(_Calls(function, "counting by", _keys_of).emissions(records))
     return Stream(records=zip(keys, repeat(1)), values=Values.OWN)
+
+
+def with_new_values(function: Callable[[Any], Any], batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The keys stay in their columns."""
+    for batch in batches:
+        done, numbers = 0, count()
+        values = chain.from_iterable(map(each_object, map(batch.values.__getitem__, spans(len(batch), _LOT))))
+        try:
+            for own in Stream(records=zip(numbers, map(function, values), strict=False), values=Values.LENT).batches():
+                yield Batch(batch.keys[done : (done := done + len(own))], own.values)
+        except Exception as error:
+            row = next(numbers) - 1
+            blame(error, "mapping", key_at(batch.keys, row), key_at(batch.values, row))
+            raise
 
 
 def _keys_of(emitted: Any) -> Iterator[Any]:

@@ -3,7 +3,6 @@
 Where batches are cut depends on their contents alone, never on the budget, since users' kernels can see the cuts.
 """
 
-import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -23,20 +22,19 @@ from mapfold.mapreduce.columns.column import (
     column_bytes,
     compacted,
     concatenate,
+    each_object,
     from_arrow,
     from_objects,
     is_objects,
     is_words,
     take,
     to_arrow,
-    to_objects,
 )
-from mapfold.mapreduce.columns.copies import own_records
+from mapfold.mapreduce.columns.copies import checked_pair, own_records
 from mapfold.mapreduce.columns.key_order import key_order
 from mapfold.mapreduce.columns.keys import canonical, hash_keys
 from mapfold.mapreduce.columns.structs import from_leaves, is_tuple_type, struct_of
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.errors import InputError
 
 Record = tuple[Any, Any]
 
@@ -89,7 +87,7 @@ class Batch:
 
     def records(self) -> Iterator[Record]:
         lots = (self[start : start + _RECORDS_AT_ONCE] for start in range(0, len(self), _RECORDS_AT_ONCE))
-        return chain.from_iterable(zip(to_objects(lot.keys), to_objects(lot.values), strict=True) for lot in lots)
+        return chain.from_iterable(zip(each_object(lot.keys), each_object(lot.values), strict=True) for lot in lots)
 
     @staticmethod
     def join(batches: "Sequence[Batch]") -> "Batch":
@@ -103,15 +101,6 @@ class Batch:
             records = list(map(checked_pair, records))
         keys, values = [key for key, _ in records], [value for _, value in records]
         return Batch(from_objects(keys), from_objects(values))
-
-
-def checked_pair(record: Any) -> Record:
-    if not isinstance(record, tuple | list) or len(record) != 2:
-        raise InputError(
-            f"expected a (key, value) pair, but got {reprlib.repr(record)}; "
-            "give a list of pairs, such as [(key, value)], or yield them"
-        )
-    return record[0], record[1]
 
 
 class Values(Enum):

@@ -20,7 +20,15 @@ import pyarrow.compute as pc
 
 from mapfold.jit.gather import take_texts
 from mapfold.jit.hashing import BYTES, TEXT
-from mapfold.mapreduce.columns.structs import filled, filled_type, is_struct, names_of, struct_of, with_fields
+from mapfold.mapreduce.columns.structs import (
+    filled,
+    filled_type,
+    is_struct,
+    is_tuples,
+    names_of,
+    struct_of,
+    with_fields,
+)
 from mapfold.runtime.arrays import Array
 
 T = TypeVar("T")
@@ -136,6 +144,13 @@ def to_objects(column: Column) -> list[Any]:
         return column.to_numpy(zero_copy_only=False).tolist()
     items = column.to_pylist()
     return [item and unambiguous(item) for item in items] if getattr(column.type, "tz", None) else items
+
+
+def each_object(column: Column) -> Iterable[Any]:
+    """Tuples are made one at a time, since a list of them would keep the garbage collector busy."""
+    if is_tuples(column) and not column.null_count:
+        return zip(*map(each_object, column.flatten()), strict=True)
+    return to_objects(column)
 
 
 def unambiguous(moment: datetime.datetime) -> datetime.datetime:

@@ -1,6 +1,7 @@
 """Copies of values, so that what a user's function emitted cannot change, and what it is given is its own."""
 
 import datetime
+import reprlib
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.mapreduce.columns.column import Column, is_objects, objects
+from mapfold.runtime.errors import InputError
 
 _NUMBERS = (bool, int, float, complex, Decimal, Fraction, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD"))
 _TIMES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -56,6 +58,15 @@ def _copied(value: Any) -> Any:
     return value
 
 
+def checked_pair(record: Any) -> tuple[Any, Any]:
+    if not isinstance(record, tuple | list) or len(record) != 2:
+        raise InputError(
+            f"expected a (key, value) pair, but got {reprlib.repr(record)}; "
+            "give a list of pairs, such as [(key, value)], or yield them"
+        )
+    return record[0], record[1]
+
+
 def own_records(records: Iterable[Any], count: int | None = None) -> list[Any]:
     """The next `count`. Each is copied before the one after it is made, which may reuse its parts."""
     lot = []
@@ -64,7 +75,7 @@ def own_records(records: Iterable[Any], count: int | None = None) -> list[Any]:
             if type(record[1]) not in _IMMUTABLE:
                 record = record[0], own(record[1])
         else:
-            record = own(record)
+            record = own(checked_pair(record))
         lot.append(record)
     return lot
 

@@ -87,17 +87,17 @@ class Fields:
         named = {**dict(zip(self.names, self.columns, strict=True)), name: column}
         self.names, self.columns = list(named), tuple(named.values())
 
-    def _as_column(self) -> Column:
+    def _as_column(self, copy: bool) -> Column:
         """Of those that a function has returned."""
         if any(rows != copies for rows, copies in self._lent):
             raise InputError(
                 "a function changed a row of mf.Fields, which would be lost; "
                 'set a column, as in values["name"] = ..., or return the changed rows in a list'
             )
-        return self._joined()
+        return self._joined(copy)
 
-    def _joined(self) -> Column:
-        column = _several(self.columns, self.names, "the fields")
+    def _joined(self, copy: bool = False) -> Column:
+        column = _several(self.columns, self.names, "the fields", copy)
         return column if self._missing is None else with_gaps(column, self._missing)
 
 
@@ -131,20 +131,19 @@ def _places(items: list[Any]) -> Sequence[Any]:
 def as_column(source: Any, what: str, *, copy: bool = False) -> Column:
     """A user's NumPy, Arrow, pandas or Polars array, or list; or a tuple, a dict or a table of several."""
     if isinstance(source, Fields):
-        column = source._as_column()
-    elif isinstance(source, Mapping):
-        column = _several(list(source.values()), list(map(str, source)), what)
-    elif are_columns(source):
-        column = _several(source, None, what)
-    else:
-        column = _one_column(source, what)
+        return source._as_column(copy)
+    if isinstance(source, Mapping):
+        return _several(list(source.values()), list(map(str, source)), what, copy)
+    if are_columns(source):
+        return _several(source, None, what, copy)
+    column = _one_column(source, what)
     if not copy:
         return column
-    return compacted(column) if is_struct(column) else own_column(column)  # a struct may be made of NumPy's arrays
+    return compacted(column) if is_struct(column) else own_column(column)  # a frame may be made of NumPy's arrays
 
 
-def _several(sources: Sequence[Any], names: list[str] | None, what: str) -> Column:
-    columns = [as_column(source, what) for source in sources]
+def _several(sources: Sequence[Any], names: list[str] | None, what: str, copy: bool) -> Column:
+    columns = [as_column(source, what, copy=copy) for source in sources]
     if len(lengths := set(map(len, columns))) != 1:
         raise InputError(f"{what} must be columns of one length, not of {sorted(lengths) or 'none'}")
     return zipped(columns, names)

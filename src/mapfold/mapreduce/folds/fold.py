@@ -8,14 +8,15 @@ import threading
 from collections.abc import Iterable, Iterator, Sized
 from copy import copy
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mapfold.mapreduce.columns.batch import Batch, Record, Stream, Values, checked_pair, coalesced
+from mapfold.mapreduce.columns.batch import Batch, Record, Stream, Values, coalesced
 from mapfold.mapreduce.columns.column import Column, from_arrow, is_numbers, is_objects, object_bytes, unzipped, zipped
+from mapfold.mapreduce.columns.copies import checked_pair
 from mapfold.mapreduce.columns.key_order import key_at
 from mapfold.mapreduce.columns.keys import checked_key
 from mapfold.mapreduce.columns.naming import Label
@@ -51,7 +52,7 @@ def folded(
     if any_order:
         partial = _totals_in_any_order(plan.then(lambda stream: stream, how), how, partitioner, partition_by)
     else:
-        plan = plan.then(lambda stream: Stream(records=_split_totals(stream.records(), how), values=Values.OWN), how)
+        plan = plan.then(lambda stream: _fold_split(stream, how), how)
         partial = shuffled(plan, partitioner, partition_by)
     return Plan(partial, "reduce", origin=plan.following("fold", any_order)).then(lambda s: fold_groups(s, how), how)
 
@@ -211,6 +212,23 @@ class _Totals:
     def drain(self) -> Iterable[Record]:
         totals, self._totals, self._growth = self._totals, {}, 0
         return totals.items()
+
+
+def _fold_split(stream: Stream, combine: Combine) -> Stream:
+    """Sorting columns is quicker than making an object of each key for a dict."""
+
+    def records() -> Iterator[Record]:
+        batches = stream.batches()
+        for first in batches:
+            whole = Stream(batches=chain([first], batches))
+            if is_objects(first.keys) or is_objects(first.values):
+                return _split_totals(whole.records(), combine)
+            return fold_groups(whole, combine).records()
+        return iter(())
+
+    return Stream(
+        records=_split_totals(stream.records(), combine) if stream.has_records else records(), values=Values.OWN
+    )
 
 
 def _split_totals(records: Iterator[Record], combine: Combine) -> Iterator[Record]:

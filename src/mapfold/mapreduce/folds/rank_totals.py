@@ -128,7 +128,7 @@ class RankTotals:
                     lambda n: merged(how, [states for combiner, _ in entries for states in combiner.take_bucket(n)]),
                     range(numbers.start, numbers.stop),
                 )
-                send(coalesced(states for bucket in buckets for states in bucket))
+                send(coalesced((states for bucket in buckets for states in bucket), 4 * BATCH_BYTES))
 
 
 def _folding(kind: Kind | Slots) -> Folding:

@@ -110,11 +110,11 @@ def _sorts_of(keys: Column, position: tuple[int, ...]) -> Iterator[_Sort]:
 def _sort_of(key: Any) -> str:
     if isinstance(key, tuple):
         return f"tuples of {len(key)}"
-    return _sort_of_type(type(key)) + (" with a zone" if getattr(key, "tzinfo", None) else "")
+    return _sort_of_type(key.__class__) + (" with a zone" if getattr(key, "tzinfo", None) else "")
 
 
 @cache
-def _sort_of_type(kind: type) -> str:
+def _sort_of_type(kind: Any) -> str:
     return next(name for base, name in _SORTS.items() if issubclass(kind, base))
 
 

@@ -4,20 +4,50 @@ import io
 import pickle
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
 # Smaller buffers ride inside the pickle, since each frame costs a message.
 _OWN_FRAME_BYTES = 1 << 15
+_LIBRARIES = ("mapfold.", "numpy.", "pyarrow.")
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         arrow = sys.modules.get("pyarrow")
+        if isinstance(value, type | FunctionType):
+            return NotImplemented if _goes_by_name(value) else super().reducer_override(value)
+        if arrow and isinstance(value, arrow.StructArray):  # which pickles as many small objects
+            batch = arrow.RecordBatch.from_arrays([value], [""])
+            if _schema_from(schema := batch.schema.serialize().to_pybytes()) is not None:
+                return _struct_from, (schema, pickle.PickleBuffer(batch.serialize()))
         if arrow and isinstance(value, arrow.Array) and value.get_total_buffer_size() > 2 * value.nbytes:
             return arrow.concat_arrays([value]).__reduce__()  # a slice would drag its whole parent along
         return super().reducer_override(value)
+
+
+def _goes_by_name(value: type | FunctionType) -> bool:
+    """True for what every message has. cloudpickle would take longer to conclude that than to write an array."""
+    module = sys.modules.get(value.__module__)
+    return str(value.__module__).startswith(_LIBRARIES) and getattr(module, value.__qualname__, None) is value
+
+
+@lru_cache(64)
+def _schema_from(data: bytes) -> Any:
+    """None if its batches need dictionaries beside them."""
+    import pyarrow as pa
+
+    schema = pa.ipc.read_schema(pa.py_buffer(data))
+    return None if "dictionary<" in str(schema.types[0]) else schema
+
+
+def _struct_from(schema: bytes, data: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.ipc.read_record_batch(pa.py_buffer(data), _schema_from(schema)).column(0)
 
 
 def encode(value: Any) -> list[memoryview]:
