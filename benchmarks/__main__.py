@@ -17,6 +17,7 @@ SUITES = (
     "mapreduce",
     "pagerank",
     "reading",
+    "scale",
     "paper",
     "memory",
     "faults",

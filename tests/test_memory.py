@@ -11,7 +11,7 @@ from support import RANKS, mapfold
 
 import mapfold as mf
 from benchmarks import memory
-from mapfold.data.nodes import distinct
+from mapfold.data.nodes import extent
 from mapfold.runtime import statistics
 from mapfold.runtime.job import Job
 from mapfold.runtime.memory.reservations import require
@@ -86,7 +86,7 @@ def test_stores_make_room_for_what_a_job_requires():
 def test_distinct_values_are_counted_to_a_few_percent(run, kind, count):
     def main():
         columns = Splits.of(range(6)).dealt().then(lambda n: [pa.array(np.arange(count * n // 5)).cast(kind)])
-        return distinct.extent(columns, 10**9, 10**10).count
+        return extent.extent(columns, 10**9, 10**10).count
 
     assert run(main, memory="1M") == pytest.approx(count, rel=0.04)
 

@@ -26,7 +26,7 @@ from .runtime.counters import counters as counters
 from .runtime.errors import InputError as InputError
 from .runtime.errors import InputWarning as InputWarning
 from .runtime.errors import JobError as JobError
-from .runtime.settings import options as options
+from .runtime.option_blocks import options as options
 from .runtime.splits import local as local
 from .runtime.supervision.remote import run as run
 from .runtime.threads import releases_gil as releases_gil

@@ -232,7 +232,7 @@ def failing(old, new):
         (lambda t: t.swap(mf.SharedTable("sum", 4, int)), mf.InputError, "must be grouped"),
         (lambda t: mf.launch(lambda p, t: t.update(0, 5) or t.get(4 + p), t), KeyError, "^the table has no key 4"),
         (lambda t: t.get(9), KeyError, "no key 9"),
-        (lambda t: mf.launch(lambda p, t: t.size(), t), mf.InputError, "size is collective"),
+        (lambda t: mf.launch(lambda p, t: t.size(), t), mf.InputError, "a SharedTable cannot be used across"),
         (lambda t: mf.launch(lambda p, f: f.update(0, p), t.like(failing)), ArithmeticError, "the accumulator objects"),
         (lambda t: t.put(np.nan, 1) or t.size(), mf.InputError, "NaN"),
         (lambda t: mf.SharedTable("sum", size=3).update_many([3], [1]), mf.InputError, "key 3 is outside"),

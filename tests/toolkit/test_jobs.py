@@ -96,7 +96,7 @@ def test_rounds_resume_on_other_ranks_with_all_their_state(file, stop):
     edges = file("edges.csv", "from,to\n" + "".join(f"{n},{n * 7 % 40}\n" for n in range(40)))
 
     def main(**options):
-        with mock.patch("mapfold.results.result.PIECE_BYTES", 160):
+        with mock.patch("mapfold.results.pieces.PIECE_BYTES", 160):
             return tk.job(tk.GraphOptions)(walk)(edges, **options)
 
     expected = RANKS[1](main)

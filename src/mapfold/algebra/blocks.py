@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mapfold.data.matrix import Entries
-from mapfold.results.result import Pieces
+from mapfold.results.pieces import Pieces
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.checkpoint.resume import journal
 from mapfold.runtime.checkpoint.saved_results import SavedResults

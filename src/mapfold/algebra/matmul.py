@@ -19,7 +19,7 @@ from mapfold.mapreduce.columns.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.results.matrix_result import MatrixForm, MatrixResult, Stripe
-from mapfold.results.result import PIECE_BYTES, Pieces
+from mapfold.results.pieces import PIECE_BYTES, Pieces
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.checkpoint.resume import identify
 from mapfold.runtime.comm.ranks import world

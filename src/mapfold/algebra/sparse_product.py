@@ -23,7 +23,7 @@ from mapfold.data.matrix import Entries, Matrix
 from mapfold.mapreduce.columns.batch import Stream
 from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.plan import map_in_place
-from mapfold.results.result import Pieces
+from mapfold.results.pieces import Pieces
 from mapfold.runtime.arrays import Array, plain, positions_by_label, run_starts, stable_order
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import require, spare

@@ -16,7 +16,7 @@ from mapfold.cli.shell import job_command, launch_script
 from mapfold.graphs.options import CentralityOptions, ComponentsOptions, DistancesOptions, PageRankOptions, RouteOptions
 from mapfold.runtime import terminal
 from mapfold.runtime.comm.launches import detect_launch, is_surely_a_rank
-from mapfold.runtime.comm.ranks import has_joined, world
+from mapfold.runtime.comm.ranks import has_joined, joined_world
 from mapfold.runtime.errors import Failure, InputError, describe
 from mapfold.runtime.flags import flag, keywords, speak_flags
 from mapfold.runtime.supervision.signals import raise_on_sigterm
@@ -108,7 +108,7 @@ def _end(failure: Failure) -> NoReturn:
     """Ranks meet so that one speaks for all. If they cannot, the launcher's numbering decides which."""
     if has_joined() or (is_surely_a_rank() and failure.message):
         with suppress(InputError):
-            world().abort(failure)
+            joined_world().abort(failure)
     if (started := detect_launch()) is None or started.rank == 0 or started.size is None:
         terminal.last_words(failure)
     raise SystemExit(failure.status)

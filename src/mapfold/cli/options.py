@@ -30,7 +30,11 @@ class DryRun(OptionGroup, section="Running"):
 class Output(DryRun, section="Output"):
     output: Annotated[
         str | None,
-        Option("One file, its format by its ending. Default: a preview, or CSV to a pipe.", "PATH", flag="--output -o"),
+        Option(
+            "One file, its format by its ending; or FOLDER/ for parts. Default: a preview, or CSV to a pipe.",
+            "PATH",
+            flag="--output -o",
+        ),
     ]
     verbatim: Annotated[bool, Option("Leave text that a spreadsheet would run as a formula unchanged.")]
 

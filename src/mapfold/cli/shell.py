@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 import mapfold
 from mapfold.cli.options import Command, Output, input_paths, with_options
 from mapfold.io import piped
-from mapfold.results.atomic import check_writable, columns_path, hidden_beside, names_path, whole_file, writing
+from mapfold.results.atomic import (
+    check_writable,
+    columns_path,
+    format_of_parts,
+    hidden_beside,
+    is_folder,
+    names_path,
+    whole_file,
+    writing,
+)
 from mapfold.results.forecast import OutputSize, forecast, intending
 from mapfold.results.report.page import summary_lines, warning_lines, write_report
 from mapfold.runtime import terminal
@@ -93,9 +102,10 @@ def produce(
         else []
     )
     with command_frame(options, inputs, [output, *beside]) as results:
-        from mapfold.results.writers import MATRIX_ENDINGS, TABLE_ENDINGS, output_ending
+        from mapfold.results.atomic import TABLE_ENDINGS
+        from mapfold.results.writers import MATRIX_ENDINGS, output_ending
 
-        if output is not None:
+        if output is not None and not is_folder(output):
             output_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
         results.append(result := call(**options))
         if not hasattr(result, "_figures"):
@@ -103,6 +113,8 @@ def produce(
         forecast(OutputSize())  # which ends the dry run of a job that has made none
         if output is None and world().broadcast(terminal.is_terminal("stdout")):
             _preview(result)
+        elif output is not None and is_folder(output):
+            result.write_parts(output, format_of_parts(output), verbatim=verbatim)
         else:
             with writing(output or "standard output"):
                 result.write(sys.stdout.buffer if output is None else output, verbatim=verbatim)
@@ -147,10 +159,12 @@ def _check_outputs(outputs: list[str], inputs: Sequence[str]) -> None:
 
     paths = expand(list(inputs))
     read = {_identity(path) for path in paths} if any(map(os.path.exists, map(os.path.expanduser, outputs))) else set()
-    taken = set[str]()
+    taken, others = set[str](), [*paths, *(os.path.expanduser(path) for path in outputs if not is_folder(path))]
     for path in map(os.path.expanduser, outputs):
         if os.path.realpath(path) in taken or (os.path.exists(path) and _identity(path) in read):
             raise InputError(f"cannot write {path}: this command also reads or writes that file; choose another path")
+        if is_folder(path) and any(os.path.dirname(os.path.realpath(own)) == os.path.realpath(path) for own in others):
+            raise InputError(f"cannot replace {path}: this command also reads or writes a file in it; choose another")
         taken.add(os.path.realpath(path))
         check_writable(path)
 

@@ -9,14 +9,18 @@ import pyarrow as pa
 
 from mapfold.data.matrix import Entries, Matrix
 from mapfold.data.needs import require_nodes
+from mapfold.data.nodes.spread import Counting, Names
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import check_ranks
+from mapfold.runtime.memory.reservations import keep
 
 
 @dataclass(frozen=True)
 class GraphData:
-    """A graph that has been read. Every rank has the names; the arcs are spread over the ranks."""
+    """A graph that has been read. Its names and its arcs are spread over the ranks."""
 
-    names: pa.Array  # in node order
+    node_names: Names  # in node order
     arcs: Matrix  # an undirected edge is there both ways; parallel edges are not merged
     directed: bool
     weighted: bool
@@ -28,7 +32,12 @@ class GraphData:
     ignores_case: bool = False
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.node_names)
+
+    @property
+    def names(self) -> pa.Array:
+        """All of them, once `node_names` has gathered them."""
+        return self.node_names.whole
 
     @property
     def name(self) -> str:
@@ -72,7 +81,7 @@ class Graph(GraphSource):
     """
 
     def __init__(self, data: GraphData) -> None:
-        self._data = data
+        self._data, self._ranks = data, world()
 
     def __len__(self) -> int:
         return len(self._data)
@@ -96,13 +105,21 @@ class Graph(GraphSource):
         return self._data.weighted
 
     def _as_graph(self) -> GraphData:
+        check_ranks(self._ranks, "a Graph")
         return self._data
+
+
+def gather_names(graph: GraphData) -> None:
+    """So that every rank can read `graph.names`. Collective."""
+    size = max(world().total(graph.node_names.nbytes), 8 * len(graph)) / world().node_size
+    require_nodes(graph.name, size, len(graph))
+    graph.node_names.gather()
+    keep(f"the names of {graph.name}", size)
 
 
 def numbered_graph(arcs: Matrix, *, directed: bool, weighted: bool) -> GraphData:
     """A graph whose nodes are a matrix's rows."""
-    require_nodes(arcs.name, 8 * arcs.shape[0], arcs.shape[0])
-    names = pa.array(np.arange(arcs.first, arcs.first + arcs.shape[0]))
+    names = Counting(arcs.first, arcs.shape[0])
     return GraphData(names, replace(arcs, entries=arcs.entries.then(finite_edges)), directed, weighted)
 
 

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.nesting import job_variable
 
 #: A bound on the bytes that a job needs on a rank, for so many nodes and arcs.
 Needs = Callable[[float, float], float]
 
-_job_needs: ContextVar[Needs] = ContextVar("mapfold_job_needs", default=lambda nodes, arcs: 0)
+_job_needs: ContextVar[Needs] = job_variable("job_needs", lambda nodes, arcs: 0)
 
 
 @contextmanager
@@ -26,5 +28,6 @@ def job_needs(nodes: float, arcs: float) -> float:
     return _job_needs.get()(nodes, arcs)
 
 
-def require_nodes(name: str, size: float, nodes: float, edges: float = 0) -> None:
-    require(f"numbering the nodes of {name}", each=size, later=size + job_needs(nodes, 2 * edges))
+def require_nodes(name: str, each: float, nodes: float, edges: float = 0, *, divided: float = 0) -> None:
+    later = each + divided / world().size + job_needs(nodes, 2 * edges)
+    require(f"numbering the nodes of {name}", each=each, divided=divided, later=later)

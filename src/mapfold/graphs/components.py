@@ -50,7 +50,7 @@ def _trees(graph: PartitionedGraph) -> Integers:
 
 def _hooked(labels: Integers, offers: Integers, size: int) -> SharedTable:
     """A table from each label that got an offer on any rank to the end of its chain of least offers."""
-    hooks, keys = SharedTable("min", size=size, dtype=np.int32), np.unique(labels)
+    hooks, keys = SharedTable("min", max(64, size >> 16), size=size, dtype=np.int32), np.unique(labels)
     while exact_sum(len(labels)):
         hooks.update_many(local(labels), local(offers))
         further = hooks.get_many(hooks.get_many(keys), size)

@@ -20,7 +20,7 @@ from mapfold.graphs.paths.search import Search
 from mapfold.results.computed_matrix import ComputedMatrix, RowMaker
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.results.matrix_result import MatrixForm, MatrixResult, Stripe
-from mapfold.results.result import PIECE_BYTES, Pieces
+from mapfold.results.pieces import PIECE_BYTES, Pieces
 from mapfold.runtime.arrays import Array, run_starts
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError

@@ -10,7 +10,7 @@ from mapfold.algebra.min_plus import infinity
 from mapfold.data.graph import GraphData
 from mapfold.data.matrix import Entries
 from mapfold.results.matrix_result import Stripe
-from mapfold.results.result import PIECE_BYTES, Pieces
+from mapfold.results.pieces import PIECE_BYTES, Pieces
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world

@@ -94,8 +94,8 @@ def _places(wanted: pa.Array, known: pa.Array) -> Array:
     return np.append(hits, -1)[pc.index_in(wanted, known.take(hits)).fill_null(-1).to_numpy()]
 
 
-def read_node_weights(source: Any, graph: GraphData, encoding: str | None, option: str) -> Array:
-    """For each node, its share of the weights in a file, dict or list. A name alone weighs 1. Collective."""
+def read_node_weights(source: Any, graph: GraphData, encoding: str | None, option: str) -> tuple[Array, Array]:
+    """The nodes in a file, dict or list, in order, and their shares. A name alone weighs 1. Collective."""
     if _is_table(source):
         parts = _weights_in_table(source, graph, encoding)
     elif not isinstance(source, Iterable):
@@ -106,12 +106,12 @@ def read_node_weights(source: Any, graph: GraphData, encoding: str | None, optio
             raise InputError(f"{option} lists a node twice; it takes the nodes' names, or a dict of their weights")
         weights = np.array([weight if isinstance(weight, Real) else np.nan for _, weight in given], float)
         parts = [_weighted_nodes(_listed(name for name, _ in given), weights, lambda _: option, graph)]
-    shares = np.zeros(len(graph))
-    for nodes, weights in parts:
-        np.add.at(shares, nodes, weights)
+    listed, weights = map(np.concatenate, zip((np.empty(0, np.int64), np.empty(0)), *parts, strict=True))
+    nodes, places = np.unique(listed, return_inverse=True)
+    shares = np.bincount(places, weights)
     if not 0 < (total := math.fsum(shares[shares > 0])) < math.inf:
         raise InputError(f"{option} gives no node any weight; list at least one")
-    return shares / total
+    return nodes, shares / total
 
 
 def _weights_in_table(source: Any, graph: GraphData, encoding: str | None) -> list[tuple[Array, Array]]:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.frames import is_column, is_frame
-from mapfold.data.graph import Graph, GraphData, GraphSource, numbered_graph
+from mapfold.data.graph import Graph, GraphData, GraphSource, gather_names, numbered_graph
 from mapfold.data.matrix import Entries, Matrix
 from mapfold.data.needs import Needs, followed_by
 from mapfold.data.read_options import GRAPH_INPUT, GraphReading, ReadOptions, with_own_options
@@ -72,12 +72,15 @@ def read_graph(options: ReadGraphOptions) -> Graph:
         return Graph(open_graph(options.source, ReadOptions.of(options), lambda nodes, arcs: 0))
 
 
-def open_graph(source: Any, options: ReadOptions, needs: Needs) -> GraphData:
-    """Collective."""
+def open_graph(source: Any, options: ReadOptions, needs: Needs, *, all_names: bool = True) -> GraphData:
+    """Collective. With `all_names`, every rank can read every name."""
     source, options = with_own_options(source, options)
     with statistics.phase("read"), followed_by(needs):
         graph = _from_files(source, options) if is_path(source) else _from_memory(source, options)
-    keep(f"the names of {graph.name}", graph.names.nbytes)
+        if all_names:
+            gather_names(graph)
+        else:
+            keep(f"the names of {graph.name}", graph.node_names.nbytes)
     if options.directed is False and graph.directed:
         graph = graph.as_undirected()
     if options.unweighted and graph.weighted:

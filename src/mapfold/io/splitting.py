@@ -6,6 +6,7 @@ inside quotes, so each cut of a quoted file is scanned for both cases, and the a
 Small files are joined, since a split has a fixed cost.
 """
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from mapfold.io.csv.cells import refuse_misquoted
 from mapfold.io.csv.quotes import scan_quotes
 from mapfold.io.files import BLOCK_BYTES, File
 from mapfold.io.text import BOM, LINE_END, Text, check_record
+from mapfold.runtime import statistics
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle
 from mapfold.runtime.memory.store import Store, Stored
@@ -176,26 +178,36 @@ def _respect_quotes(bodies: Sequence[Body], cuts: list[_Cut]) -> list[_Cut]:
 
 
 def _deal(bodies: Sequence[Body], streamed: list[range], size: int) -> tuple[list[int], Splits[Text]]:
-    """The file of each piece, and the pieces."""
+    """The file of each piece, and the pieces. A run that is more than a rank's share is dealt out as it is read."""
     ranks, store = world(), Store()
+    likely = [sum(_likely_bytes(bodies[part]) for part in run) for run in streamed]
+    share = sum(likely) / ranks.size if ranks.size > 1 else math.inf
+    large = [position for position, own in enumerate(likely) if own > max(share / 2, size)]
+    small = sorted(set(range(len(streamed))).difference(large))
+    counts, pieces = dict[int, int](), dict[tuple[int, int], Stored[Text]]()
 
-    def stream(_: int, run: range) -> list[Stored[Text]]:
-        return [store.put(text, len(text.data) * (2 if text.joined else 1)) for text in _stream_run(bodies, run, size)]
+    def held(text: Text) -> Stored[Text]:
+        return store.put(text, len(text.data) * (2 if text.joined else 1))
 
-    mine = tasks("read", Splits.of(streamed), stream)
-    counts = ranks.merge({position: len(pieces) for position, pieces in mine.items()})
-    firsts: list[int] = []
-    parts: list[int] = []
-    for position, run in enumerate(streamed):
-        firsts.append(len(parts))
-        parts += [run.start] * counts[position]
-    owners = [index % ranks.size for index in range(len(parts))]
-    dealt = Shuffle[Text](owners)
-    for position in list(mine):
-        for index, piece in enumerate(mine.pop(position), firsts[position]):
-            dealt.add(index, 0, piece)
-    pieces = dealt.finish("read")
-    return parts, Splits(owners, lambda index: pieces[index][0].get())
+    def read(position: int) -> Iterator[tuple[int, tuple[tuple[int, int], Text]]]:
+        counts[position] = 0
+        for number, text in enumerate(_stream_run(bodies, streamed[position], size)):
+            counts[position] += 1
+            yield (position + number) % ranks.size, ((position, number), text)
+
+    def read_small(_: int, position: int) -> None:
+        for rank, (key, text) in read(position):
+            waiting.add(key, 0, held(text), rank=rank)
+
+    with statistics.phase("read"):
+        outgoing = (piece for position in large[ranks.rank :: ranks.size] for piece in read(position))
+        ranks.deliver(outgoing, lambda _, piece: pieces.update({piece[0]: held(piece[1])}), 4 * size)
+    waiting = Shuffle[Text]()
+    tasks("read", Splits.of(small), read_small)
+    pieces |= {key: piece for key, (piece,) in waiting.finish("read").items()}
+    keys = [(position, number) for position, count in sorted(ranks.merge(counts).items()) for number in range(count)]
+    dealt = Splits([sum(key) % ranks.size for key in keys], lambda index: pieces[keys[index]].get())
+    return [streamed[position].start for position, _ in keys], dealt
 
 
 def _stream_run(bodies: Sequence[Body], run: range, size: int) -> Iterator[Text]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.budget import budget
 from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.nesting import job_variable
 from mapfold.runtime.settings import format_size
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
@@ -30,7 +30,7 @@ _LF, _CR = 10, 13
 _ORDINARY_LINE, _LINE_COPIES = 1 << 25, 12
 _MOST_COMPRESSION = 1000
 
-_line_cost = ContextVar("mapfold_line_cost", default=_LINE_COPIES)
+_line_cost = job_variable("line_cost", _LINE_COPIES)
 
 
 @dataclass(frozen=True)

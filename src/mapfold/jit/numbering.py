@@ -89,6 +89,10 @@ class Texts(_Slots):
     def nbytes(self) -> int:
         return super().nbytes + self._starts.nbytes + int(self._starts[self.count])
 
+    @property
+    def text_bytes(self) -> int:
+        return int(self._starts[self.count]) - HEAD_BYTES * self.count
+
     def number(self, keys: Any, *, adds: bool = True) -> Array:
         offsets, data = text_buffers(keys)
         more = offsets[-1] - offsets[0] + HEAD_BYTES * len(keys) + SPARE_BYTES if adds else 0
@@ -109,7 +113,7 @@ class Texts(_Slots):
 
     def keys(self) -> Any:
         ends = np.zeros(self.count + 1, np.int64)
-        texts = np.empty(self._starts[self.count] - HEAD_BYTES * self.count + SPARE_BYTES, np.uint8)
+        texts = np.empty(self.text_bytes + SPARE_BYTES, np.uint8)
         texts_of_records(self._starts, self._records, ends, texts)
         return text_column(self._kind, ends, texts)
 

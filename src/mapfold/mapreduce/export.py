@@ -13,7 +13,7 @@ from mapfold.mapreduce.columns.naming import Naming
 from mapfold.mapreduce.columns.structs import is_tuple_type
 from mapfold.mapreduce.plan import Plan
 from mapfold.results.parts import WritePart
-from mapfold.results.result import Pieces
+from mapfold.results.pieces import Pieces
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.store import Store, Stored

@@ -17,10 +17,10 @@ from mapfold.mapreduce.export import as_pieces, as_table, common_schema, conform
 from mapfold.mapreduce.gathering import gathered
 from mapfold.mapreduce.plan import Plan
 from mapfold.mapreduce.ranges import in_key_order
-from mapfold.results.atomic import check_writable
+from mapfold.results.atomic import TABLE_ENDINGS, check_writable
 from mapfold.results.parts import folder_of_parts
 from mapfold.results.result import Result, answer
-from mapfold.results.writers import TABLE_ENDINGS, output_ending
+from mapfold.results.writers import output_ending
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, collective

@@ -48,7 +48,7 @@ from mapfold.runtime.checkpoint.digests import LazyDigest
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_choice, check_whole, is_users
-from mapfold.runtime.job import collective
+from mapfold.runtime.job import alone_in_task, calling_ranks, check_ranks, collective
 from mapfold.runtime.options import takes
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Local, Splits, row_spans, spans, unwrap
@@ -71,15 +71,21 @@ class Pairs(Outputs):
     def __init__(
         self, source: Splits[Stream] | Plan[Stream] | Reader, origin: Origin = None, naming: Naming = _UNNAMED
     ) -> None:
-        self._source = Plan(source, origin=origin) if isinstance(source, Splits) else source
+        self._given = Plan(source, origin=origin) if isinstance(source, Splits) else source
+        self._ranks = calling_ranks()
         self._naming = naming
         self._whole: Plan[Stream] | None = None
 
     def __repr__(self) -> str:
-        known = self._source if isinstance(self._source, Plan) else self._whole
+        known = self._given if isinstance(self._given, Plan) else self._whole
         if known is None:
             return f"<Pairs of {', '.join(self._naming.known_names())}>"
         return f"<Pairs in {len(known.splits):,} splits>"
+
+    @property
+    def _source(self) -> Plan[Stream] | Reader:
+        check_ranks(self._ranks, "a Pairs")
+        return self._given
 
     @property
     def _plan(self) -> Plan[Stream]:
@@ -87,15 +93,16 @@ class Pairs(Outputs):
 
     @_plan.setter
     def _plan(self, plan: Plan[Stream]) -> None:
-        self._source = plan
+        self._given = plan
 
     def _reading(self, wanted: Wanted) -> Plan[Stream]:
         """A plan that may have None in the other columns. Collective, if a join has waited for this."""
         if isinstance(self._source, Plan):
             return self._source
-        if wanted is not None:
-            return self._source(wanted)
-        self._whole = self._whole or self._source(None)
+        with alone_in_task():
+            if wanted is not None:
+                return self._source(wanted)
+            self._whole = self._whole or self._source(None)
         return self._whole
 
     def _in_order(self, plan: Plan[Stream], naming: Naming | None = None) -> "Pairs":
@@ -465,17 +472,22 @@ class Pairs(Outputs):
         with collective("count"):
             plan = self._reading(frozenset())
             plan = Plan(plan.unordered.splits, plan.phase) if plan.unordered else plan
-            return sum(world().allgather(sum(plan.run(lambda _, stream: stream.count()).values())))
+            return world().total(sum(plan.run(lambda _, stream: stream.count()).values()))
 
 
 class Groups:
     """Keys, each with its values. Within a partition, keys come in order and values in input order."""
 
     def __init__(self, plan: Plan[Iterator[Grouped | LargeGroup]]) -> None:
-        self._plan = plan
+        self._given, self._ranks = plan, calling_ranks()
 
     def __repr__(self) -> str:
-        return f"<Groups in {len(self._plan.splits):,} partitions>"
+        return f"<Groups in {len(self._given.splits):,} partitions>"
+
+    @property
+    def _plan(self) -> Plan[Iterator[Grouped | LargeGroup]]:
+        check_ranks(self._ranks, "a Groups")
+        return self._given
 
     def sort_values(self, by: SortKey = None, *, reverse: bool = False) -> "Groups":
         """Each group's values in order. Equal ones stay in input order.

@@ -15,6 +15,7 @@ from mapfold.mapreduce.columns.keys import canonical
 from mapfold.mapreduce.partitioning import cut_at, default_partitions
 from mapfold.mapreduce.plan import Kept, Plan, kept, shuffled
 from mapfold.mapreduce.sorting import sort_batches
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.memory.store import Store
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
@@ -57,15 +58,19 @@ class _ByRange:
         return len(self.bounds) + 1
 
     def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
-        bounds, keys = self.bounds, batch.keys
-        if not len(bounds):
+        if not len(self.bounds):
             return cut_at(batch, [0, len(batch)])
+        return cut_at(*batch.by_label(self.numbers(batch.keys), self.count))
+
+    def numbers(self, keys: Column) -> Array:
+        bounds = self.bounds
         if isinstance(keys, np.ndarray) and keys.dtype != object and storage_kind(keys) == storage_kind(bounds):
-            return cut_at(*batch.by_label(count_not_above(ordered_words(bounds), ordered_words(keys)), self.count))
+            return count_not_above(ordered_words(bounds), ordered_words(keys))
         order = key_order(concatenate([bounds, keys], are_keys=True))  # a bound comes before the keys that equal it
-        is_bound = order < len(bounds)
-        cuts = np.flatnonzero(is_bound) - np.arange(len(bounds))
-        return cut_at(batch.take(order[~is_bound] - len(bounds)), [0, *cuts.tolist(), len(batch)])
+        is_key = order >= len(bounds)
+        partitions = np.empty(len(keys), np.int64)
+        partitions[order[is_key] - len(bounds)] = np.cumsum(~is_key)[is_key]
+        return partitions
 
 
 def _even_ranges(held: Kept) -> _ByRange:

@@ -14,6 +14,7 @@ from mapfold.mapreduce.columns.copies import own_objects
 from mapfold.mapreduce.columns.fields import as_column, for_user
 from mapfold.mapreduce.columns.key_order import key_at
 from mapfold.runtime.errors import InputError, is_users
+from mapfold.runtime.nesting import job_variable
 from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import releases_gil, runs_on_threads
 
@@ -61,7 +62,7 @@ class _Calls:
             blame(error, self._verb, *self._open[1:])
 
 
-_calls: ContextVar[list[_Calls] | None] = ContextVar("mapfold_calls", default=None)
+_calls: ContextVar[list[_Calls] | None] = job_variable("calls", None)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -11,11 +12,37 @@ from typing import BinaryIO
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.supervision import cleanup
 
+TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".csv.gz", ".tsv.gz", ".jsonl.gz", ".parquet", ".xlsx")
+_PART = re.compile(rf"part-\d+({'|'.join(map(re.escape, TABLE_ENDINGS))})")
+
 
 def check_writable(path: str) -> None:
     """Find out now, and not after the work, by making the temporary file."""
+    if is_folder(path):
+        with writing(path), cleanup.temporary(staging := hidden_beside(os.path.realpath(path))):
+            refuse_other_files(path)
+            os.mkdir(staging)
+        return
     with _temporary(path):
         pass
+
+
+def is_folder(path: str) -> bool:
+    """Whether an output is to be a folder of parts."""
+    return path.endswith(("/", os.sep))
+
+
+def refuse_other_files(path: str) -> None:
+    """Replacing the folder would delete them."""
+    for name in os.listdir(path) if os.path.exists(os.path.normpath(path)) else ():
+        if not _PART.fullmatch(name) or not os.path.isfile(os.path.join(path, name)):
+            raise InputError(f"cannot replace the folder {path}: {name} in it is not a part; choose another path")
+
+
+def format_of_parts(folder: str) -> str:
+    """That which its name ends with, as in scores.csv/, or else Parquet."""
+    name = os.path.basename(os.path.normpath(folder)).lower()
+    return next((ending[1:] for ending in TABLE_ENDINGS if name.endswith(ending)), "parquet")
 
 
 @contextmanager

@@ -1,18 +1,18 @@
 """A matrix whose rows are computed while it is written or gathered, so that it is never held."""
 
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from mapfold.data.matrix import Entries
-from mapfold.results.atomic import writing
 from mapfold.results.forecast import OutputSize
 from mapfold.results.matrix_result import MatrixForm, MatrixResult, Stripe
 from mapfold.results.partial_matrix import PartialMatrix, checksum_of, holds
-from mapfold.results.result import Pieces
+from mapfold.results.pieces import Pieces
+from mapfold.results.shared_file import sync_on_each_node, write_at
+from mapfold.results.writers import Writer
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.checkpoint.journal import Journal
@@ -20,7 +20,6 @@ from mapfold.runtime.checkpoint.resume import current_checkpoint, journal
 from mapfold.runtime.checkpoint.saved_results import SavedResults
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.job import note
-from mapfold.runtime.locks import locked_part
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
@@ -72,11 +71,10 @@ class ComputedMatrix(MatrixResult):
             for stripe in filter(None, wave):
                 matrix[stripe.rows] = self._dense(stripe)
 
-    def _write_pieces(self, file: BinaryIO | None, ending: str, verbatim: bool) -> None:
-        """A row's place in a .npy file is known, so each rank writes its own, if they all see the file."""
-        path = world().broadcast(file and ending == ".npy" and file.name)
-        if not path or world().any(not os.path.exists(path)):
-            super()._write_pieces(file, ending, verbatim)
+    def _write_together(self, path: str, ending: str, writer: Writer) -> None:
+        """A row's place in a .npy file is known, so it is written as soon as it is made."""
+        if ending != ".npy":
+            super()._write_together(path, ending, writer)
             return
         if self._checkpoint is None:
             self._write_rows(path, Journal({}))
@@ -106,33 +104,18 @@ class ComputedMatrix(MatrixResult):
                 note(f"some rows in {path} are damaged or have no checksum, so they were computed again")
             stripe = Stripe(rows, self._unkept.make(rows, None))
             sums: list[Any] = []
-            _write_at(path, start, stop, self._npy_cells(stripe), sums if done.is_kept else None)
+
+            def blocks() -> Iterator[memoryview]:
+                for block in self._npy_cells(stripe):
+                    if done.is_kept:
+                        sums.append((block.nbytes, checksum_of(block)))
+                    yield block
+
+            write_at(path, start, stop, blocks())
             done.add(lambda: [(str(index), sums)])
 
-        with writing("the matrix"):
-            if world().rank == 0:
-                _write_at(path, 0, len(header), [memoryview(header)], None)
-            tasks("search", self._bands, write)
-            done.close()
-            if world().rank == world().node_leader:
-                _sync(path)
-        world().barrier("the end of writing")
-
-
-def _sync(path: str) -> None:
-    with open(path, "r+b") as file:
-        os.fsync(file.fileno())
-
-
-def _write_at(path: str, start: int, stop: int, blocks: Iterable[memoryview], sums: list[Any] | None) -> None:
-    """`sums` gets the length and the checksum of each block."""
-    with locked_part(path, start, stop) if world().size > 1 else open(path, "r+b") as file:
-        file.seek(start)
-        for block in blocks:
-            if sums is not None:
-                sums.append((block.nbytes, checksum_of(block)))
-            file.write(block)
-        file.flush()
-        if hasattr(os, "posix_fadvise"):
-            # This starts the write to disk, so that it overlaps the work and the final sync is short.
-            os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
+        if world().rank == 0:
+            write_at(path, 0, len(header), [header])
+        tasks("search", self._bands, write)
+        done.close()
+        sync_on_each_node(path)

@@ -10,11 +10,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from mapfold.results.atomic import format_of_parts, is_folder
 from mapfold.runtime import terminal
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, plural
 from mapfold.runtime.memory.budget import budget
+from mapfold.runtime.nesting import job_variable
 from mapfold.runtime.settings import format_size
 
 if TYPE_CHECKING:
@@ -48,7 +50,8 @@ class OutputSize:
 
         if self.sample is None and not self.matrix_bytes:
             return None
-        if (ending := output_ending(path, MATRIX_ENDINGS)) == ".npy":
+        ending = f".{format_of_parts(path)}" if is_folder(path) else output_ending(path, MATRIX_ENDINGS)
+        if ending == ".npy":
             return self.matrix_bytes, self.matrix_bytes
         if self.sample is None or self.rows is None or not len(rows := self.sample()[:_SAMPLE_ROWS]):
             return None
@@ -73,7 +76,7 @@ class _Intent:
     dry_run: bool
 
 
-_intent: ContextVar[_Intent | None] = ContextVar("mapfold_intent", default=None)
+_intent: ContextVar[_Intent | None] = job_variable("intent", None)
 
 
 @contextmanager

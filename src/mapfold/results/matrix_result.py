@@ -13,8 +13,10 @@ import pyarrow as pa
 from mapfold.data.matrix import Entries
 from mapfold.results.atomic import columns_path, names_path, whole_file
 from mapfold.results.forecast import OutputSize, check_room
+from mapfold.results.pieces import PIECE_BYTES, Pieces
 from mapfold.results.render import delimited_lines
-from mapfold.results.result import PIECE_BYTES, Pieces, Result, answer, checked_root
+from mapfold.results.result import Result, answer, checked_root
+from mapfold.results.shared_file import Encoded, Sink
 from mapfold.results.writers import MATRIX_ENDINGS, Writer
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, read_only
@@ -171,7 +173,7 @@ class MatrixResult(Result):
 
     def _writer(self, ending: str, verbatim: bool) -> Writer:
         if ending == ".npy":
-            return Writer(lambda stripe: stripe, self._append_npy)
+            return Writer(self._npy_stripe, self._append_npy)
         if ending == ".mtx":
             return Writer(self._market_lines, self._append_market)
         return super()._writer(ending, verbatim)
@@ -184,26 +186,31 @@ class MatrixResult(Result):
 
     def _npy_cells(self, stripe: Stripe) -> Iterator[memoryview]:
         for part in _short_stripes(stripe, self.shape[1]):
-            yield np.ascontiguousarray(self._dense(part), self._form.dtype).data
+            yield np.ascontiguousarray(self._dense(part), self._form.dtype).reshape(-1).view(np.uint8).data
 
-    def _append_npy(self, file: BinaryIO, stripes: Iterable[Stripe]) -> None:
+    def _npy_stripe(self, stripe: Stripe) -> Encoded | Stripe:
+        """A sparse one is filled in only as it is written."""
+        return Encoded(next(self._npy_cells(stripe))) if isinstance(stripe.cells, np.ndarray) else stripe
+
+    def _append_npy(self, file: Sink, stripes: Iterable[Encoded | Stripe]) -> None:
         file.write(self._npy_header())
         for stripe in stripes:
-            file.writelines(self._npy_cells(stripe))
+            for data in [stripe.data] if isinstance(stripe, Encoded) else self._npy_cells(stripe):
+                file.write(data)
 
-    def _market_lines(self, stripe: Stripe) -> tuple[bytes, int]:
+    def _market_lines(self, stripe: Stripe) -> Encoded:
         entries = self._entries(stripe)
         table = pa.table([entries.rows + 1, entries.columns + 1, entries.values], names=self._form.columns)
-        return delimited_lines(table, " ", verbatim=True)[0], len(entries)
+        return Encoded(delimited_lines(table, " ", verbatim=True)[0], len(entries))
 
-    def _append_market(self, file: BinaryIO, pieces: Iterable[tuple[bytes, int]]) -> None:
+    def _append_market(self, file: Sink, pieces: Iterable[Encoded]) -> None:
         """The count comes first but is known last, so it gets a field of fixed width."""
         header = f"%%MatrixMarket matrix coordinate real general\n{self.shape[0]} {self.shape[1]} "
         file.write(f"{header}{0:<20}\n".encode())
         total = 0
-        for data, count in pieces:
-            file.write(data)
-            total += count
+        for piece in pieces:
+            file.write(piece.data)
+            total += piece.about
         file.seek(len(header))
         file.write(str(total).encode())
 

@@ -1,19 +1,16 @@
 """A result as a folder of parts, which each rank writes for itself. The folder appears whole, by rename."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
 
-from mapfold.results.atomic import hidden_beside, writing
-from mapfold.results.writers import TABLE_ENDINGS, table_writer
+from mapfold.results.atomic import TABLE_ENDINGS, hidden_beside, refuse_other_files, writing
+from mapfold.results.writers import table_writer
 from mapfold.runtime.comm.ranks import world
-from mapfold.runtime.errors import InputError, check_choice
+from mapfold.runtime.errors import check_choice
 from mapfold.runtime.supervision import cleanup
-
-_PART = re.compile(rf"part-\d+({'|'.join(map(re.escape, TABLE_ENDINGS))})")
 
 #: Writes the part of that number, from a schema and tables.
 WritePart = Callable[[int, pa.Schema, Iterable[pa.Table]], None]
@@ -42,23 +39,16 @@ def folder_of_parts(path: str, format_name: str, *, verbatim: bool) -> Iterator[
 
 def _prepare(path: str, target: str, staging: str) -> None:
     with writing(path):
-        _refuse_other_files(path, target)
+        refuse_other_files(path)
         os.mkdir(staging)
         if os.path.exists(target):
             os.chmod(staging, os.stat(target).st_mode)
 
 
-def _refuse_other_files(path: str, target: str) -> None:
-    """Replacing the folder would delete them."""
-    for name in os.listdir(target) if os.path.exists(target) else ():
-        if not _PART.fullmatch(name) or not os.path.isfile(os.path.join(target, name)):
-            raise InputError(f"cannot replace the folder {path}: {name} in it is not a part; choose another path")
-
-
 def _commit(path: str, target: str, staging: str) -> None:
     """A folder cannot be renamed over another, so the earlier one steps aside, and comes back if the rename fails."""
     with writing(path):
-        _refuse_other_files(path, target)
+        refuse_other_files(path)
         if not os.path.exists(target):
             os.rename(staging, target)
             return

@@ -1,9 +1,8 @@
 """What jobs return: rows in a fixed order, spread over the ranks until they are written or gathered."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
 
 import pyarrow as pa
@@ -12,79 +11,27 @@ import mapfold
 from mapfold.data.frames import spread_table
 from mapfold.data.read_options import Columns
 from mapfold.data.table import TableData, TableSource
-from mapfold.results.atomic import whole_file
+from mapfold.results.atomic import TABLE_ENDINGS, whole_file, writing
+from mapfold.results.parts import folder_of_parts
+from mapfold.results.pieces import Pieces, rows_per_piece
 from mapfold.results.report.overview import overview
 from mapfold.results.report.page import html_table, write_report
-from mapfold.results.writers import TABLE_ENDINGS, Writer, output_ending, table_writer
+from mapfold.results.shared_file import SharedFile, Sink
+from mapfold.results.writers import Writer, output_ending, table_writer
 from mapfold.runtime import statistics, terminal
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import check_whole
-from mapfold.runtime.job import current_job
-from mapfold.runtime.memory.reservations import spare
-from mapfold.runtime.memory.store import Stored
+from mapfold.runtime.job import check_ranks, current_job
 from mapfold.runtime.splits import Splits, spans
-from mapfold.runtime.tasks import all_tasks, hold, tasks
-from mapfold.runtime.threads import thread_count
+from mapfold.runtime.tasks import all_tasks, tasks
 
 if TYPE_CHECKING:
     import pandas
 
 T = TypeVar("T")
 
-#: About the size of a piece. Pieces depend on the input alone, which keeps compressed output the same.
-PIECE_BYTES = 1 << 21
 _NOTEBOOK_ROWS = 10
-_ENCODED_GROWTH, _WAVE_PER_THREAD = 16, 16
-
-
-@dataclass(frozen=True)
-class Pieces:
-    """`count` pieces in order. `fetch` is collective, and says who can load each of a span of them."""
-
-    count: int
-    fetch: Callable[[slice], Splits[Any]]
-    #: For pieces that are computed as they are loaded, the size of one. Idle ranks take those, many to a wave.
-    computed_bytes: int = 0
-
-    @staticmethod
-    def of(splits: Splits[Any]) -> "Pieces":
-        return Pieces(len(splits), splits.part)
-
-    @staticmethod
-    def of_stored(mine: Iterable[tuple[Any, Stored[Any]]]) -> "Pieces":
-        """Each rank's (position, piece) pairs. Collective."""
-        own = dict(mine)
-        places = sorted((key, rank) for rank, keys in enumerate(world().allgather(list(own))) for key in keys)
-        return Pieces.of(Splits([rank for _, rank in places], lambda index: own[places[index][0]].get()))
-
-    def then(self, step: Callable[[Any], Any]) -> "Pieces":
-        return Pieces(self.count, lambda span: self.fetch(span).then(step), self.computed_bytes)
-
-    def held(self) -> Splits[Any]:
-        """Each piece, made once and kept on its rank within the budget. Collective."""
-        waves = (self.fetch(span) for span in spans(self.count, self._wave_width()))
-        return Splits.chain([hold("read", wave, lambda _, piece: piece) for wave in waves])
-
-    def _wave_width(self) -> int:
-        """How many pieces may be in hand at once. Collective."""
-        if self.computed_bytes:
-            most = _WAVE_PER_THREAD * thread_count() * world().size
-            width = min(spare() // (_ENCODED_GROWTH * self.computed_bytes), most)
-        else:
-            width = min(spare() // (32 * PIECE_BYTES), max(16, world().size))
-        return world().allreduce(max(width, 1), min)
-
-    def stream(self, encode: Callable[[Any], T], root: int = 0) -> Iterator[list[T]]:
-        """Collective: each wave of encoded pieces on the root, and an empty list elsewhere."""
-        ranks = world()
-        with terminal.progress("write", self.count, shown=ranks.rank == 0) as show:
-            for span in spans(self.count, self._wave_width()):
-                splits = self.fetch(span)
-                mine = tasks("write", splits if self.computed_bytes else splits.dealt(), lambda _, piece: encode(piece))
-                wave = {index: piece for part in ranks.gather(mine, root) for index, piece in part.items()}
-                yield [wave.pop(index) for index in sorted(wave)]
-                show(span.stop)
 
 
 class Result(TableSource):
@@ -166,9 +113,36 @@ class Result(TableSource):
                 name = os.path.expanduser(os.fspath(path))
                 ending = output_ending(name, self._endings)
                 file = self._open(files, name, ending) if world().rank == 0 else None
+                writer, shared = (
+                    self._writer(ending, verbatim),
+                    world().broadcast(os.path.abspath(file.name) if file else ""),
+                )
+                if not writer.needs_real_file and not world().any(not os.access(shared, os.W_OK)):
+                    with writing(name):
+                        self._write_together(shared, ending, writer)
+                    return
             else:
-                ending, file = ".csv", path if world().rank == 0 else None
-            self._write_pieces(file, ending, verbatim)
+                writer, file = self._writer(".csv", verbatim), path if world().rank == 0 else None
+            _append(file, writer, (piece for wave in self._pieces.stream(writer.encode) for piece in wave))
+            if file is not None:
+                file.flush()
+
+    def write_parts(self, folder: str | os.PathLike[str], format: str = "parquet", *, verbatim: bool = False) -> None:
+        """A folder of files, in the order of the rows, which replaces an earlier one whole. All ranks write.
+
+        Args:
+            folder: The folder to write.
+            format: The ending of its files, such as "csv".
+            verbatim: Leave text that a spreadsheet would run as a formula unchanged.
+        """
+        name = os.path.expanduser(os.fspath(folder))
+        with (
+            self._job.running(f"write_parts({name})"),
+            statistics.phase("write"),
+            folder_of_parts(name, format, verbatim=verbatim) as write,
+        ):
+            for first, parts in self._pieces.then(self._plain_table).in_runs():
+                tasks("write", parts, lambda number, own, first=first: write(first + number, self._schema, own))  # type: ignore[misc]
 
     @overload
     def to_arrow(self, root: None = None) -> pa.Table: ...
@@ -230,17 +204,20 @@ class Result(TableSource):
 
     def _as_table(self) -> TableData:
         """Jobs go over a table more than once, and a piece may be costly to make. So the pieces are held."""
+        check_ranks(self._job.ranks, "a result")
         return spread_table("the result", self._schema, self._pieces.then(self._plain_table).held())
 
-    def _write_pieces(self, file: BinaryIO | None, ending: str, verbatim: bool) -> None:
-        """Only rank 0 has the file."""
-        writer = self._writer(ending, verbatim)
-        pieces = (piece for wave in self._pieces.stream(writer.encode) for piece in wave)
-        if file is not None:
-            writer.append(file, pieces)
-            file.flush()
-        for _ in pieces:  # the other ranks' part in the stream
-            pass
+    def _write_together(self, path: str, ending: str, writer: Writer) -> None:
+        """To a file that every rank sees. A piece's bytes stay on the rank that encoded them."""
+        file = SharedFile(path)
+
+        def pieces() -> Iterator[Any]:
+            for wave in self._pieces.stream(lambda piece: file.keep(writer.encode(piece)), are_small=True):
+                yield from wave
+                file.settle()
+
+        _append(file if world().rank == 0 else None, writer, pieces())
+        file.close()
 
     def _table(self, piece: Any) -> pa.Table:
         """Columns may be dictionary-encoded."""
@@ -254,11 +231,15 @@ class Result(TableSource):
 
     def _writer(self, ending: str, verbatim: bool) -> Writer:
         writer = table_writer(ending, self._schema, verbatim=verbatim)
-        return Writer(lambda piece: writer.encode(self._table(piece)), writer.append)
+        return Writer(lambda piece: writer.encode(self._table(piece)), writer.append, writer.needs_real_file)
 
 
-def rows_per_piece(columns: int) -> int:
-    return max(PIECE_BYTES // (8 * columns), 1)
+def _append(file: Sink | None, writer: Writer, pieces: Iterator[Any]) -> None:
+    """Only rank 0 has the file."""
+    if file is not None:
+        writer.append(file, pieces)
+    for _ in pieces:  # the other ranks' part in the stream
+        pass
 
 
 def checked_root(root: int | None) -> int:

@@ -1,27 +1,30 @@
-"""The output formats. Any rank encodes pieces of a result; rank 0 appends them to the file in order."""
+"""The output formats. Any rank encodes pieces of a result, and one puts them in order between a header and a footer."""
 
 import gzip
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
 from mapfold.io.formats.sheets import sheet_writer
+from mapfold.results import parquet
+from mapfold.results.atomic import TABLE_ENDINGS
 from mapfold.results.render import delimited_lines, json_lines
+from mapfold.results.shared_file import Encoded, Sink
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note, plural
 
-TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".csv.gz", ".tsv.gz", ".jsonl.gz", ".parquet", ".xlsx")
 MATRIX_ENDINGS = (*TABLE_ENDINGS, ".npy", ".mtx")
-_ROW_GROUP_CELLS = 1 << 21
 
 
 @dataclass(frozen=True)
 class Writer:
     encode: Callable[[Any], Any]
-    append: Callable[[BinaryIO, Iterable[Any]], None]
+    append: Callable[[Any, Iterable[Any]], None]  # to a Sink
+    needs_real_file: bool = False
 
 
 def output_ending(path: str, endings: tuple[str, ...]) -> str:
@@ -34,47 +37,26 @@ def output_ending(path: str, endings: tuple[str, ...]) -> str:
 
 def table_writer(ending: str, schema: pa.Schema, *, verbatim: bool) -> Writer:
     if ending == ".parquet":
-        return Writer(lambda table: table.cast(schema), lambda file, tables: _append_parquet(file, schema, tables))
+        return Writer(lambda table: parquet.encode(table, schema), lambda file, own: parquet.append(file, schema, own))
     if ending == ".xlsx":
-        return Writer(lambda table: table.cast(schema), sheet_writer(schema))
+        return Writer(lambda table: table.cast(schema), sheet_writer(schema), needs_real_file=True)
     kind = ending.removesuffix(".gz")
 
-    def encode(table: pa.Table) -> tuple[bytes, int]:
+    def encode(table: pa.Table) -> Encoded:
         if kind == ".jsonl":
             data, defused = json_lines(table), 0
         else:
             data, defused = delimited_lines(table, "\t" if kind == ".tsv" else ",", verbatim=verbatim)
         # Gzip members may follow one another, so pieces compress in parallel.
-        return gzip.compress(data, 4, mtime=0) if kind != ending else data, defused
+        return Encoded(gzip.compress(data, 4, mtime=0) if kind != ending else data, defused)
 
-    def append(file: BinaryIO, pieces: Iterable[tuple[bytes, int]]) -> None:
+    def append(file: Sink, pieces: Iterable[Encoded]) -> None:
         names = pa.Table.from_arrays([pa.array([name]) for name in schema.names], schema.names)
-        header, total = encode(names[: 0 if kind == ".jsonl" else 1])
-        file.write(header)
-        for data, defused in pieces:
-            file.write(data)
-            total += defused
+        total = 0
+        for piece in chain([encode(names[: 0 if kind == ".jsonl" else 1])], pieces):
+            file.write(piece.data)
+            total += piece.about
         if total:
             note(f"{plural(total, 'cell')} that a spreadsheet would run got an apostrophe; --verbatim turns that off")
 
     return Writer(encode, append)
-
-
-def _append_parquet(file: BinaryIO, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    """Row groups are of a fixed size, whatever the pieces."""
-    import pyarrow.parquet as pq
-
-    rows = max(_ROW_GROUP_CELLS // len(schema), 1024)
-    # A dictionary of floats seldom pays for the time that it takes.
-    repeated = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    with pq.ParquetWriter(
-        file, schema, compression="zstd", use_dictionary=repeated, write_page_checksum=True
-    ) as writer:
-        pending = schema.empty_table()
-        for table in tables:
-            pending = pa.concat_tables([pending, table])
-            while len(pending) >= rows:
-                writer.write_table(pending[:rows].combine_chunks(), rows)
-                pending = pending[rows:]
-        if len(pending):
-            writer.write_table(pending.combine_chunks(), rows)

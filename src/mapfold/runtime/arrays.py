@@ -48,6 +48,13 @@ def stable_order(keys: Array) -> Array:
     return order
 
 
+def inverse(order: Array) -> Array:
+    """The position of each element of a permutation."""
+    positions = np.empty(len(order), np.int32)
+    positions[order] = np.arange(len(order), dtype=np.int32)
+    return positions
+
+
 def positions_by_label(labels: Array) -> Iterator[tuple[int, Array]]:
     """Each integer label that occurs, in rising order, with the positions that hold it."""
     order = stable_order(labels)

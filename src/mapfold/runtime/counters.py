@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from mapfold.runtime import statistics
 from mapfold.runtime.comm.ranks import world
-from mapfold.runtime.job import collective, counted
+from mapfold.runtime.job import collective, counted, refuse_in_task
 
 T = TypeVar("T")
 
@@ -51,5 +51,6 @@ def ignored() -> Iterator[None]:
 
 def counters() -> dict[str, int]:
     """Each counter's total over all ranks since the program began, by name. Collective."""
+    refuse_in_task("counters")
     with collective("counters"):
         return counted(world().allgather(statistics.reading()))

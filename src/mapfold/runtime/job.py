@@ -7,25 +7,29 @@ import traceback
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, takewhile
 from numbers import Number
 from typing import Any
 
 from mapfold.runtime import statistics
 from mapfold.runtime.comm.ranks import refuse_other_threads, world
+from mapfold.runtime.comm.world import World
 from mapfold.runtime.errors import InputError, InputWarning
 from mapfold.runtime.flags import flag, respelled
+from mapfold.runtime.memory.budget import budget
+from mapfold.runtime.nesting import afresh, job_variable
 from mapfold.runtime.options import OptionGroup, Options
-from mapfold.runtime.settings import changed, in_force, settings
-from mapfold.runtime.threads import in_task, thread_count
+from mapfold.runtime.settings import SeedSeries, changed, in_force, settings
+from mapfold.runtime.threads import in_task, thread_count, threads_at_work
 
-_MEASURES = ("bytes_sent", "bytes_spilled", "tasks_run", "tasks_restored")
-_BY_RANK = (*_MEASURES[:3], "steps")
+_MEASURES = ("bytes_sent", "messages", "bytes_spilled", "tasks_run", "tasks_restored")
+_BY_RANK = (*_MEASURES[:4], "steps", "collectives")
+_TIMES = ("seconds", "working_seconds", "waiting_seconds")
 _PLAIN, _LONGEST_OPTION = (str, Number, os.PathLike, type, type(None)), 1000
-_enclosing: ContextVar[tuple["Job", ...]] = ContextVar("mapfold_jobs", default=())
+_enclosing: ContextVar[tuple["Job", ...]] = job_variable("jobs", ())
 
 
 @dataclass
@@ -47,8 +51,9 @@ class Job:
     """Work that is reported as one. A result keeps its Job, so that writing it counts as well."""
 
     def __init__(self, options: Options | None = None) -> None:
-        with together():
+        with alone_in_task(), together():
             self._settings = changed(settings(), options) if options else settings()
+            self.ranks = world()
         self.method: str | None = None
         self.notes: list[str] = []
         self.warnings: list[str] = []  # those of the notes that a user must know
@@ -65,8 +70,14 @@ class Job:
     @contextmanager
     def together(self) -> Iterator[None]:
         """The job's options, for work that its statistics leave out."""
-        with in_force(self._settings), together():
+        with self._at_home(), in_force(self._settings), together():
             yield
+
+    def _at_home(self) -> AbstractContextManager[None]:
+        """A result keeps the ranks that made it, unless it is used in one of their tasks."""
+        if in_task():
+            check_ranks(self.ranks, "a result")
+        return alone_in_task()
 
     @contextmanager
     def running(self, call: str, options: OptionGroup | None = None) -> Iterator["Job"]:
@@ -74,13 +85,18 @@ class Job:
 
         Ranks that differ in a plain one of the `options` are refused.
         """
+        with self._at_home(), self._running(call, options):
+            yield self
+
+    @contextmanager
+    def _running(self, call: str, options: OptionGroup | None) -> Iterator[None]:
         token = _enclosing.set((*_enclosing.get(), self))
         before = statistics.reading()
         try:
             with in_force(self._settings), collective(call, options):
                 if (scope := self._settings.checkpoint) and scope.lock:
                     scope.lock.acquire()
-                yield self
+                yield
                 for check in self._checks:
                     check()
                 world().barrier(f"the end of {call}")
@@ -88,24 +104,23 @@ class Job:
                     if amount != before.get(key, 0):
                         self._spent[key] += amount - before.get(key, 0)
                 told = self.stats.get("warnings", [])
-                self.stats = self._summarise(
-                    world().allgather((dict(self._spent), thread_count(), self.notes, self.warnings))
-                )
+                report = dict(self._spent), thread_count(), statistics.peak_memory(), self.notes, self.warnings
+                self.stats = self._summarise(world().allgather(report))
                 if world().rank == 0 and _enclosing.get() == (self,) and not self.is_summarised:
                     _issue([line for line in self.stats["warnings"] if line not in told])
         finally:
             _enclosing.reset(token)
 
-    def _summarise(self, reports: list[tuple[statistics.Reading, int, list[str], list[str]]]) -> dict[str, Any]:
-        readings, threads, notes, warned = zip(*reports, strict=True)
+    def _summarise(self, reports: list[tuple[statistics.Reading, int, int, list[str], list[str]]]) -> dict[str, Any]:
+        readings, threads, peaks, notes, warned = zip(*reports, strict=True)
         names = dict.fromkeys(name for reading in readings for name, _ in reading)
 
         def total(reading: statistics.Reading, measure: str) -> float:
             return sum(reading.get((name, measure), 0) for name in names)
 
-        def by_rank(name: str) -> dict[str, list[float]]:
+        def by_rank(name: str) -> dict[str, Any]:
             counts = {m: [int(reading.get((name, m), 0)) for reading in readings] for m in _BY_RANK}
-            return {"seconds": [round(reading.get((name, "seconds"), 0), 6) for reading in readings], **counts}
+            return {m: [_seconds(reading.get((name, m), 0)) for reading in readings] for m in _TIMES} | counts
 
         return {
             "ranks": len(reports),
@@ -113,11 +128,19 @@ class Job:
             "method": self.method,
             "seconds": round(max(total(reading, "seconds") for reading in readings), 6),
             **{measure: int(sum(total(reading, measure) for reading in readings)) for measure in _MEASURES},
+            "collectives": int(max(total(reading, "collectives") for reading in readings)),
+            **{measure: [_seconds(total(reading, measure)) for reading in readings] for measure in _TIMES[1:]},
+            "peak_memory": list(peaks),
             "phases": {name: by_rank(name) for name in names},
             "counters": counted(readings),
             "notes": list(dict.fromkeys(line for lines in notes for line in lines)),
             "warnings": sorted({line for lines in warned for line in lines}),
         }
+
+
+def _seconds(amount: float) -> float:
+    """A wait is taken off the phase in which it ends, which may leave a short one below zero."""
+    return round(max(amount, 0), 6)
 
 
 @contextmanager
@@ -147,7 +170,7 @@ def counted(readings: Sequence[statistics.Reading]) -> dict[str, int]:
 @contextmanager
 def together() -> Iterator[None]:
     """An error in the block, on any rank, is raised on all of them: here, or at their next collective."""
-    if not in_task():
+    if not in_task() and not ((own := settings().world) and own.is_inner):
         refuse_other_threads()
     ranks = world()
     try:
@@ -168,12 +191,51 @@ def together() -> Iterator[None]:
 @contextmanager
 def collective(call: str, options: OptionGroup | None = None) -> Iterator[None]:
     """A public call that every rank must make. It returns on all of them, or raises on all of them."""
-    refuse_in_task(call)
-    with together():
+    with alone_in_task(), together():
         if world().size > 1:
             _agree(call, vars(options) if options else {})
         yield
         world().barrier(f"the end of {call}")
+
+
+def alone_in_task() -> AbstractContextManager[None]:
+    """A public call inside a task runs on this rank alone, with the task's share of its threads and memory."""
+    return _alone() if in_task() else nullcontext()
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    outer, sharers = settings(), threads_at_work()
+    held = max((job.reserved for job in _enclosing.get()), default=0)
+    own = replace(
+        outer,
+        world=world().inner,
+        threads=thread_count() if sharers == 1 else 1,
+        memory=int(max(budget() - held, budget() / 4)) // sharers,
+        checkpoint=None,
+        quiet=True,
+        is_on_threads=outer.is_on_threads or sharers > 1,
+        seed_series=(SeedSeries(outer.seed, is_fixed=True), SeedSeries(outer.seed, is_fixed=True)),
+    )
+    with afresh(), in_force(own), statistics.apart():
+        yield
+
+
+def calling_ranks() -> World:
+    """Those on which a public call would run now."""
+    return world().inner if in_task() else world()
+
+
+def check_ranks(ranks: World, what: str) -> None:
+    """What is spread over some ranks cannot be used by others."""
+    if ranks is calling_ranks():
+        return
+    if in_task() or ranks.is_inner or world().is_inner:
+        raise InputError(
+            f"{what} cannot be used across the edge of a mapper, a reducer or a task, since calls inside one run on "
+            "that rank alone; make it where it is used, or pass plain data, such as to_arrow() or collect() gives"
+        )
+    raise InputError(f"{what} was made on another communicator; make it and use it under the same mf.options(comm=)")
 
 
 def refuse_in_task(call: str) -> None:

@@ -23,7 +23,9 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.functions import contents_of, names_in
+from mapfold.runtime.nesting import job_variable
 from mapfold.runtime.settings import SeedSeries, settings
+from mapfold.runtime.threads import in_task
 
 T = TypeVar("T")
 
@@ -33,7 +35,7 @@ _JUST_SEEDED = 1 << 31
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _END: Any = object()
 
-_turns: ContextVar["Turns | None"] = ContextVar("mapfold_turns", default=None)
+_turns: ContextVar["Turns | None"] = job_variable("turns", None)
 
 
 @dataclass(eq=False)
@@ -47,7 +49,11 @@ class Seed:
 
 def step_seed(function: Any = None) -> Seed:
     """The next of a series, which the option `seed` starts or else the program's own seeding of each generator."""
-    python, numpy = (_number(series.origin, series.take()) for series in seed_series())
+    if in_task():  # whose own numbers start the series
+        draw = random.getrandbits(128) if _turns.get() else 0
+        python, numpy = _number(draw, "python"), _number(draw, "numpy")
+    else:
+        python, numpy = (_number(series.origin, series.take()) for series in seed_series())
     states = [_state_of(value) for value in _referred_to(function) if type(value) in _GENERATORS]
     return Seed((python, numpy), _number(pickle.dumps(states)) if states else None)
 
@@ -263,7 +269,7 @@ class Turns:
 @contextmanager
 def taking_turns(*, threaded: bool) -> Iterator[Turns]:
     """Around a step's tasks. The program finds its generators as it left them."""
-    turns, programs = Turns(), Turn.now()
+    turns, programs, threaded = Turns(), Turn.now(), threaded or settings().is_on_threads
     token = _turns.set(None if threaded else turns)
     try:
         yield turns

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from mapfold.runtime.checkpoint.pacing import SaveCost
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.forks import after_fork
-from mapfold.runtime.options import Options, takes
+from mapfold.runtime.options import Options
 
 _UNITS = "BKMGT"
 
@@ -69,6 +69,8 @@ class Settings:
     checkpoint_every: float | None = None
     seed: int = 0
     quiet: bool = False
+    world: Any = None  # the World, if not that of the launch
+    is_on_threads: bool = False  # inside one of several tasks that another job runs at once
     seed_series: tuple[SeedSeries, SeedSeries] = field(default_factory=lambda: (SeedSeries(), SeedSeries()))
 
 
@@ -79,17 +81,7 @@ def settings() -> Settings:
     return _current.get()
 
 
-after_fork(lambda: _current.set(replace(settings(), checkpoint=None)))  # the folder is the parent's
-
-
-@takes(Options)
-@contextmanager
-def options(changes: Options) -> Iterator[None]:
-    """Set common options for the calls inside a `with` block. None leaves an option as it is."""
-    chosen = changed(settings(), changes)
-    is_new = chosen.checkpoint is not settings().checkpoint
-    with in_force(chosen), running_program() if is_new else nullcontext():
-        yield
+after_fork(lambda: _current.set(replace(settings(), checkpoint=None, world=None)))  # both are the parent's
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """This rank's running totals of time, bytes and tasks, by phase. Jobs report differences between two readings."""
 
+import sys
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from mapfold.runtime.forks import after_fork
 
@@ -14,15 +16,38 @@ Reading = dict[tuple[str, str], float]
 #: Opens the name of a measure that a user counts.
 COUNTER = "counter "
 
-_lock = threading.Lock()
-_totals: Reading = defaultdict(int)
-_phases = ["other"]
-_since = time.perf_counter()
+
+class _Ledger:
+    def __init__(self) -> None:
+        self.lock, self.phases = threading.Lock(), ["other"]
+        self.totals: Reading = defaultdict(int)
+        self._since, self._used = time.perf_counter(), time.process_time()
+
+    def add(self, measure: str, amount: float) -> None:
+        with self.lock:
+            self.totals[self.phases[-1], measure] += amount
+
+    def charge_time(self) -> None:
+        now, used = time.perf_counter(), time.process_time()
+        self.totals[self.phases[-1], "seconds"] += now - self._since
+        self.totals[self.phases[-1], "working_seconds"] += used - self._used
+        self._since, self._used = now, used
+
+
+_of_rank = _Ledger()
+_ledger = ContextVar("mapfold_ledger", default=_of_rank)
 
 
 def count(measure: str, amount: float) -> None:
-    with _lock:
-        _totals[_phases[-1], measure] += amount
+    _ledger.get().add(measure, amount)
+    if _ledger.get() is not _of_rank and measure.startswith(COUNTER):
+        _of_rank.add(measure, amount)
+
+
+def count_waiting(seconds: float, processor_seconds: float) -> None:
+    """For other ranks. The processor's time in such a wait is not work."""
+    count("waiting_seconds", seconds)
+    count("working_seconds", -processor_seconds)
 
 
 def count_restored_instead() -> None:
@@ -34,35 +59,54 @@ def count_restored_instead() -> None:
 @contextmanager
 def phase(name: str) -> Iterator[None]:
     """Charge the block to `name`, less what inner phases take."""
-    with _lock:
-        _charge_time()
-        _phases.append(name)
+    ledger = _ledger.get()
+    with ledger.lock:
+        ledger.charge_time()
+        ledger.phases.append(name)
     try:
         yield
     finally:
-        with _lock:
-            _charge_time()
-            _phases.pop()
+        with ledger.lock:
+            ledger.charge_time()
+            ledger.phases.pop()
+
+
+@contextmanager
+def apart() -> Iterator[None]:
+    """For a job inside a task, whose phases are not those of the rank."""
+    token = _ledger.set(_Ledger())
+    try:
+        yield
+    finally:
+        _ledger.reset(token)
 
 
 def reading() -> Reading:
-    with _lock:
-        _charge_time()
-        return dict(_totals)
+    ledger = _ledger.get()
+    with ledger.lock:
+        ledger.charge_time()
+        return dict(ledger.totals)
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident."""
+    if sys.platform == "linux":  # where getrusage would count the parent's, from before the exec
+        with open("/proc/self/status", "rb") as file:
+            return 1024 * int(file.read().partition(b"VmHWM:")[2].split()[0])
+    elif sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _start_afresh() -> None:
     """Another thread may have held the lock at the fork."""
-    global _lock
-    _lock = threading.Lock()
-    _totals.clear()
+    vars(_of_rank).update(vars(_Ledger()), phases=_of_rank.phases)
+    _ledger.set(_of_rank)
 
 
 after_fork(_start_afresh)
-
-
-def _charge_time() -> None:
-    global _since
-    now = time.perf_counter()
-    _totals[_phases[-1], "seconds"] += now - _since
-    _since = now

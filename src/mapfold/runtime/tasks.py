@@ -137,11 +137,12 @@ def _resumed(state: LoopState | None, unit: str) -> Iterator[tuple[int, Callable
         note(f"resumed after {plural(first, unit)}, from {checkpoint.folder}")
 
     def save(done: int) -> None:
-        checkpoint.save_if_due(series, lambda: chain(from_root({record: done}), state.save()))
+        if is_due():
+            checkpoint.save(series, chain(from_root({record: done}), state.save()))
 
     resume.is_in_saved_loop = True
     try:
-        with saving_loop():
+        with saving_loop(), world().standing_vote(checkpoint.is_due) as is_due:
             yield first, save
     finally:
         resume.is_in_saved_loop = False

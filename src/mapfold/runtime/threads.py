@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.forks import after_fork
 from mapfold.runtime.memory.budget import budget
+from mapfold.runtime.nesting import job_variable
 from mapfold.runtime.resources import share_of_cores
 from mapfold.runtime.settings import settings
 
@@ -19,7 +20,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _THREAD_BYTES, _ALWAYS_ALLOWED = 1 << 27, 4
 
-_inside: contextvars.ContextVar[bool] = contextvars.ContextVar("mapfold_inside_task", default=False)
+#: How many threads are running tasks with this one; 0 outside a task.
+_inside = job_variable("inside_task", 0)
 
 
 def thread_count() -> int:
@@ -38,6 +40,10 @@ def _default_threads() -> int:
 
 
 def in_task() -> bool:
+    return bool(_inside.get())
+
+
+def threads_at_work() -> int:
     return _inside.get()
 
 
@@ -80,7 +86,7 @@ def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = N
     errors: dict[int, BaseException] = {}
 
     def drain() -> None:
-        _inside.set(True)
+        _inside.set(extra + 1)
         position = -1
         try:
             while not errors:
@@ -113,7 +119,7 @@ def _pool(size: int) -> ThreadPoolExecutor:
 def _leave_in_child() -> None:
     """Threads do not survive a fork, and the task that forked is the parent's."""
     _pool.cache_clear()
-    _inside.set(False)
+    _inside.set(0)
 
 
 after_fork(_leave_in_child)

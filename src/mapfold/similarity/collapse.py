@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mapfold.data.matrix import Entries
 from mapfold.jit.compiler import lean_kernel
-from mapfold.runtime import statistics
-from mapfold.runtime.arrays import Array, Classes, positions_by_label, stable_order
-from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.arrays import Array, positions_by_label, stable_order
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
@@ -23,8 +22,8 @@ _LARGEST_PARTITION_BYTES = 1 << 24
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def collapse(blocks: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows], tuple[Array, Array]]:
-    """Partitions of the first rows; and this rank's other rows, with their firsts. `size` is in bytes. Collective."""
+def collapse(blocks: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows], Entries]:
+    """Partitions of the first rows, and this rank's pairs of (first row, copy). `size` is in bytes. Collective."""
     count = max(min(size // _PARTITION_BYTES, _MOST_PARTITIONS), size // _LARGEST_PARTITION_BYTES, 1)
     partitions, store = Splits.of(range(count)).dealt(), Store()
 
@@ -42,16 +41,7 @@ def collapse(blocks: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows],
 
     merged = tasks("reduce", partitions, merge)
     copies, firsts = np.concatenate([np.empty((2, 0), np.int32), *(pairs for _, pairs in merged.values())], axis=1)
-    return Splits(partitions.owners, lambda part: merged[part][0].get()), (copies, firsts)
-
-
-def classes_of(count: int, copies: list[tuple[Array, Array]]) -> Classes:
-    """Collective."""
-    first = np.arange(count, dtype=np.int32)
-    with statistics.phase("collate"):
-        for rows, firsts in (pair for pairs in world().allgather(copies) for pair in pairs):
-            first[rows] = firsts
-    return Classes(first)
+    return Splits(partitions.owners, lambda part: merged[part][0].get()), Entries(firsts, copies)
 
 
 def _hashes(rows: SparseRows) -> Array:

@@ -2,8 +2,8 @@
 share of them. So two rows meet whole, on one rank, and no partial score is ever sent.
 
 Both shares are dealt by estimated work, from partitions that are random samples, so a popular feature spreads evenly.
-On an R x C grid a rank holds 1 / C of the index, and the collection is sent R + C times. The grid is as square as the
-number of ranks allows, or wider if the index would not fit.
+On an R x C grid a rank holds 1 / C of the index, and the collection is sent R + C times. A square grid sends least. A
+large index gets a wider one, on which it shrinks as P^(2/3) while the bytes sent still fall, or wider yet if it must.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +41,7 @@ _BAND_SHARE, _LEAST_BAND_WORK, _MOST_BAND_WORK, _LEAST_DENSE_ROWS = 1 / 128, 1 <
 #: The sample is this share of the rows, within these bounds.
 _SAMPLE_SHARE, _LEAST_SAMPLE, _MOST_SAMPLE = 1 / 64, 500, 4000
 _LEAST_PART = 1 << 16
+_MANY_RANKS, _SMALL_INDEX_BYTES = 8, 1 << 25
 _SAVED_WAVE = 8  # bands for each thread
 
 
@@ -157,7 +158,9 @@ class GridJoin:
         divisors = [columns for columns in range(1, size + 1) if size % columns == 0]
         squarest = max(columns for columns in divisors if columns * columns <= size)
         fitting = min((columns for columns in divisors if held / columns + each <= budget() / 2), default=size)
-        return world().allreduce(max(squarest, fitting), max)
+        is_large = size >= _MANY_RANKS and held / squarest > _SMALL_INDEX_BYTES
+        wanted = min(columns for columns in divisors if columns**3 >= size**2) if is_large else squarest
+        return world().allreduce(max(wanted, fitting), max)
 
     def _build_index(self) -> Any:
         ranks, partitions = world(), self._right.partitions
@@ -173,7 +176,9 @@ class GridJoin:
             rows = SparseRows.join([rows for rows, _ in parts if rows.size])
             turns = np.concatenate([np.empty(0, np.int64), *(turns for _, turns in parts)])
             parts.clear()
-            return self._search.index(rows, turns)
+            if isinstance(self._search, DenseSearch):
+                return self._search.index(rows, turns)
+            return self._search.index(rows, turns, is_whole=self._columns == 1)
 
     def _bands(self) -> tuple[list[Band], list[Band]]:
         """Those of the sample, from the middle of each partition, and the others."""

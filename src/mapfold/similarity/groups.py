@@ -6,7 +6,7 @@ import numpy as np
 
 from mapfold.data.matrix import Entries
 from mapfold.runtime import statistics
-from mapfold.runtime.arrays import Array, Classes
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 
 
@@ -20,8 +20,8 @@ def forest(matches: Entries) -> Entries:
     return Entries(rows, rows[np.unique(labels, return_index=True)[1]][labels])
 
 
-def first_of_groups(classes: Classes, matches: Iterable[Entries]) -> Array:
-    """For each row. `matches` are this rank's, between classes. Collective."""
+def first_of_groups(rows: Array, classes: Array, matches: Iterable[Entries]) -> Array:
+    """For each of these rows, which are of these classes. `matches` are this rank's, between classes. Collective."""
     parts = [Entries.join([])]
     for part in matches:
         parts.append(Entries(part.rows, part.columns))
@@ -30,6 +30,5 @@ def first_of_groups(classes: Classes, matches: Iterable[Entries]) -> Array:
     with statistics.phase("collate"):
         whole = world().allreduce(forest(Entries.join(parts)), lambda left, right: forest(Entries.join([left, right])))
     # Copies join only through a match, which for rows of one input is usually that of their class with itself.
-    groups = np.full(len(classes.labels), -1)
-    groups[whole.rows] = whole.columns
-    return np.where(groups[classes.labels] < 0, np.arange(len(groups)), groups[classes.labels])
+    places = np.searchsorted(whole.rows, classes)
+    return np.where(np.append(whole.rows, -1)[places] == classes, np.append(whole.columns, -1)[places], rows)

@@ -112,7 +112,7 @@ def _open(inputs: Sequence[Input], kind: str, tokens: str, show_text: bool) -> l
     if kind == "sets":
         return from_parsed([parse_sets(one.source, one.options) for one in inputs])
     if kind == "graph":
-        graphs = [open_graph(one.source, one.options, similarity_needs) for one in inputs]
+        graphs = [open_graph(one.source, one.options, similarity_needs, all_names=len(inputs) > 1) for one in inputs]
         return [from_graph(graph, by_name=len(inputs) > 1) for graph in graphs]
     names, matrices = ("the matrix", "the other matrix"), list[Matrix]()
     with followed_by(similarity_needs):

@@ -1,6 +1,6 @@
 """What a search for similar rows must hold, counted from its blocks before any of it is built."""
 
-from mapfold.data.nodes.distinct import extent
+from mapfold.data.nodes.extent import extent
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.splits import Splits
@@ -17,7 +17,7 @@ def similarity_needs(rows: float, entries: float) -> float:
 
 
 def _index_needs(rows: float, entries: float, features: float) -> float:
-    return 4.5 * (16 * rows + _ENTRY_BYTES * entries) / world().size + thread_count() * (24 * rows + 8 * features)
+    return (4.5 * (16 * rows + _ENTRY_BYTES * entries) + thread_count() * (24 * rows + 8 * features)) / world().size
 
 
 def require_room(blocks: Splits[list[Block]]) -> None:
@@ -31,6 +31,6 @@ def require_room(blocks: Splits[list[Block]]) -> None:
     found = [split for own in world().allgather(list(map(sizes, blocks.mine()))) for split in own]
     rows, labels, entries, features, feature_bytes = map(sum, zip([0] * 5, *found, strict=True))
     vocabulary = extent(blocks.then(lambda parts: [part.features for part in parts]), features, feature_bytes)
-    held = ROW_BYTES * rows + _LABEL_COPIES * labels
-    later = held + max(vocabulary.table_bytes, _index_needs(rows, entries, vocabulary.count) + 8 * vocabulary.count)
-    require(f"numbering {rows:,} rows and their features", each=held + vocabulary.table_bytes, later=later)
+    held, size = ROW_BYTES * rows + _LABEL_COPIES * labels, world().size
+    later = (held + 8 * vocabulary.count) / size + _index_needs(rows, entries, vocabulary.count)
+    require(f"numbering {rows:,} rows and their features", divided=held + vocabulary.table_bytes, later=later)

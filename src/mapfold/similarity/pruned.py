@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapfold.data.matrix import Entries
-from mapfold.runtime.arrays import Classes
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.job import note, note_method, plural
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
-from mapfold.similarity.collapse import classes_of, collapse
+from mapfold.similarity.collapse import collapse
+from mapfold.similarity.copies import Copies
 from mapfold.similarity.dense_index import DenseSearch
 from mapfold.similarity.expansion import Expansion
 from mapfold.similarity.grid_join import GridJoin, Search
@@ -40,32 +40,34 @@ class PrunedSearch:
     ) -> None:
         once = len(vectors.sides) == 1 and not query.top
         collapsed = [collapse(side, survey.nbytes) for side, survey in zip(vectors.sides, surveys, strict=True)]
-        classes = classes_of(sum(vectors.counts), [copies for _, copies in collapsed])
-        if copies := len(classes.labels) - np.count_nonzero(classes.sizes):
-            note(f"collapsed {plural(int(copies), 'repeated row')}")
+        copies = Copies(sum(vectors.counts), Entries.join([pairs for _, pairs in collapsed]))
+        if copies.count:
+            note(f"collapsed {plural(copies.count, 'repeated row')}")
         search = _search(vectors, surveys, query, once)
         note_method(search.name)
-        self.expansion, self._top = Expansion(classes, query.top, once), query.top
-        self._within = _within_classes(collapsed[0][0], classes, query) if len(collapsed) == 1 else []
+        self.expansion, self._top = Expansion(copies, query.top, once), query.top
+        self._within = _within_classes(*collapsed[0], query) if len(collapsed) == 1 else []
         self._join = GridJoin(search, [partitions for partitions, _ in collapsed], reduce)
         self._sampled = self._join.matches(self._join.sample)
         self._left_rows = vectors.counts[0]
 
     def estimate(self) -> Estimate:
         """The number of pairs, within two standard errors. Those of identical rows are counted, not sampled."""
-        by_row, examples = np.zeros(self._left_rows), Entries.join([])
+        local, examples = self.expansion.among([*self._sampled, *self._within]), Entries.join([])
+        by_row = np.zeros(len(local.classes.labels))
         for part in map(Stored.get, self._sampled):
-            np.add.at(by_row, part.rows, self.expansion.count(part))
+            np.add.at(by_row, local.known.places(part.rows), local.count(part))
         for part in map(Stored.get, [*self._sampled[:8], *self._within[:8]]):
             examples = Entries.join([examples, part.take(slice(_SHOWN_MATCHES))]).take(slice(_SHOWN_MATCHES))
-        within = sum(self.expansion.count(part.get()).sum() for part in self._within)
-        reports = world().allgather((np.flatnonzero(by_row), by_row[by_row > 0], within))
-        searchers, ends = np.unique(np.concatenate([report[0] for report in reports]), return_inverse=True)
-        counts = np.bincount(ends, np.concatenate([report[1] for report in reports]))
+        within, own = sum(local.count(part.get()).sum() for part in self._within), np.flatnonzero(by_row)
+        reports = world().allgather((local.known.numbers(own), by_row[own], local.classes.sizes[own], within))
+        searchers, partial_counts, sizes = (np.concatenate([report[part] for report in reports]) for part in range(3))
+        _, firsts, ends = np.unique(searchers, return_index=True, return_inverse=True)
+        counts = np.bincount(ends, partial_counts)
         if self._top:
-            counts = np.minimum(counts, self._top * self.expansion.classes.sizes[searchers])
+            counts = np.minimum(counts, self._top * sizes[firsts])
         population, drawn = self._join.searching, max(sum(b.stop - b.start for b in self._join.sample), 1)
-        total = counts.sum() * population / drawn + sum(report[2] for report in reports)
+        total = counts.sum() * population / drawn + sum(report[3] for report in reports)
         spread = max((counts**2).sum() / drawn - (counts.sum() / drawn) ** 2, 1 / drawn)
         error = 2 * math.sqrt(spread * population * max(population - drawn, 0) / drawn)
         most = self._top * self._left_rows or math.inf
@@ -87,12 +89,12 @@ def _search(vectors: Vectors, surveys: list[Survey], query: Query, once: bool) -
     return SparseSearch(query, vectors.frequencies, extremes, once)
 
 
-def _within_classes(partitions: Splits[SparseRows], classes: Classes, query: Query) -> list[Stored[Entries]]:
+def _within_classes(partitions: Splits[SparseRows], copies: Entries, query: Query) -> list[Stored[Entries]]:
     """The matches of classes with themselves."""
-    store, sizes = Store(), classes.sizes
+    store = Store()
 
     def match(_: int, rows: SparseRows) -> Stored[Entries]:
-        rows = rows.take(np.flatnonzero(sizes[rows.ids] > 1))
+        rows = rows.take(np.flatnonzero(np.isin(rows.ids, copies.rows)))
         found = Entries(rows.ids, rows.ids, scores(query, masses := rows.masses(), masses, masses))
         return store.put(found := found.take(found.values >= query.least), found.nbytes)
 

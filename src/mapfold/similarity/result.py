@@ -1,6 +1,8 @@
 """The results of `similar`: pairs of rows, or each row's group."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -8,15 +10,21 @@ import pyarrow as pa
 
 from mapfold.data.graph import GraphData, GraphSource
 from mapfold.data.matrix import Entries, Matrix
-from mapfold.data.nodes.names import in_node_order, joined_names
+from mapfold.data.nodes.names import in_node_order
+from mapfold.data.nodes.routing import Routed, equal_bounds, fetched, homes_by_hash
+from mapfold.data.nodes.spread import Names
 from mapfold.jit.hashing import TEXT
-from mapfold.results.result import Pieces, Result, answer, checked_root
+from mapfold.jit.integer_set import IntegerSet
+from mapfold.results.pieces import Pieces, rows_per_piece
+from mapfold.results.result import Result, answer, checked_root
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.splits import Splits
-from mapfold.runtime.tasks import hold
+from mapfold.runtime.job import check_ranks
+from mapfold.runtime.splits import Splits, spans
+from mapfold.runtime.tasks import hold, tasks
 from mapfold.similarity.measures import DOT, Query
 from mapfold.similarity.sources import Source
 
@@ -25,6 +33,7 @@ if TYPE_CHECKING:
 
 
 def pair_table(sources: Sequence[Source], pairs: Entries) -> pa.Table:
+    """Collective, unless the names and texts are at hand."""
     left, right = sources[0], sources[-1]
     rights = pairs.columns - len(left.names) * (len(sources) - 1)
     columns = {"left": left.names.take(pairs.rows), "right": right.names.take(rights), "similarity": pairs.values}
@@ -33,22 +42,51 @@ def pair_table(sources: Sequence[Source], pairs: Entries) -> pa.Table:
     return pa.table(columns)
 
 
-def group_table(sources: Sequence[Source], firsts: Array) -> pa.Table:
-    """The two inputs may use the same ids, so each id comes with its side."""
-    names = joined_names([source.names for source in sources])
-    columns = {"id": names, "group": names.take(firsts)}
+def _pair_tables(sources: Sequence[Source], pairs: Pieces) -> Pieces:
+    """Names are fetched for a wave of pieces at a time."""
+    if all(own.is_at_hand for source in sources for own in (source.names, source.texts) if own is not None):
+        return pairs.then(lambda own: pair_table(sources, own))
+
+    def fetch(span: slice) -> Splits[pa.Table]:
+        own = tasks("write", splits := pairs.fetch(span), lambda _, piece: piece)
+        table, ends = pair_table(sources, Entries.join(list(own.values()))), accumulate(map(len, own.values()))
+        tables = {index: table[end - len(piece) : end] for (index, piece), end in zip(own.items(), ends, strict=True)}
+        return Splits(splits.owners, tables.__getitem__)
+
+    return Pieces(pairs.count, fetch)
+
+
+def group_table(sources: Sequence[Source], rows: Array, firsts: Array) -> pa.Table:
+    """The two inputs may use the same ids, so each id comes with its side. Collective."""
+    names = Names.chain([source.names for source in sources])
+    columns = {"id": names.take(rows), "group": names.take(firsts)}
     if len(sources) > 1:
-        sides = pa.array(["left", "right"], TEXT).take(np.repeat([0, 1], [len(source.names) for source in sources]))
-        columns |= {"side": sides, "group_side": sides.take(firsts)}
-    if sources[0].texts is not None:
-        columns["text"] = pa.concat_arrays([source.texts for source in sources])
+        sides, left = pa.array(["left", "right"], TEXT), len(sources[0].names)
+        columns |= {"side": sides.take((rows >= left) * 1), "group_side": sides.take((firsts >= left) * 1)}
+    if texts := [source.texts for source in sources if source.texts is not None]:
+        columns["text"] = Names.chain(texts).take(rows)
     return pa.table(columns)
 
 
-def refuse_repeated_ids(name: str, ids: pa.Array, use: str) -> None:
-    counts = ids.value_counts()
-    if len(counts) < len(ids):
-        repeated = counts.field(0)[int(counts.field(1).to_numpy().argmax())].as_py()
+def group_result(sources: Sequence[Source], firsts: Array) -> Result:
+    """`firsts` is by row, in an equal range on each rank. Collective."""
+    count = sum(len(source.names) for source in sources)
+    bands = spans(count, height := rows_per_piece(2))
+    owners = [number * world().size // len(bands) for number in range(len(bands))]
+    start, stop = (min(height * bisect_left(owners, world().rank + more), count) for more in (0, 1))
+    table = group_table(sources, rows := np.arange(start, stop), fetched(firsts, equal_bounds(count), rows))
+    return Result(table.schema, Pieces.of(Splits(owners, lambda number: table.slice(number * height - start, height))))
+
+
+def refuse_repeated_ids(name: str, ids: Names, use: str) -> None:
+    """Collective."""
+    own, rows = Routed(homes_by_hash(ids.own), ids.own, np.arange(ids.start, ids.stop)).arrived
+    counts, found = own.value_counts(), []
+    if len(counts) < len(own):
+        commonest = counts.field(0)[most := int(counts.field(1).to_numpy().argmax())]
+        found = [(-counts.field(1)[most].as_py(), rows[own.index(commonest).as_py()], commonest.as_py())]
+    if found := [entry for entries in world().allgather(found) for entry in entries]:
+        repeated = min(found)[2]
         raise InputError(
             f"{name}: the id {repeated!r} is repeated, so it cannot name {use}; give each row an --id of its own"
         )
@@ -61,8 +99,8 @@ class SimilarPairs(Result, GraphSource):
     """
 
     def __init__(self, sources: Sequence[Source], query: Query, pieces: Pieces) -> None:
-        super().__init__(pair_table(sources, Entries.join([])).schema, pieces)
-        self._sources, self._query = sources, query
+        super().__init__(pair_table(sources, Entries.join([])).schema, _pair_tables(sources, pieces))
+        self._sources, self._query, self._pairs = sources, query, pieces
 
     @overload
     def to_scipy(self, root: None = None, *, distances: bool = ...) -> "scipy.sparse.csr_array": ...
@@ -81,7 +119,7 @@ class SimilarPairs(Result, GraphSource):
         with self._job.running("to_scipy"), statistics.phase("gather"):
             if distances and self._query.measure == DOT:
                 raise InputError("dot products are not bounded by 1, so they make no distances; use cosine")
-            pairs = Entries.join([p for wave in self._pieces.stream(lambda p: p, checked_root(root)) for p in wave])
+            pairs = Entries.join([p for wave in self._pairs.stream(lambda p: p, checked_root(root)) for p in wave])
             rows, columns = (len(self._sources[side].names) for side in (0, -1))
             if len(self._sources) > 1:
                 pairs = Entries(pairs.rows, pairs.columns - np.int32(rows), pairs.values)
@@ -95,15 +133,20 @@ class SimilarPairs(Result, GraphSource):
             return answer(scipy.sparse.csr_array((values, pairs.columns, offsets), (rows, columns)), root)
 
     def _as_graph(self) -> GraphData:
-        ids = joined_names([source.names for source in self._sources])
+        check_ranks(self._job.ranks, "a result")
+        ids = Names.chain([source.names for source in self._sources])
         refuse_repeated_ids("the rows of similar", ids, "a node")
-        names, nodes = in_node_order(ids, ignore_case=False, as_written=True)
-        found = self._pieces.fetch(slice(0, self._pieces.count))
+        mixed = Routed(homes_by_hash(ids.own), ids.own)  # since the sort needs random shares
+        names, nodes = in_node_order(mixed.arrived[0], ignore_case=False, as_written=True)
+        nodes, found = mixed.back(nodes), self._pairs.fetch(slice(0, self._pairs.count))
+        ends = [] if world().size == 1 else [np.union1d(pairs.rows, pairs.columns) for pairs in found.mine()]
+        rows = IntegerSet(ends, sum(map(len, ends)), len(ids)) if world().size > 1 else None
+        nodes = nodes if rows is None else fetched(nodes, ids.bounds, rows.members)
         homes = Splits.of(range(len(found))).dealt()
 
         def cut(pairs: Entries) -> Iterator[tuple[int, Entries]]:
             """Each of two rows may be among the other's best, so such twins must meet."""
-            one, other = nodes[pairs.rows], nodes[pairs.columns]
+            one, other = (nodes[own if rows is None else rows.places(own)] for own in (pairs.rows, pairs.columns))
             edges = Entries(np.minimum(one, other), np.maximum(one, other), pairs.values)
             return edges.by_label(edges.rows.astype(np.int64) * len(homes) // len(names))
 
@@ -111,6 +154,3 @@ class SimilarPairs(Result, GraphSource):
         edges = hold("read", homes, lambda _, home: Entries.of_stored(arrived.pop(home, [])).sorted(np.maximum))
         arcs = Matrix("the similar pairs", (len(names), len(names)), edges.then(Entries.mirrored))
         return GraphData(names, arcs, directed=False, weighted=True, holds_strengths=True)
-
-    def _table(self, piece: Entries) -> pa.Table:
-        return pair_table(self._sources, piece)

@@ -10,11 +10,11 @@ from mapfold.data.matrix import Entries
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.results.result import Result
 from mapfold.runtime import terminal
-from mapfold.runtime.arrays import Classes
 from mapfold.runtime.checkpoint.resume import fingerprint, identify
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.job import note, note_method, plural
 from mapfold.runtime.memory.store import Stored
+from mapfold.similarity.copies import Copies
 from mapfold.similarity.expansion import Expansion
 from mapfold.similarity.groups import first_of_groups, forest
 from mapfold.similarity.inputs import open_sources
@@ -22,7 +22,7 @@ from mapfold.similarity.measures import TOLERANCE, Query
 from mapfold.similarity.options import MEASURES, SimilarOptions
 from mapfold.similarity.outer import outer_search
 from mapfold.similarity.pruned import PrunedSearch
-from mapfold.similarity.result import SimilarPairs, group_table, pair_table, refuse_repeated_ids
+from mapfold.similarity.result import SimilarPairs, group_result, group_table, pair_table, refuse_repeated_ids
 from mapfold.similarity.sources import Source
 from mapfold.similarity.vectors import Survey, Vectors, survey, vectors
 from mapfold.toolkit import job
@@ -31,6 +31,7 @@ P = ParamSpec("P")
 
 #: Smaller jobs end before an estimate could be read.
 _ANNOUNCED_FROM_ROWS = 10_000
+_SHOWN_ROWS = 1 << 14
 
 
 class _Similar(Protocol[P]):
@@ -67,7 +68,7 @@ def similar(options: SimilarOptions) -> Result:
     identify(lambda: {"the input": fingerprint([found.checksums for found in surveys])})
     expansion, found = _search(sources, rows, surveys, query, options.method, options.groups)
     if options.groups:
-        return Result.from_table(group_table(sources, _groups(expansion, found)))
+        return group_result(sources, _groups(expansion, found))
     return SimilarPairs(sources, query, expansion.pieces(found))
 
 
@@ -89,18 +90,18 @@ def _search(
     if method == "outer":
         note_method("outer")
         forecast(OutputSize())
-        each_alone = Classes(np.arange(count, dtype=np.int32))
-        return Expansion(each_alone, query.top, len(sources) == 1 and not query.top), outer_search(rows, query)
+        none = Copies(count, Entries.join([]))
+        return Expansion(none, query.top, len(sources) == 1 and not query.top), outer_search(rows, query)
     search = PrunedSearch(rows, surveys, query, forest if groups and not query.top else None)
     if groups:
-        forecast(OutputSize(lambda: (count, count), lambda: group_table(sources, np.arange(count))))
+        shown = np.arange(min(count, _SHOWN_ROWS) * (world().rank == 0))
+        sample = group_table(sources, shown, shown)
+        forecast(OutputSize(lambda: (count, count), lambda: sample))
         return search.expansion, search.matches()
     estimate = search.estimate()
     remedy = "ask for --groups, for each row's best with --top, or for a higher --threshold"
-    size = OutputSize(
-        lambda: (estimate.least, estimate.most), lambda: pair_table(sources, estimate.examples), 0, remedy
-    )
-    forecast(size)
+    sample = pair_table(sources, estimate.examples)
+    forecast(size := OutputSize(lambda: (estimate.least, estimate.most), lambda: sample, 0, remedy))
     if world().rank == 0 and count >= _ANNOUNCED_FROM_ROWS and terminal.is_terminal("stderr"):
         terminal.notice(f"Going by a sample, there are {size.row_count()} pairs.")
     note(f"pairs, going by a sample: {size.row_count()}")
@@ -108,8 +109,9 @@ def _search(
 
 
 def _groups(expansion: Expansion, found: list[Stored[Entries]]) -> Any:
+    """The first row of the group of each row in this rank's range."""
+    rows = np.arange(*expansion.copies.bounds[world().rank :][:2])
     if not expansion.top:
-        return first_of_groups(expansion.classes, (part.get() for part in found))
+        return first_of_groups(rows, expansion.copies.firsts_of_own(), (part.get() for part in found))
     pieces = expansion.pieces(found)  # which of a class's rows are among the best matters here
-    each_alone = Classes(np.arange(len(expansion.classes.labels)))
-    return first_of_groups(each_alone, pieces.fetch(slice(0, pieces.count)).mine())
+    return first_of_groups(rows, rows, pieces.fetch(slice(0, pieces.count)).mine())

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from mapfold.data.graph import GraphData
 from mapfold.data.matrix import Entries, Matrix, check_side
-from mapfold.data.nodes.names import as_names, joined_names
+from mapfold.data.nodes.names import as_names
+from mapfold.data.nodes.spread import Counting, Names
 from mapfold.data.read_options import ColumnName, ReadOptions
 from mapfold.data.table import Rows
 from mapfold.io.csv.layout import Expect
@@ -20,12 +21,11 @@ from mapfold.io.read_table import names_among, open_table
 from mapfold.jit.hashing import TEXT
 from mapfold.runtime.arrays import run_starts, stable_order
 from mapfold.runtime.comm.ranks import world
-from mapfold.runtime.comm.shared_memory import shared_from_root
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.reservations import fits, keep, require
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.tasks import all_tasks, hold, tasks
+from mapfold.runtime.tasks import all_tasks, hold
 from mapfold.similarity.blocks import Block, block_of, joined
 from mapfold.similarity.needs import ROW_BYTES, require_room, similarity_needs
 from mapfold.similarity.tokens import TOKENISERS, flattened, pieces
@@ -35,13 +35,13 @@ _BLOCK_ENTRIES, _JOINED_AT_ONCE = 1 << 17, 1 << 18
 
 @dataclass(frozen=True)
 class Source:
-    """Every rank has the names of the rows, and their texts if those are to be shown."""
+    """It has the texts of the rows if those are to be shown."""
 
     name: str
-    names: pa.Array
+    names: Names
     blocks: Callable[[], Splits[Block]]  # collective
     matrix: Matrix | None = None
-    texts: pa.Array | None = None
+    texts: Names | None = None
     is_sized: bool = False  # whether room is already found for its vocabulary
 
 
@@ -95,16 +95,17 @@ def _source(parsed: Parsed) -> Source:
     if world().any(any(len(parts) > 1 for parts in parsed.parts.mine())):
         held = hold("map", held, lambda _, block: block)
     check_side(count := firsts(held, 0)[-1], parsed.name)
-    names = _whole(held, lambda block: block.ids) if parsed.has_ids else pa.array(np.arange(count))
-    texts = _whole(held, lambda block: block.texts) if parsed.has_texts else None
-    keep(f"the rows of {parsed.name}", ROW_BYTES * count + names.nbytes + (0 if texts is None else texts.nbytes))
+    names = Names.of_splits(held.then(lambda block: block.ids)) if parsed.has_ids else Counting(0, count)
+    texts = Names.of_splits(held.then(lambda block: block.texts)) if parsed.has_texts else None
+    labels = names.nbytes + (0 if texts is None else texts.nbytes)
+    keep(f"the rows of {parsed.name}", ROW_BYTES * count / world().size + labels)
     return Source(parsed.name, names, lambda: held, texts=texts, is_sized=True)
 
 
 def from_graph(graph: GraphData, *, by_name: bool) -> Source:
     """`by_name`: whether features must match those of another graph."""
     features = graph.names.cast(TEXT) if by_name else None
-    return Source(graph.name, graph.names, lambda: _whole_rows(graph.arcs, features, adds=graph.weighted))
+    return Source(graph.name, graph.node_names, lambda: _whole_rows(graph.arcs, features, adds=graph.weighted))
 
 
 def from_matrix(matrix: Matrix) -> Source:
@@ -112,7 +113,7 @@ def from_matrix(matrix: Matrix) -> Source:
     if world().any(not fits(each=ROW_BYTES * rows)):
         later = similarity_needs(max(matrix.shape), sum(matrix.survey(len)))
         require(f"the numbers of {rows:,} rows", each=ROW_BYTES * rows, later=later)
-    names = pa.array(np.arange(matrix.first, matrix.first + rows)) if matrix.row_names is None else matrix.row_names
+    names = Counting(matrix.first, rows) if matrix.row_names is None else Names.of_whole(matrix.row_names)
     return Source(matrix.name, names, lambda: _whole_rows(matrix, None, adds=True), matrix)
 
 
@@ -126,16 +127,6 @@ def _text(rows: Rows, column: int) -> pa.Array:
         return rows.column(column).cast(TEXT).fill_null("")
     except pa.ArrowException:
         raise InputError(f"{rows.place(0)}: {rows.labels[column]} is not text; choose another --text") from None
-
-
-def _whole(blocks: Splits[Block], column: Callable[[Block], pa.Array]) -> pa.Array:
-    gathered = world().gather(tasks("map", blocks, lambda _, block: column(block)))
-
-    def join() -> pa.Array:
-        parts = [part for _, part in sorted((pair for own in gathered for pair in own.items()), key=lambda p: p[0])]
-        return joined_names(parts)
-
-    return shared_from_root(join)
 
 
 def _whole_rows(matrix: Matrix, features: pa.Array | None, *, adds: bool) -> Splits[Block]:

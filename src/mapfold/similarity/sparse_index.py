@@ -20,9 +20,11 @@ import numpy as np
 
 from mapfold.data.matrix import Entries
 from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
+from mapfold.jit.integer_set import IntegerSet
 from mapfold.jit.intrinsics import bit_count
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, stable_order
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.threads import PerThread
 from mapfold.similarity.measures import (
     Query,
@@ -35,6 +37,7 @@ from mapfold.similarity.measures import (
     score,
 )
 from mapfold.similarity.rows import SparseRows
+from mapfold.similarity.vocabulary import Frequencies
 
 #: Prefixes end at one of this many features, so that a search can tabulate its own tail from each.
 _ZONES = 64
@@ -78,7 +81,7 @@ class SparseSearch:
     """What all ranks agree on. With `once`, a row meets only rows of an earlier turn."""
 
     query: Query
-    frequencies: Array
+    frequencies: Frequencies
     extremes: tuple[float, float]  # of the masses of all rows
     once: bool
     name = "prefix filter"
@@ -88,7 +91,7 @@ class SparseSearch:
         return 4.5 * size
 
     def thread_bytes(self, rows: int) -> float:
-        return 24 * rows + 8 * len(self.frequencies)
+        return 24 * rows + 8 * self.frequencies.width / world().size
 
     def turns_and_work(self, rows: SparseRows, before: int) -> tuple[Array, Array]:
         """Rows whose prefix ends earlier come first. Then a row's prefix covers those of all that it meets."""
@@ -96,17 +99,22 @@ class SparseSearch:
         _prefixes(self.query, rows, rows.masses(), self.extremes, self.frequencies, ends, work)
         return ends << 31 | rows.ids, work
 
-    def index(self, rows: SparseRows, turns: Array) -> "SparseIndex":
-        order = stable_order(turns)
+    def index(self, rows: SparseRows, turns: Array, *, is_whole: bool) -> "SparseIndex":
+        """A share of the rows has only some of the features, so it numbers those afresh, in the same order."""
+        order, width, own = stable_order(turns), self.frequencies.width, None
         rows, ends = rows.take(order), turns[order] >> 31
+        if not is_whole:
+            own = IntegerSet([features := rows.features.view(np.int32)], len(features), width)
+            features[:], ends, width = own.places(features), own.places(ends).astype(np.int64), len(own)
         edges = np.unique(ends[np.linspace(0, rows.size - 1, _ZONES).astype(int)]) if rows.size else ends
-        facts, starts = np.zeros(rows.size, _FACTS), np.zeros(len(self.frequencies) + 2, np.int64)
+        facts, starts = np.zeros(rows.size, _FACTS), np.zeros(width + 2, np.int64)
         facts["zone"] = np.searchsorted(edges, ends)
         _count_holders(rows, facts, edges, starts)
         masses, lists = rows.masses(), (np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
         index = _Index(rows, masses, facts, edges, starts, *lists, self.extremes)
         _fill_lists(index)
-        return SparseIndex(self, index._replace(most_tail=int(facts["tail"].max(initial=0)) * _TAIL_STEP), turns[order])
+        index = index._replace(most_tail=int(facts["tail"].max(initial=0)) * _TAIL_STEP)
+        return SparseIndex(self, index, turns[order], own)
 
 
 @dataclass(frozen=True)
@@ -114,6 +122,7 @@ class SparseIndex:
     search: SparseSearch
     index: _Index
     turns: Array
+    features: IntegerSet | None  # if not all
     _own: PerThread = field(default_factory=PerThread)
 
     def matches(self, rows: SparseRows, turns: Array) -> Iterator[Entries]:
@@ -121,6 +130,7 @@ class SparseIndex:
         limits = np.searchsorted(self.turns, turns) if self.search.once else np.full(rows.size, count)
         tails = np.empty((3, int(np.diff(rows.offsets).max(initial=0)) + 1))
         row, masses = 0, rows.masses()
+        rows = rows if self.features is None else _only(rows, self.features)
         while row < rows.size:
             row, found, steps = _search(self.search.query, self.index, space, rows, masses, limits, tails, row)
             statistics.count("steps", steps)
@@ -131,6 +141,14 @@ class SparseIndex:
         scratch = np.zeros(count, np.float32), np.empty(count + 1, np.uint32), np.zeros(len(self.index.starts))
         matches = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
         return _Space(*scratch, np.zeros(64), np.zeros(_ZONES, np.int64), *matches)
+
+
+def _only(rows: SparseRows, known: IntegerSet) -> SparseRows:
+    """Less the features that no indexed row has. They add nothing to a product, and the masses are kept apart."""
+    places = known.places(rows.features.view(np.int32))
+    kept = np.flatnonzero(known.members.take(places, mode="clip") == rows.features) if len(known) else places[:0]
+    values = rows.values[kept] if len(rows.values) else rows.values
+    return SparseRows(rows.ids, np.searchsorted(kept, rows.offsets), places[kept].view(np.uint32), values)
 
 
 @helper
@@ -151,7 +169,7 @@ def _prefixes(
     rows: SparseRows,
     masses: Array,
     extremes: tuple[float, float],
-    frequencies: Array,
+    frequencies: Frequencies,
     ends: Array,
     work: Array,
 ) -> None:
@@ -163,9 +181,13 @@ def _prefixes(
             tail, stop = tail + _value(rows, stop - 1) ** 2, stop - 1
         ends[row], work[row] = 0, 8 * (rows.offsets[row + 1] - start)
         for feature in rows.features[start:stop]:
-            ends[row], work[row] = feature + 1, work[row] + frequencies[feature]
+            low, high = 0, len(frequencies.counts)
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if frequencies.starts[middle] <= feature else (low, middle)
+            ends[row], work[row] = feature + 1, work[row] + frequencies.counts[low]
         if query.least <= 0:
-            ends[row] = len(frequencies)
+            ends[row] = frequencies.starts[-1]
 
 
 @lean_kernel

@@ -1,8 +1,4 @@
-"""From the inputs to rows that can be compared: features numbered from the rarest, and values weighted and scaled.
-
-Document frequencies are a MapReduce step: each block counts its own, and a fold adds them up by feature. Every rank
-then has the vocabulary, but only its own blocks.
-"""
+"""From the inputs to rows that can be compared: features numbered from the rarest, and values weighted and scaled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mapfold.data.matrix import Entries, Matrix
-from mapfold.data.nodes.distinct import look_up
-from mapfold.mapreduce.columns.batch import Stream
-from mapfold.mapreduce.pairs import Pairs
-from mapfold.mapreduce.steps import batch_of
-from mapfold.runtime.arrays import Array, stable_order
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.checkpoint.records import checksum
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
@@ -29,6 +20,7 @@ from mapfold.similarity.measures import DOT, Query
 from mapfold.similarity.needs import require_room
 from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.sources import Source, firsts
+from mapfold.similarity.vocabulary import Frequencies, numbered_features
 
 #: With more of its cells filled, a matrix is compared faster by dense products.
 _DENSE_SHARE = 0.15
@@ -43,7 +35,7 @@ class Vectors:
     sides: list[Splits[SparseRows]]
     counts: list[int]
     width: int
-    frequencies: Array | None  # of each feature; None if the rows are dense
+    frequencies: Frequencies | None  # None if the rows are dense
 
 
 def vectors(sources: Sequence[Source], query: Query, *, tf_idf: bool) -> Vectors:
@@ -57,17 +49,17 @@ def vectors(sources: Sequence[Source], query: Query, *, tf_idf: bool) -> Vectors
     blocks = [source.blocks() for source in sources]
     if not sources[0].is_sized:
         require_room(Splits.chain(blocks).then(lambda block: [block]))
-    features, frequencies = _vocabulary(Splits.chain(blocks))
-    weights = np.log((1 + sum(counts)) / (1 + frequencies)) + 1 if tf_idf else None
+    frequencies, numbers_of = numbered_features(Splits.chain(blocks))
+    weights = frequencies._replace(counts=np.log((1 + sum(counts)) / (1 + frequencies.counts)) + 1) if tf_idf else None
     weighted = tf_idf or world().any(any(block.entries.stated is not None for block in Splits.chain(blocks).mine()))
 
-    def numbered(side: Splits[Block], start: int) -> Splits[SparseRows]:
-        tops, numbers = firsts(side, start), look_up(side.then(lambda block: [block.features]), features)
+    def numbered(side: Splits[Block], start: int, earlier: int) -> Splits[SparseRows]:
+        tops = firsts(side, start)
 
         def convert(index: int, block: Block) -> SparseRows:
-            (own,) = numbers.pop(index).get()
+            own = numbers_of(earlier + index)
             values = block.entries.values if weighted and not query.of_sets else None
-            values = values if weights is None or values is None else values * weights[own][block.entries.columns]
+            values = values if weights is None or values is None else values * weights.of(own)[block.entries.columns]
             rows = SparseRows.sparse(
                 Entries(block.entries.rows + np.int32(tops[index]), block.entries.columns, values), own
             )
@@ -77,7 +69,7 @@ def vectors(sources: Sequence[Source], query: Query, *, tf_idf: bool) -> Vectors
 
         return hold("map", side, convert)
 
-    return Vectors(list(map(numbered, blocks, starts)), counts, len(features), frequencies)
+    return Vectors(list(map(numbered, blocks, starts, (0, len(blocks[0])))), counts, frequencies.width, frequencies)
 
 
 def _bands(matrix: Matrix) -> Splits[tuple[int, Array]] | None:
@@ -113,19 +105,6 @@ def _dense_rows(source: Source, start: int, dtype: type) -> Splits[SparseRows]:
         return SparseRows.dense(tops[index], cells)
 
     return Splits(blocks.owners, fill)
-
-
-def _vocabulary(blocks: Splits[Block]) -> tuple[pa.Array, Array]:
-    """The features from the rarest, and the number of rows that hold each."""
-
-    def count(block: Block) -> Stream:
-        counts = np.bincount(block.entries.columns, minlength=len(block.features))
-        return Stream(batches=[batch_of(block.features, counts, "similar")] if len(counts) else [])
-
-    totals: pa.Table = Pairs(blocks.then(count)).fold("sum").to_arrow()
-    frequencies = np.asarray(totals.column(1).to_numpy(), np.int64)
-    order = stable_order(frequencies)
-    return totals.column(0).combine_chunks().take(order), frequencies[order]
 
 
 def _scaled(query: Query, rows: SparseRows) -> SparseRows:

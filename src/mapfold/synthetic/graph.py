@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from mapfold.data.matrix import LARGEST_SIDE
 from mapfold.results.forecast import OutputSize, forecast
-from mapfold.results.result import Pieces, Result
+from mapfold.results.pieces import Pieces
+from mapfold.results.result import Result
 from mapfold.runtime.arrays import Array, run_starts
 from mapfold.runtime.errors import check_whole
 from mapfold.runtime.memory.reservations import require

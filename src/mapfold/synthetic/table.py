@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from mapfold.io.csv.layout import MOST_COLUMNS
 from mapfold.results.forecast import OutputSize, forecast
-from mapfold.results.result import PIECE_BYTES, Pieces, Result
+from mapfold.results.pieces import PIECE_BYTES, Pieces
+from mapfold.results.result import Result
 from mapfold.runtime.errors import check_whole
 from mapfold.runtime.settings import settings
 from mapfold.runtime.splits import Splits

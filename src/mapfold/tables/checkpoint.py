@@ -22,7 +22,7 @@ from mapfold.runtime.checkpoint.records import checksum
 from mapfold.runtime.checkpoint.resume import fingerprint
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import collective, note
+from mapfold.runtime.job import collective, note, refuse_in_task
 from mapfold.runtime.random_state import LoopDraws
 from mapfold.runtime.settings import CheckpointScope, settings
 from mapfold.runtime.splits import Splits
@@ -45,13 +45,15 @@ def checkpoint(chosen: Chosen, /, **values: Any) -> None:
         chosen: The tables and Pairs, by name.
         values: Anything else to save, such as the number of rounds done. Rank 0's are kept.
     """
+    refuse_in_task("checkpoint")
     with collective(f"checkpoint({', '.join(_names(chosen))})"):
         if (scope := settings().checkpoint) is None:
             return
         is_unlimited = settings().checkpoint_every is None
         folder = _folder(scope)
         scope.draws.look()
-        folder.save_if_due(_SERIES, lambda: _items(scope, chosen, values), always=is_unlimited)
+        if world().any(is_unlimited or folder.is_due()):
+            folder.save(_SERIES, _items(scope, chosen, values))
 
 
 def _items(scope: CheckpointScope, chosen: Chosen, values: dict[str, Any]) -> Records:
@@ -110,6 +112,7 @@ def restore(chosen: Chosen, /, *, check_program: bool = True, **options: Any) ->
         check_program: Also refuse one whose program had other source or arguments, or read files that have changed.
         options: Your own values that decide the result.
     """
+    refuse_in_task("restore")
     with collective(f"restore({', '.join(_names(chosen))})"):
         if (scope := settings().checkpoint) is None:
             return {}

@@ -1,7 +1,8 @@
 """A table whose keys are the integers below a known size, and whose values are numbers or arrays of one shape.
 
-A partition is a range of keys, stored as an array with a flag for each key that is there. A rank's kernels add their
-updates to one array of states, and the barrier sends each key that they touched once.
+A partition is a range of keys, stored as an array with a flag for each key that is there. A rank's updates wait in a
+log. If that outgrows an array with a state for every key, they are added to such an array instead. Either way the
+barrier sends states, and not single updates.
 """
 
 import threading
@@ -21,6 +22,7 @@ from mapfold.runtime.arrays import Array, plain, positions_by_label
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.memory.reservations import spare, working_bytes
 from mapfold.runtime.memory.store import Stored
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import parallel
@@ -53,11 +55,13 @@ class DenseStorage(Storage):
         self._overflows = Overflows()
         self._how = dense_accumulator(accumulate, shape, dtype, self._overflows)
         self._updates: Updates | None = None
+        self._logged: list[Stored[Batch]] = []
+        self._logged_bytes = 0
         self._lock = threading.Lock()
 
     @property
     def update_bytes(self) -> int:
-        """What a rank needs for its updates."""
+        """What a state for every key takes."""
         return self.bounds[-1] * (self._how.empty(1).nbytes + 1) if self._how else 0
 
     def checked(self, keys: Any) -> Column:
@@ -121,13 +125,15 @@ class DenseStorage(Storage):
             values = self._typed(batch.values) if verb in (PUT, UPDATE) else batch.values
             if verb != UPDATE:
                 waiting.append((verb, self.hold(Batch(keys, values), 2 * values.nbytes)))
+            elif updates := self._all_states(size := 8 * len(keys) + values.nbytes):
+                updates.add(np.asarray(keys), values)
             else:
-                self._own_updates().add(np.asarray(keys), values)
+                self._logged.append(self.hold(Batch(np.array(keys), np.array(values)), size))
         return waiting
 
     def discard(self) -> None:
         self._overflows.discard()
-        self._updates = None
+        self._updates, self._logged, self._logged_bytes = None, [], 0
 
     def commit(self, writes: Splits[Staged], owners: list[int]) -> None:
         rank, updates = world().rank, self._updates
@@ -147,6 +153,9 @@ class DenseStorage(Storage):
                 updates.reset(span)
 
         with statistics.phase("update"):
+            for keys, states in self._combined_log():
+                for partition, rows, own in self._by_partition(Batch(keys, states)):
+                    sent.add(partition, (len(writes), 0), (UPDATE, rows, own))
             parallel(send_updates, [partition for partition, owner in enumerate(owners) if updates and owner != rank])
             arrived, mine = (
                 sent.finish("update"),
@@ -158,21 +167,23 @@ class DenseStorage(Storage):
 
     def _applied(self, partition: int, writes: list[Stored[_Write]]) -> _Part | None:
         span, part = slice(self.bounds[partition], self.bounds[partition + 1]), self.parts.get(partition)
+        updates, keys = self._updates, range(span.start, span.stop)
+        span = span if updates else slice(0, len(keys))
         for verb, rows, values in map(Stored.get, writes):
             if verb == UPDATE:
-                updates, keys = self._own_updates(), rows.astype(np.int64) + span.start
-                updates.how.merge(updates.states, keys, values)
-                updates.touched[keys] = True
+                updates, places = updates or self._states_of(keys), rows.astype(np.int64) + span.start
+                updates.how.merge(updates.states, places, values)
+                updates.touched[places] = True
             else:
                 if part is None or part is self.parts.get(partition):  # which must stay as it is, in case a rank fails
                     part = _Part(part.values.copy(), part.present.copy()) if part else self._blank(partition)
                 part.write(verb, rows, values)
-        if self._updates is None or not (touched := self._updates.touched[span]).any():
+        if updates is None or not (touched := updates.touched[span]).any():
             return part
-        how, states = self._updates.how, self._updates.states[span]
+        how, states = updates.how, updates.states[span]
         if part:
             rows = np.flatnonzero(part.present)
-            how.add(self._updates.states, rows + span.start, part.values[rows])
+            how.add(updates.states, rows + span.start, part.values[rows])
             touched |= part.present
         totals = how.finish(states)
         if how.start:
@@ -182,7 +193,7 @@ class DenseStorage(Storage):
         ):
             raise overflow(self.dtype)
         part = _Part(totals.astype(self.dtype, copy=np.may_share_memory(totals, states)), touched.copy())
-        self._updates.reset(span)
+        updates.reset(span)
         return part
 
     def _by_partition(self, batch: Batch) -> Iterator[tuple[int, Any, Array]]:
@@ -214,11 +225,32 @@ class DenseStorage(Storage):
             )
         return typed
 
-    def _own_updates(self) -> Updates:
-        assert self._how is not None
+    def _all_states(self, more_bytes: int) -> Updates | None:
+        """The array for every key, once the updates since the last barrier are worth it and it fits."""
         with self._lock:
-            self._updates = self._updates or Updates(self._how, self.bounds[-1])
+            self._logged_bytes += more_bytes
+            is_due = self._logged_bytes >= self.update_bytes and 4 * self.update_bytes <= spare()
+            if self._updates is None and (is_due or world().size == 1):
+                self._updates = self._states_of(range(self.bounds[-1]))
             return self._updates
+
+    def _combined_log(self) -> Iterator[tuple[Array, Array]]:
+        """Keys and their states, from as much of the log at a time as a thread may hold."""
+        self._logged_bytes = 0
+        while self._logged:
+            batches, room = [], working_bytes()
+            while self._logged and room > 0:
+                room -= self._logged[-1].nbytes
+                batches.append(self._logged.pop().get())
+            keys, places = np.unique(np.concatenate([batch.keys for batch in batches]), return_inverse=True)
+            updates = self._states_of(keys)
+            updates.add(places, np.concatenate([batch.values for batch in batches]))
+            yield keys, updates.states
+
+    def _states_of(self, keys: Array | range) -> Updates:
+        how = dense_accumulator(self.accumulate, self.shape, self.dtype, self._overflows, keys)  # type: ignore[arg-type]
+        assert how is not None
+        return Updates(how, len(keys))
 
     def _blank(self, partition: int) -> _Part:
         rows = self.bounds[partition + 1] - self.bounds[partition]

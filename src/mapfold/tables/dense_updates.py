@@ -1,8 +1,11 @@
-"""A rank's updates to a dense table since the last barrier: a state for every key, in which order cannot matter."""
+"""Updates to a dense table, as a state for each of some keys, in which order cannot matter."""
 
+import math
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -21,20 +24,26 @@ class Overflows:
     """Sums of int64 run in 64 bits, since the total must fit that. On the way, one may wrap and wrap back."""
 
     def __init__(self) -> None:
-        self._net, self._lock = Counter[int](), threading.Lock()
+        self._net, self._lock = Counter[tuple[int, int]](), threading.Lock()
 
-    def add(self, sums: Array, elements: Array, values: Array) -> None:
+    def __bool__(self) -> bool:
+        """Whether any has wrapped on this rank."""
+        return any(self._net.values())
+
+    def add(self, keys: Sequence[int] | None, width: int, sums: Array, elements: Array, values: Array) -> None:
+        """`keys` has the key of each state, if that is not its place. A state has `width` elements."""
         values, row = read_only(values), 0
         while (row := _add_until_wrap(sums, elements, values, row)) < len(elements):
+            place, element = divmod(int(elements[row]), width)
             with self._lock:
-                self._net[int(elements[row])] += 1 if values[row] > 0 else -1
+                self._net[place if keys is None else int(keys[place]), element] += 1 if values[row] > 0 else -1
             row += 1
 
     def settle(self) -> None:
         """Refuses a sum that has not wrapped back, on the ranks together. Collective."""
         own, self._net = self._net, Counter()
         if world().any(any(own.values())):
-            net = Counter[int]()
+            net = Counter[tuple[int, int]]()
             for part in world().allgather(own):
                 net.update(part)
             if any(net.values()):
@@ -45,11 +54,12 @@ class Overflows:
 
 
 def dense_accumulator(
-    how: str, shape: tuple[int, ...], dtype: np.dtype[Any], overflows: Overflows
+    how: str, shape: tuple[int, ...], dtype: np.dtype[Any], overflows: Overflows, keys: Any = None
 ) -> Accumulator | None:
     """None for "replace", whose updates are puts."""
     if how == "sum" and dtype == np.int64:
-        return Accumulator(shape, (), np.int64(0), overflows.add, overflows.add, np.asarray)
+        add = partial(overflows.add, keys, math.prod(shape))
+        return Accumulator(shape, (), np.int64(0), add, add, np.asarray)
     kind = None if how == "replace" else kind_for(how, np.empty((1, *shape), dtype))
     return accumulator(kind) if kind else None
 
@@ -76,7 +86,7 @@ def _touch(touched: Array, keys: Array) -> None:
 
 
 class Updates:
-    """The states of all keys. Threads whose keys are in order share it by stretches."""
+    """The states of the keys below a size. Threads whose keys are in order share it by stretches."""
 
     def __init__(self, how: Accumulator, size: int) -> None:
         self.how, self.states, self.touched = how, how.empty(size), np.zeros(size, bool)

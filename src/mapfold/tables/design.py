@@ -56,5 +56,5 @@ class Design:
             raise InputError(f"a table with a size holds real numbers, not {dtype}")
         dense = DenseStorage(self.accumulate, bounds, tuple(np.atleast_1d(self.shape).astype(int).tolist()), dtype)
         values = bounds[-1] * (dtype.itemsize * int(np.prod(dense.shape)) + 1)
-        require("the table", divided=values, each=dense.update_bytes + (values if self.replicated else 0))
+        require("the table", divided=values + dense.update_bytes, each=values if self.replicated else 0)
         return dense

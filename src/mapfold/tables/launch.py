@@ -9,10 +9,10 @@ from mapfold.mapreduce.plan import call_in_tasks
 from mapfold.runtime import statistics
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import collective
+from mapfold.runtime.job import check_ranks, collective
 from mapfold.runtime.threads import runs_on_threads, thread_count
 from mapfold.tables.placement import Placement, better_places
-from mapfold.tables.shard import ALL_SHARDS, Shard
+from mapfold.tables.shard import Shard
 from mapfold.tables.storage import Staged
 from mapfold.tables.table import SharedTable
 from mapfold.tables.write_log import RunningKernel, running
@@ -34,6 +34,7 @@ def launch(kernel: Callable[..., R], *arguments: Any, locality: SharedTable | No
         home = next((table for table in (locality, *arguments) if isinstance(table, SharedTable)), None)
         if home is None or (locality is not None and locality is not home):
             raise InputError("launch needs a SharedTable as its locality, which says where the kernels run")
+        check_ranks(home._shard.ranks, "a SharedTable")
         tables, placement = _live_tables(), home._shard.placement
         staged: dict[int, dict[int, Staged]] = {number: {} for number in tables}
 
@@ -80,6 +81,8 @@ def group_tables(first: SharedTable, *others: SharedTable) -> None:
         others: Tables with as many partitions.
     """
     with collective("group_tables"):
+        for table in (first, *others):
+            check_ranks(table._shard.ranks, "a SharedTable")
         tables = _live_tables()
         for other in others:
             for member in [table for table in tables.values() if table.placement is other._shard.placement]:
@@ -88,7 +91,7 @@ def group_tables(first: SharedTable, *others: SharedTable) -> None:
 
 def _live_tables() -> dict[int, Shard]:
     """Those that every rank still has, with earlier writes applied. Ranks may collect garbage at different times."""
-    own = dict(ALL_SHARDS.items())  # by keys, a table could be collected before it is fetched
+    own = Shard.all()
     numbers, unflushed = world().allreduce(
         (set(own), {number for number, table in own.items() if table.has_unflushed}),
         lambda a, b: (a[0] & b[0], a[1] | b[1]),

@@ -6,6 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from mapfold.data.matrix import LARGEST_SIDE
+from mapfold.jit.integer_set import IntegerSet
 from mapfold.mapreduce.columns.column import Column, concatenate, take, to_objects
 from mapfold.mapreduce.columns.copies import own_objects
 from mapfold.mapreduce.columns.key_order import key_at
@@ -17,7 +19,7 @@ from mapfold.runtime.job import collective
 from mapfold.runtime.splits import Local
 from mapfold.tables.dense_storage import DenseStorage
 from mapfold.tables.shard import Shard
-from mapfold.tables.write_log import RunningKernel, running
+from mapfold.tables.write_log import RunningKernel
 
 ABSENT: Any = object()
 
@@ -27,7 +29,7 @@ class MissingKeyError(InputError, KeyError):
 
 
 def find(table: Shard, key: Any) -> Any:
-    kernel = running.get()
+    kernel = table.kernel()
     if kernel is None:
         found, values, _ = find_many(table, [key])
         return to_objects(own_objects(values))[0] if found[0] else ABSENT
@@ -44,7 +46,7 @@ def find(table: Shard, key: Any) -> Any:
 
 def find_many(table: Shard, keys: Any) -> tuple[Array, Column, Column]:
     """Which keys are there, the values of those, and the keys."""
-    if kernel := running.get():
+    if kernel := table.kernel():
         keys = table.storage.checked(keys)
         if are_own(table, keys, kernel):
             return *table.storage.find_many(kernel.partition, keys), keys
@@ -67,6 +69,16 @@ def are_own(table: Shard, keys: Column, kernel: RunningKernel) -> bool:
 
 def _look_up(table: Shard, keys: Column, *, remote: bool) -> tuple[Array, Column]:
     keys = np.asarray(keys, np.int64) if isinstance(keys, range) else keys
+    if not remote or world().size == 1 or table.design.size is None or keys.max(initial=0) >= LARGEST_SIDE:
+        return _look_up_each(table, keys, remote=remote)
+    # A key that many want would bring a question from each of them to one rank.
+    wanted = IntegerSet([keys], len(keys), int(keys.max(initial=0)) + 1)
+    found, values = _look_up_each(table, wanted.members.astype(np.int64), remote=True)
+    places = wanted.places(keys)
+    return found[places], values[(np.cumsum(found) - 1)[places[found[places]]]]
+
+
+def _look_up_each(table: Shard, keys: Column, *, remote: bool) -> tuple[Array, Column]:
     places = dict(positions_by_label(table.storage.partitions_of(keys)))
     questions: dict[int, dict[int, Column]] = {}
     for partition, at in places.items():
@@ -89,7 +101,7 @@ def _look_up(table: Shard, keys: Column, *, remote: bool) -> tuple[Array, Column
 
 def check_readable(table: Shard, partitions: Array, keys: Column | None) -> None:
     """A partition that merely happens to be on this rank is refused too, or a program would depend on the ranks."""
-    kernel = running.get()
+    kernel = table.kernel()
     if kernel is None or table.design.replicated:
         return
     remedy = "mark the table replicated=True, or fetch the keys with get_many between launches"

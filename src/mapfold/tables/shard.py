@@ -1,36 +1,52 @@
 """One rank's side of a shared table: its partitions, where the others are, and the writes that wait for a barrier."""
 
+import threading
 import weakref
 from collections.abc import Callable
-from itertools import count
 from typing import Any
 
 from mapfold.runtime import statistics
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle
+from mapfold.runtime.comm.world import World
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import check_ranks
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.splits import Splits
 from mapfold.tables.design import Design
 from mapfold.tables.placement import Placement
 from mapfold.tables.storage import Staged
-from mapfold.tables.write_log import Log
+from mapfold.tables.write_log import Log, RunningKernel, running
 
-_numbers = count()
-#: Every table's, by a number that is the same on all ranks.
-ALL_SHARDS: "weakref.WeakValueDictionary[int, Shard]" = weakref.WeakValueDictionary()
+#: Every table's, by its ranks and a number that is the same on all of them.
+_ALL_SHARDS: "weakref.WeakValueDictionary[tuple[World, int], Shard]" = weakref.WeakValueDictionary()
 
 
 class Shard:
     """Methods are collective."""
 
     def __init__(self, design: Design) -> None:
-        self.design, self.storage, self.number = design, design.storage(), next(_numbers)
+        self.design, self.storage, self.number = design, design.storage(), next(world().serial_numbers)
         self.placement = Placement(self.storage.partitions)
         #: What the program has written since the last barrier.
         self.log: Log | None = None
-        ALL_SHARDS[self.number] = self
+        self.ranks, self._thread = world(), threading.get_ident()
+        _ALL_SHARDS[self.ranks, self.number] = self
+
+    @staticmethod
+    def all() -> "dict[int, Shard]":
+        """Those of the present ranks, by number. Tasks that run at once do not see each other's. Not collective."""
+        shards = [shard for shard in (reference() for reference in _ALL_SHARDS.valuerefs()) if shard]
+        own = (shard for shard in shards if not shard.ranks.is_inner or shard._thread == threading.get_ident())
+        return {shard.number: shard for shard in own if shard.ranks is world()}
+
+    def kernel(self) -> RunningKernel | None:
+        """The one that this thread is running, unless the table was made inside it. Not collective."""
+        if (kernel := running.get()) and self.ranks is world():
+            return kernel
+        check_ranks(self.ranks, "a SharedTable")
+        return None
 
     @property
     def has_unflushed(self) -> bool:
@@ -38,6 +54,7 @@ class Shard:
 
     def flush(self) -> None:
         """Apply what the program wrote between launches. All ranks logged the same, so rank 0 speaks for them."""
+        check_ranks(self.ranks, "a SharedTable")
         log, self.log = self.log, None
         if world().any(log is not None):
             entries = log.entries() if log else []

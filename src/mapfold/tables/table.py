@@ -19,7 +19,7 @@ from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_whole
-from mapfold.runtime.job import collective
+from mapfold.runtime.job import check_ranks, collective
 from mapfold.runtime.splits import Local, Splits
 from mapfold.runtime.threads import in_task
 from mapfold.tables.dense_storage import DenseStorage
@@ -92,6 +92,7 @@ class SharedTable:
         )
         table = SharedTable(**{**vars(design), **changes})
         with collective("like"):
+            check_ranks(self._shard.ranks, "a SharedTable")
             table._shard.join_group(self._shard)
         return table
 
@@ -199,7 +200,7 @@ class SharedTable:
             keys: An array or a list of keys.
             default: What a missing key gives. Without it, that is a KeyError.
         """
-        kernel, storage = running.get(), self._shard.storage
+        kernel, storage = self._shard.kernel(), self._shard.storage
         is_stretch = isinstance(keys, range) and keys.step == 1 and isinstance(default, int | float)
         if kernel and is_stretch and isinstance(storage, DenseStorage) and are_own(self._shard, keys, kernel):
             return storage.stretch(kernel.partition, keys, default)
@@ -236,7 +237,7 @@ class SharedTable:
 
     def _partition(self, partition: int) -> Batch:
         check_whole("the partition", partition, 0, self.partitions - 1)
-        if running.get():
+        if self._shard.kernel():
             check_readable(self._shard, np.array([partition]), None)
             batch = self._shard.storage.batch(partition)
         else:
@@ -272,11 +273,12 @@ class SharedTable:
         """The number of keys. Collective."""
         with collective("size"):
             self._shard.flush()
-            return sum(world().allgather(sum(len(self._shard.storage.batch(p)) for p in self._shard.placement.mine())))
+            return world().total(sum(len(self._shard.storage.batch(p)) for p in self._shard.placement.mine()))
 
     def clear(self) -> None:
         """Remove all the keys. Collective."""
         with collective("clear"):
+            check_ranks(self._shard.ranks, "a SharedTable")
             self._shard.log, self._shard.storage.parts = None, {}
 
     def swap(self, other: "SharedTable") -> None:
@@ -312,12 +314,12 @@ class SharedTable:
         return PUT if self._shard.design.accumulate == "replace" else verb
 
     def _own_log(self) -> Log:
-        if kernel := running.get():
+        if in_task() and not running.get() and self._shard.ranks is world():
+            raise InputError("a table can be written in a kernel or between launches; for Pairs, use update_from")
+        if kernel := self._shard.kernel():
             return kernel.logs.get(self._shard.number) or kernel.logs.setdefault(
                 self._shard.number, Log(self._shard.storage.checked)
             )
-        if in_task():
-            raise InputError("a table can be written in a kernel or between launches; for Pairs, use update_from")
         self._shard.log = self._shard.log or Log(self._shard.storage.checked)
         return self._shard.log
 

@@ -11,6 +11,7 @@ from mapfold.mapreduce.columns.batch import Batch
 from mapfold.mapreduce.columns.column import Column, from_objects, stacked, to_objects
 from mapfold.mapreduce.columns.copies import own
 from mapfold.runtime.forks import after_fork
+from mapfold.runtime.nesting import job_variable
 from mapfold.tables.placement import Placement
 
 PUT, REMOVE, UPDATE = "put", "remove", "update"
@@ -81,5 +82,5 @@ class RunningKernel:
     logs: dict[int, Log] = field(default_factory=dict)  # by the table's number
 
 
-running: ContextVar[RunningKernel | None] = ContextVar("mapfold_kernel", default=None)
+running: ContextVar[RunningKernel | None] = job_variable("kernel", None)
 after_fork(lambda: running.set(None))

@@ -3,6 +3,7 @@
 Two counting sorts do it: one by partition before the shuffle, and one by source after it. Each edge is sent once.
 """
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,7 +18,13 @@ from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.memory.store import Stored
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
-from mapfold.toolkit.ownership import Ownership
+from mapfold.runtime.threads import thread_count
+from mapfold.toolkit.ownership import Order, Ownership
+
+#: A partition's values fit the second cache.
+_PARTITION_NODES, _PARTITION_EDGES = 1 << 17, 1 << 21
+#: Partitions are cut between stretches of nodes, so that no rank needs every node's degree. So many for each partition.
+_STRETCHES, _MOST_STRETCHES = 1 << 10, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -39,24 +46,36 @@ class Adjacency:
     weights: Array | None
 
 
-def count_labels(labels: Array, counts: Array) -> None:
-    _count(read_only(labels, np.int32), counts)
+def count_labels(labels: Array, counts: Array, least: int = 0, shift: int = 0) -> None:
+    """A label counts at (label - least) >> shift."""
+    _count(read_only(labels, np.int32), least, shift, counts)
 
 
-def arrange(arcs: Splits[Entries], degrees: Array, ownership: Ownership, *, weighted: bool) -> list[Adjacency]:
-    """This rank's partitions, whose neighbours are still positions. `degrees` is by position. Collective."""
-    bounds, count = np.array(ownership.bounds, np.int32), len(ownership.bounds) - 1
-    partition_of = np.repeat(np.arange(count, dtype=np.min_scalar_type(count)), np.diff(bounds))
+def equal_ranges(weights: Array, count: int) -> list[int]:
+    """Where to cut a sequence into parts of about equal weight, from 0 to its length."""
+    totals = np.cumsum(weights)
+    return [0, *np.searchsorted(totals, np.arange(1, count) * (totals[-1] / count), "right").tolist(), len(weights)]
+
+
+def arrange(
+    arcs: Splits[Entries], size: int, edges: int, order: Order, *, weighted: bool
+) -> tuple[Ownership, list[Adjacency]]:
+    """Partitions of equal work, and this rank's own, whose neighbours are positions. Collective."""
+    arcs, workers = arcs.dealt(), world().size * world().allreduce(thread_count(), max)
+    count = workers * -(-max(size // _PARTITION_NODES, edges // _PARTITION_EDGES, 1) // workers)
+    shift = (size // min(_STRETCHES * count, _MOST_STRETCHES)).bit_length()
+    stretches = equal_ranges(_work_by_stretch(arcs, size, edges, order, shift), count) if count > 1 else [0, size]
+    ownership = Ownership(order, [min(stretch << shift, size) for stretch in stretches])
+    bounds = np.array(ownership.bounds, np.int32)
+    partition_of = np.repeat(np.arange(count, dtype=np.int32), np.diff(stretches) if count > 1 else 1)
 
     def cut(part: Entries) -> Iterator[tuple[int, Entries]]:
-        sources, targets = (
-            ownership.positions(ends).astype(np.int32, copy=False) for ends in (part.rows, part.columns)
-        )
+        sources, targets = (order.positions(ends).astype(np.int32, copy=False) for ends in (part.rows, part.columns))
         columns = [sources, targets, part.values] if weighted else [sources, targets]
         if count == 1 or (sources[1:] >= sources[:-1]).all():  # as a CSR matrix's are
             starts = np.searchsorted(sources, bounds) if count > 1 else np.array([0, len(sources)])
         else:
-            labels, starts = partition_of[sources].astype(np.int32), np.zeros(count + 1, np.int64)
+            labels, starts = partition_of.take(sources >> shift), np.zeros(count + 1, np.int64)
             count_labels(labels, starts[1:])
             starts, unsorted, columns = np.cumsum(starts), columns, list(map(np.empty_like, columns))
             for column, ordered in zip(unsorted, columns, strict=True):
@@ -70,23 +89,40 @@ def arrange(arcs: Splits[Entries], degrees: Array, ownership: Ownership, *, weig
 
     def gather(number: int, partition: int) -> Adjacency:
         first, stop = ownership.bounds[partition : partition + 2]
-        offsets = np.concatenate([[0], np.cumsum(degrees[first:stop])])
+        pieces, offsets = arrived.pop(partition, []), np.zeros(stop - first + 1, np.int64)
+        for piece in pieces:
+            count_labels(piece.get().rows, offsets[1:], first)
+        np.cumsum(offsets, out=offsets)
         neighbours, weights = np.empty(offsets[-1], np.int32), np.empty(offsets[-1]) if weighted else None
         ends, weight_ends = offsets.copy(), offsets.copy()
-        for edges in map(Stored.get, arrived.pop(partition, [])):
-            _scatter(read_only(edges.rows), first, ends, read_only(edges.columns), neighbours)
+        for own in map(Stored.get, pieces):
+            _scatter(read_only(own.rows), first, ends, read_only(own.columns), neighbours)
             if weights is not None:
-                _scatter(read_only(edges.rows), first, weight_ends, read_only(edges.values), weights)
+                _scatter(read_only(own.rows), first, weight_ends, read_only(own.values), weights)
         start = ownership.own.start
         return Adjacency(number, slice(first - start, stop - start), offsets, neighbours, weights)
 
-    return list(tasks("arrange", Splits.own(ownership.partitions), gather).values())
+    return ownership, list(tasks("arrange", Splits.own(ownership.partitions), gather).values())
+
+
+def _work_by_stretch(arcs: Splits[Entries], size: int, edges: int, order: Order, shift: int) -> Array:
+    """The edges that leave each stretch of positions, and as many again spread evenly for the nodes."""
+    starts, lock = np.arange(0, size, 1 << shift), threading.Lock()
+    counts = np.zeros(len(starts), np.int64)
+
+    def add(_: int, part: Entries) -> None:
+        positions = order.positions(part.rows)
+        with lock:
+            count_labels(positions, counts, 0, shift)
+
+    tasks("arrange", arcs, add)
+    return world().allreduce(counts, np.add) + np.diff(starts, append=size) * max(1, edges // size)
 
 
 @lean_kernel
-def _count(labels: Array, counts: Array) -> None:
+def _count(labels: Array, least: int, shift: int, counts: Array) -> None:
     for label in labels:
-        counts[np.uint32(label)] += 1
+        counts[np.uint32(label - least) >> np.uint32(shift)] += 1
 
 
 @lean_kernel

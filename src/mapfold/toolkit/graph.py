@@ -5,7 +5,6 @@ who sends which ghosts' values to whom are made once. A `pull` or a `push` then 
 """
 
 import copy
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -15,16 +14,17 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from mapfold.data.graph import gather_names
 from mapfold.data.matrix import Entries
 from mapfold.data.read_options import ReadOptions, with_own_options
 from mapfold.io.name_list import read_node_weights
 from mapfold.io.read_graph import open_graph
-from mapfold.jit.compiler import lean_kernel
-from mapfold.jit.hashing import hashes_of
+from mapfold.jit.integer_set import IntegerSet
 from mapfold.mapreduce.columns.column import compacted
 from mapfold.mapreduce.columns.fields import as_column
 from mapfold.results.forecast import forecast, node_table_size
-from mapfold.results.result import Pieces, Result, rows_per_piece
+from mapfold.results.pieces import Pieces, rows_per_piece
+from mapfold.results.result import Result
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.checkpoint.records import checksum
@@ -32,19 +32,19 @@ from mapfold.runtime.checkpoint.resume import fingerprint, identify
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.flags import flag
-from mapfold.runtime.job import collective, refuse_in_task
-from mapfold.runtime.memory.reservations import fits, require
-from mapfold.runtime.threads import parallel, thread_count
+from mapfold.runtime.job import check_ranks, collective, refuse_in_task
+from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.threads import parallel
 from mapfold.tables.dense_updates import Overflows, Updates, dense_accumulator
-from mapfold.toolkit.adjacency import Adjacency, arrange, count_labels
-from mapfold.toolkit.locality import equal_ranges, locality_order
-from mapfold.toolkit.ownership import ByNode, Ownership
+from mapfold.toolkit.adjacency import Adjacency, arrange
+from mapfold.toolkit.locality import locality_order
+from mapfold.toolkit.ownership import ByNode, Listed, Order, Scattered
 
 R = TypeVar("R")
 
-#: A partition's values fit the second cache.
-_PARTITION_NODES, _PARTITION_EDGES = 1 << 17, 1 << 21
-_NODE_BYTES, _EDGE_BYTES, _WEIGHT_BYTES = 32, 4, 8
+_NODE_BYTES, _EDGE_BYTES, _WEIGHT_BYTES, _GHOST_BYTES = 32, 4, 8, 32
+#: Sums of int64 cannot wrap while the ranks' largest, in these units, add up to less than `_SAFE_UNITS`.
+_UNIT_BITS, _SAFE_UNITS = 24, 1 << 39
 
 
 class PartitionedGraph:
@@ -92,7 +92,8 @@ class PartitionedGraph:
             if not weighted and reading.weight_column is None:
                 reading = replace(reading, unweighted=True)
             self._node_bytes, self._edge_bytes, self._encoding = _NODE_BYTES + node_bytes, edge_bytes, reading.encoding
-            graph = open_graph(source, reading, self._needs)
+            graph = open_graph(source, reading, self._needs, all_names=False)
+            self._ranks = world()
             identify(graph.identity)
             self._graph = graph if weighted else graph.as_unweighted()
             self.size, self.directed, self.weighted = (
@@ -101,7 +102,7 @@ class PartitionedGraph:
                 self._graph.weighted,
             )
             self._survey()
-            self._arrange(np.argsort(hashes_of(np.arange(self.size))) if placement == "hash" else None)
+            self._arrange(Scattered(self.size) if placement == "hash" else Order())
 
     def map(self, function: Callable[[Adjacency], R]) -> list[R]:
         """Call function(part) for each of this rank's partitions, on its threads. Returns their answers.
@@ -136,12 +137,12 @@ class PartitionedGraph:
             how: A node that gets nothing has 0 for "sum", and otherwise the far end of the type's range.
             dtype: The type of the numbers. Sums are int64 or float64.
         """
-        refuse_in_task("push")
+        self._check("push", self.nodes)
         check_choice("how", how, ("sum", "min", "max"))
         kind, overflows = np.dtype(dtype), Overflows()
         if how == "sum":
             kind = np.dtype(np.float64 if kind.kind == "f" else np.int64)
-        combine = dense_accumulator(how, (), kind, overflows)
+        combine = dense_accumulator(how, (), kind, overflows, self.visible)
         assert combine is not None
         totals = Updates(combine, len(self.visible))
 
@@ -154,11 +155,14 @@ class PartitionedGraph:
             totals.add(receivers, values.astype(kind, casting="same_kind", copy=False))
 
         self.map(send)
-        for rank, states in (
-            world().exchange({rank: totals.states[span] for rank, span in self._ghosts.items()}).items()
-        ):
+        received: dict[int, Array] = {}
+        outgoing = ((rank, totals.states[span]) for rank, span in self._ghosts.items())
+        units = _units(totals.states, overflows) if how == "sum" and kind == np.int64 else 0
+        may_wrap = world().deliver(outgoing, received.__setitem__, number=units) >= _SAFE_UNITS
+        for rank, states in received.items():
             combine.merge(totals.states, self._wanted[rank], states)
-        overflows.settle()
+        if may_wrap:
+            overflows.settle()
         return combine.finish(totals.states[: len(self.nodes)])
 
     def fetch(self, values: Array, nodes: Array) -> Array:
@@ -186,7 +190,8 @@ class PartitionedGraph:
         Args:
             nodes: Their numbers.
         """
-        return self._graph.names.take(self._numbers(nodes))
+        self._check("names", self.nodes)
+        return self._graph.node_names.take(self._numbers(nodes))
 
     def shares(self, source: Any, option: str) -> Array:
         """Each own node's share of the weights that a user has given to some nodes. The shares add up to 1. Collective.
@@ -195,18 +200,23 @@ class PartitionedGraph:
             source: A file or a list of names, which weigh 1 each, or a file or a dict of names and weights.
             option: The keyword that took it, for messages.
         """
-        shares = read_node_weights(source, self._graph, self._encoding, flag(option))
-        identify(lambda: {flag(option): fingerprint(checksum(shares))})
-        return shares[self.nodes]
+        self._check("shares", self.nodes)
+        gather_names(self._graph)
+        nodes, shares = read_node_weights(source, self._graph, self._encoding, flag(option))
+        identify(lambda: {flag(option): fingerprint(checksum(nodes, shares))})
+        places = np.minimum(np.searchsorted(nodes, self.nodes), len(nodes) - 1)
+        return np.where(nodes[places] == self.nodes, shares[places], 0)
 
     def by_locality(self) -> "PartitionedGraph":
         """The same graph with neighbours placed on one rank, or this one if that gains nothing. Collective.
 
-        It takes as long as dozens of rounds. `fetch(values, other.nodes)` carries values over.
+        It takes as long as dozens of rounds. `fetch(values, other.nodes)` carries values over. It needs a label for
+        every node on every rank, so a large graph stays as it is if a rank has fewer than two edges for each.
         """
-        if world().size == 1 or (order := locality_order(self._graph.arcs.entries, self._work())) is None:
+        self._check("by_locality", self.nodes)
+        if world().size == 1 or (order := locality_order(self._graph.arcs.entries, self.size, self.edge_count)) is None:
             return self
-        (placed := copy.copy(self))._arrange(order)
+        (placed := copy.copy(self))._arrange(Listed(order))
         return placed
 
     def result(self, columns: Mapping[str, Array | pa.Array]) -> Result:
@@ -215,84 +225,73 @@ class PartitionedGraph:
         Args:
             columns: Arrays by own node, by name.
         """
+        self._check("result", self.nodes)
         with collective("result"):
             columns = {name: as_column(values, f"the column {name!r}") for name, values in columns.items()}
             for name, values in columns.items():
                 self._check("result", values)
                 if name == "node" or getattr(values, "ndim", 1) != 1:
                     raise InputError(f"a result's columns are flat arrays, and none is named 'node'; change {name!r}")
-            names, bands = (
-                self._graph.names,
-                self._ownership.in_node_order(
-                    [compacted(values) for values in columns.values()], rows_per_piece(1 + len(columns))
-                ),
-            )
-
-            def table(band: tuple[slice, list[Any]]) -> pa.Table:
-                return pa.table([names[band[0]], *band[1]], ["node", *columns])
-
-            schema = table((slice(0), [values[:0] for values in columns.values()])).schema
-            return Result(schema, Pieces.of(bands.then(table)))
+            names, own = self._graph.node_names, [compacted(values) for values in columns.values()]
+            bands = self._ownership.in_node_order(own, rows_per_piece(1 + len(columns)), names)
+            empty = pa.table([pa.array([], names.type), *(values[:0] for values in own)], ["node", *columns])
+            return Result(empty.schema, Pieces.of(bands.then(lambda band: pa.table(band[1], empty.column_names))))
 
     def _needs(self, nodes: float, arcs: float) -> float:
-        return self._node_bytes * nodes + (_EDGE_BYTES + _WEIGHT_BYTES + 2 * self._edge_bytes) * arcs / world().size
+        divided = self._node_bytes * nodes + (_EDGE_BYTES + _WEIGHT_BYTES + 2 * self._edge_bytes) * arcs
+        return divided / world().size + _ghost_bytes(nodes, arcs)
 
     def _survey(self) -> None:
-        """Finds the degrees and the range of the weights, and checks the memory."""
-        graph, each = self._graph, self._node_bytes * self.size
-        if world().any(not fits(each=each)):
-            later = self._needs(self.size, sum(graph.arcs.survey(len)))
-            require(f"the values of {self.size:,} nodes", each=each, later=later)
-        degrees, lock = np.zeros(self.size, np.int64), threading.Lock()
+        """Finds the number of edges and the range of the weights, and checks the memory."""
 
-        def measure(part: Entries) -> tuple[float, float]:
-            with lock:
-                count_labels(part.rows, degrees)
+        def measure(part: Entries) -> tuple[int, float, float, list[int]]:
             if not len(part) or part.stated is None:
-                return (1, 1) if len(part) else (np.inf, 0)
-            if (least := part.stated.min()) < 0:
-                ends = (graph.names[ends[part.stated.argmin()]].as_py() for ends in (part.rows, part.columns))
-                raise InputError(
-                    f"{graph.name}: the edge from {' to '.join(map(str, ends))} has a negative weight, which this job "
-                    "cannot use; remove such edges, or give --unweighted"
-                )
-            return float(least), float(part.stated.max())
+                return (len(part), 1, 1, []) if len(part) else (0, np.inf, 0, [])
+            at = part.stated.argmin()
+            return len(part), float(part.stated[at]), float(part.stated.max()), [part.rows[at], part.columns[at]]
 
-        lows, highs = zip(*graph.arcs.survey(measure) or [(1, 1)], strict=True)
-        self._degrees = world().allreduce(degrees, np.add)
-        self.edge_count = int(self._degrees.sum())
+        graph = self._graph
+        counts, lows, highs, lightest = zip(*graph.arcs.survey(measure) or [(0, 1, 1, [])], strict=True)
+        if ends := next((ends for low, ends in zip(lows, lightest, strict=True) if low < 0), None):
+            source, target = graph.node_names.take(np.array(ends)).to_pylist()
+            raise InputError(
+                f"{graph.name}: the edge from {source} to {target} has a negative weight, which this job cannot use; "
+                "remove such edges, or give --unweighted"
+            )
+        self.edge_count = sum(counts)
         self.weight_range: tuple[float, float] = (min(lows), max(highs)) if self.edge_count else (1, 1)
         edge_bytes = _EDGE_BYTES + self._edge_bytes
         if self.weight_range != (1, 1):
             edge_bytes += _WEIGHT_BYTES + self._edge_bytes
-        require(f"the {self.edge_count:,} edges of {graph.name}", divided=edge_bytes * self.edge_count, each=each)
-        forecast(node_table_size(graph.names, ["value"]))
+        require(
+            f"the {self.size:,} nodes and {self.edge_count:,} edges of {graph.name}",
+            divided=self._node_bytes * self.size + edge_bytes * self.edge_count,
+            each=_ghost_bytes(self.size, self.edge_count),
+        )
+        last = graph.node_names.take(np.arange(max(self.size - 1024, 0), self.size * (world().rank == 0)))
+        forecast(node_table_size(last, ["value"], self.size))
 
-    def _work(self) -> Array:
-        return self._degrees + max(1, self.edge_count // self.size)
-
-    def _arrange(self, order: Array | None) -> None:
-        workers = world().size * world().allreduce(thread_count(), max)
-        wanted = max(self.size // _PARTITION_NODES, self.edge_count // _PARTITION_EDGES, 1)
-        work, degrees = (by_node if order is None else by_node[order] for by_node in (self._work(), self._degrees))
-        self._ownership = Ownership(order, equal_ranges(work, workers * -(-wanted // workers)))
-        self.parts = arrange(self._graph.arcs.entries, degrees, self._ownership, weighted=self.weight_range != (1, 1))
+    def _arrange(self, order: Order) -> None:
+        arcs, weighted = self._graph.arcs.entries, self.weight_range != (1, 1)
+        self._ownership, self.parts = arrange(arcs, self.size, self.edge_count, order, weighted=weighted)
         self.nodes = self.visible = self._ownership.own_nodes()
         #: By rank: where its nodes lie among the visible ones, and the own nodes that are its ghosts.
         self._ghosts: dict[int, slice] = {}
         self._wanted: dict[int, Array] = {}
         if world().size > 1:
-            self._find_ghosts()
+            with statistics.phase("arrange"):
+                self._find_ghosts()
 
     def _find_ghosts(self) -> None:
         """Also turns the neighbours from positions into indices of visible nodes."""
-        own, indices = self._ownership.own, np.zeros(self.size, np.int32)
-        parallel(lambda part: _mark(part.neighbours, indices), self.parts)
-        indices[own] = 0
-        ghosts = np.flatnonzero(indices > 0).astype(np.int32)
-        indices[own], indices[ghosts] = np.arange(len(self.nodes)), len(self.nodes) + np.arange(len(ghosts))
-        parallel(lambda part: _renumber(part.neighbours, indices), self.parts)
-        self.visible = np.concatenate([self.nodes, self._ownership.nodes(ghosts)])
+        own, ends = self._ownership.own, [part.neighbours for part in self.parts]
+        reached = IntegerSet(ends, sum(map(len, ends)), self.size)
+        first, stop = np.searchsorted(reached.members, [own.start, own.stop])
+        ghosts = np.delete(reached.members, slice(first, stop))
+        indices = np.arange(len(self.nodes), len(self.nodes) + len(ghosts), dtype=np.int32)
+        indices = np.concatenate([indices[:first], reached.members[first:stop] - np.int32(own.start), indices[first:]])
+        parallel(lambda neighbours: indices.take(reached.places(neighbours), out=neighbours, mode="clip"), ends)
+        self.visible = np.concatenate([self.nodes, self._ownership.order.nodes(ghosts)])
         cuts = np.searchsorted(ghosts, self._ownership.rank_bounds).tolist()
         runs = {rank: (start, stop) for rank, (start, stop) in enumerate(pairwise(cuts)) if start < stop}
         self._ghosts = {rank: slice(len(self.nodes) + a, len(self.nodes) + b) for rank, (a, b) in runs.items()}
@@ -301,6 +300,7 @@ class PartitionedGraph:
 
     def _check(self, call: str, values: Array | pa.Array) -> None:
         refuse_in_task(call)
+        check_ranks(self._ranks, "a PartitionedGraph")
         if len(values) != len(self.nodes):
             raise InputError(
                 f"{call} takes a value for each of the rank's {len(self.nodes):,} nodes, not {len(values):,}"
@@ -318,13 +318,11 @@ def _are_below(indices: Array, stop: int) -> bool:
     return is_flat and (not len(indices) or bool(indices.min() >= 0 and indices.max() < stop))
 
 
-@lean_kernel
-def _mark(nodes: Array, marks: Array) -> None:
-    for node in nodes:
-        marks[np.uint32(node)] = 1
+def _ghost_bytes(nodes: float, arcs: float) -> float:
+    return _GHOST_BYTES * min(nodes, arcs / world().size) * (1 - 1 / world().size)
 
 
-@lean_kernel
-def _renumber(nodes: Array, numbers: Array) -> None:
-    for edge in range(len(nodes)):
-        nodes[edge] = numbers[np.uint32(nodes[edge])]
+def _units(sums: Array, overflows: Overflows) -> int:
+    if overflows:
+        return _SAFE_UNITS
+    return 1 + (max(int(sums.max(initial=0)), -int(sums.min(initial=0))) >> _UNIT_BITS) if world().size > 1 else 0

@@ -14,16 +14,18 @@ import numpy as np
 from mapfold.data.matrix import Entries
 from mapfold.jit.compiler import kernel
 from mapfold.runtime import statistics
-from mapfold.runtime.arrays import Array, plain, stable_order
+from mapfold.runtime.arrays import Array, inverse, plain, stable_order
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle
 from mapfold.runtime.splits import Splits
+from mapfold.toolkit.adjacency import count_labels, equal_ranges
 
 _SWEEPS = 4
 #: Ranks relabel their nodes in turns of a quarter, or two neighbours would often just swap labels.
 _TURNS = 4
 _CLUSTERS_PER_RANK = 12
 _MOST_EDGES_TO_GATHER = 1 << 20
+_FEW_NODES, _EDGES_PER_LABEL = 1 << 18, 2
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,18 @@ class _Level:
     edges: Entries  # of this rank's nodes, both ways, in order
 
 
-def locality_order(arcs: Splits[Entries], weights: Array) -> Array | None:
-    """The nodes in their new order, or None if their own order cuts no more edges. Collective."""
+def locality_order(arcs: Splits[Entries], size: int, edges: int) -> Array | None:
+    """The nodes in their new order, or None if their own order cuts no more edges. Collective.
+
+    It is None too where a label for every node would outweigh a rank's own edges.
+    """
+    if size > max(_FEW_NODES, edges // (_EDGES_PER_LABEL * world().size)):
+        return None
     with statistics.phase("place"):
-        arcs = arcs.dealt()
+        arcs, weights = arcs.dealt(), np.zeros(size, np.int64)
+        for part in arcs.mine():
+            count_labels(part.rows, weights)
+        weights = world().allreduce(weights, np.add) + max(1, edges // size)
         level = _level((Entries(part.rows, part.columns).mirrored() for part in arcs.mine()), weights)
         limit, clusterings = weights.sum() / (world().size * _CLUSTERS_PER_RANK), []
         while True:
@@ -45,27 +55,14 @@ def locality_order(arcs: Splits[Entries], weights: Array) -> Array | None:
             clusterings.append(clusters)
             merged = Entries(clusters[level.edges.rows], clusters[level.edges.columns], level.edges.stated)
             level = _level([merged], np.bincount(clusters, level.weights))
-        if sum(world().allgather(len(level.edges))) > _MOST_EDGES_TO_GATHER:
+        if world().total(len(level.edges)) > _MOST_EDGES_TO_GATHER:
             return None
-        edges = Entries.join(world().gather(level.edges))
-        order = world().on_root(lambda: _grow_regions(edges, level.weights))
+        coarsest = Entries.join(world().gather(level.edges))
+        order = world().on_root(lambda: _grow_regions(coarsest, level.weights))
         for clusters in reversed(clusterings):
             order = stable_order(inverse(order)[clusters])
         own, new = (_cut_edges(arcs, weights, candidate) for candidate in (np.arange(len(order)), order))
         return order if new < own else None
-
-
-def inverse(order: Array) -> Array:
-    """Each node's position."""
-    positions = np.empty(len(order), np.int32)
-    positions[order] = np.arange(len(order), dtype=np.int32)
-    return positions
-
-
-def equal_ranges(weights: Array, count: int) -> list[int]:
-    """Where to cut a sequence into parts of about equal weight, from 0 to its length."""
-    totals = np.cumsum(weights)
-    return [0, *np.searchsorted(totals, np.arange(1, count) * (totals[-1] / count), "right").tolist(), len(weights)]
 
 
 def _level(parts: Iterable[Entries], weights: Array) -> _Level:
@@ -151,4 +148,4 @@ def _grow_regions(edges: Entries, weights: Array) -> Array:
 
 def _cut_edges(arcs: Splits[Entries], weights: Array, order: Array) -> int:
     homes = np.searchsorted(equal_ranges(weights[order], world().size), inverse(order), "right")
-    return sum(world().allgather(sum(int((homes[part.rows] != homes[part.columns]).sum()) for part in arcs.mine())))
+    return world().total(sum(int((homes[part.rows] != homes[part.columns]).sum()) for part in arcs.mine()))

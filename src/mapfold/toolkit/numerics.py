@@ -17,6 +17,8 @@ from mapfold.runtime.memory.reservations import keep, require
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_LIMB_BITS = 40
+
 
 def compiled(function: F) -> F:
     """Decorates a kernel: a function of arrays and numbers, which Numba compiles. It may then run on threads.
@@ -47,10 +49,20 @@ def exact_sum(terms: npt.ArrayLike) -> Any:
         own = (0, sums.float_state(values) if len(values) else None)
     else:
         own = (sums.integer_total(values), None)
+    if (total := _total_if_small(*own)) is not None:
+        return total
     wholes, parts = zip(*world().allgather(own), strict=True)
     if not (states := [state for state in parts if state is not None]):
         return sum(wholes)
     return sum(wholes) + float(sums.float_totals(reduce(sums.merged_floats, states))[0])
+
+
+def _total_if_small(whole: int, floats: Array | None) -> int | None:
+    """Integers of up to 159 bits need only one collective."""
+    is_other = floats is not None or whole.bit_length() >= 4 * _LIMB_BITS
+    limbs = [whole >> _LIMB_BITS * place & (1 << _LIMB_BITS) - 1 for place in range(3)] + [whole >> 3 * _LIMB_BITS]
+    others, *totals = world().add_up([1, 0, 0, 0, 0] if is_other else [0, *limbs])
+    return None if others else sum(total << _LIMB_BITS * place for place, total in enumerate(totals))
 
 
 def require_memory(what: str, *, each: float = 0, divided: float = 0) -> None:

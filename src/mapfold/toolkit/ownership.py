@@ -6,24 +6,61 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from mapfold.mapreduce.columns.column import Column, concatenate, take
-from mapfold.results.result import rows_per_piece
-from mapfold.runtime.arrays import Array, positions_by_label
+from mapfold.data.nodes.routing import fetched
+from mapfold.data.nodes.spread import Names
+from mapfold.mapreduce.columns.column import Column, concatenate
+from mapfold.results.pieces import rows_per_piece
+from mapfold.runtime.arrays import Array, inverse, positions_by_label
 from mapfold.runtime.checkpoint.journal import Records
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.splits import Splits, spans
-from mapfold.toolkit.locality import inverse
+
+
+class Order:
+    """The nodes in their own order. Others override it."""
+
+    def positions(self, nodes: Array) -> Array:
+        return nodes
+
+    def nodes(self, positions: Array) -> Array:
+        return positions
+
+
+class Scattered(Order):
+    """A step of about the golden share of the circle spreads any run of nodes evenly."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._step = next(step for step in count(int(size * 0.6180339887) + 1) if math.gcd(step, size) == 1)
+
+    def positions(self, nodes: Array) -> Array:
+        return (nodes.astype(np.int64) * self._step % self._size).astype(np.int32)
+
+    def nodes(self, positions: Array) -> Array:
+        return (positions.astype(np.int64) * pow(self._step, -1, self._size) % self._size).astype(np.int32)
+
+
+class Listed(Order):
+    def __init__(self, nodes: Array) -> None:
+        self._nodes, self._positions = nodes.astype(np.int32), inverse(nodes)
+
+    def positions(self, nodes: Array) -> Array:
+        return self._positions[nodes]
+
+    def nodes(self, positions: Array) -> Array:
+        return self._nodes[positions]
 
 
 @dataclass(frozen=True)
 class Ownership:
     """The nodes are put in some order, which is cut into partitions. A rank owns a run of partitions."""
 
-    order: Array | None  # the node at each position; None if the nodes keep their own order
+    order: Order
     bounds: list[int]  # the first position of each partition, and then the end
 
     @cached_property
@@ -41,46 +78,32 @@ class Ownership:
         """This rank's positions."""
         return slice(self.bounds[self.partitions.start], self.bounds[self.partitions.stop])
 
-    def positions(self, nodes: Array) -> Array:
-        return nodes if self.order is None else self._positions[nodes]
-
-    def nodes(self, positions: Array) -> Array:
-        return positions if self.order is None else self.order[positions].astype(np.int32)
-
     def own_nodes(self) -> Array:
-        return self.nodes(np.arange(self.own.start, self.own.stop, dtype=np.int32))
+        return self.order.nodes(np.arange(self.own.start, self.own.stop, dtype=np.int32))
 
     def fetch(self, values: Column, nodes: Array) -> Column:
         """The values of any nodes, from `values` by own node on each rank. Collective."""
-        ranks, positions = world(), self.positions(nodes)
-        if ranks.size == 1:
-            return take(values, positions)
-        asked = dict(positions_by_label(np.searchsorted(self.rank_bounds, positions, "right") - 1))
-        questions = ranks.exchange({rank: positions[at] for rank, at in asked.items()})
-        answers = ranks.exchange({rank: take(values, own - self.own.start) for rank, own in questions.items()})
-        if not asked:
-            return values[:0]
-        return take(concatenate(list(answers.values())), inverse(np.concatenate(list(asked.values()))))
+        return fetched(values, self.rank_bounds, self.order.positions(nodes), concatenate)
 
-    def in_node_order(self, columns: Sequence[Column], height: int) -> Splits[tuple[slice, list[Column]]]:
-        """Bands of so many nodes, each with its values, from columns by own node. Collective."""
+    def in_node_order(
+        self, columns: Sequence[Column], height: int, names: Names | None = None
+    ) -> Splits[tuple[slice, list[Column]]]:
+        """Bands of so many nodes, each with any names and then its values, from columns by own node. Collective."""
         ranks, bands = world(), spans(self.bounds[-1], height)
         owners = [band * ranks.size // len(bands) for band in range(len(bands))]
         first, stop = (
             min(height * bisect_left(owners, rank), self.bounds[-1]) for rank in (ranks.rank, ranks.rank + 1)
         )
-        if ranks.size > 1 or self.order is not None:
-            columns = [self.fetch(column, np.arange(first, stop, dtype=np.int32)) for column in columns]
+        nodes = np.arange(first, stop, dtype=np.int32)
+        if ranks.size > 1 or type(self.order) is not Order:
+            columns = [self.fetch(column, nodes) for column in columns]
+        if names is not None:
+            columns = [names.take(nodes) if ranks.size > 1 else names.own, *columns]
 
         def load(band: int) -> tuple[slice, list[Column]]:
             return bands[band], [column[bands[band].start - first : bands[band].stop - first] for column in columns]
 
         return Splits(owners, load)
-
-    @cached_property
-    def _positions(self) -> Array:
-        assert self.order is not None
-        return inverse(self.order)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class Learner:
         least_gain = options.min_gain * examples.total_weight / self._gain_scale
         limits = Limits(options.max_depth or 0, options.min_leaf, least_gain, max(int(tried + 1e-9), 1))
         layout = bin_layout(options.kind, schema, examples.total_rows, examples.weights is not None)
-        self._grower = Grower(examples, self._categories, layout, limits)
+        self._grower = Grower(examples, self._categories, layout, limits, options.trees or 1)
         self._weights = _UNWEIGHTED if examples.weights is None else examples.weights
 
     def learn(self, validate: Validate | None) -> tuple[list[float], list[Tree]]:
@@ -87,7 +87,7 @@ class Learner:
             parallel(lambda span: _draw(key, span[0], _DRAWS, weights[span[1]]), examples.spans)  # noqa: B023
             weights *= 1 if examples.weights is None else examples.weights
             # Too few rows to split are better averaged than drawn from.
-            if world().allreduce(int(np.count_nonzero(weights)), int.__add__) < 2 * self._options.min_leaf:
+            if world().total(int(np.count_nonzero(weights))) < 2 * self._options.min_leaf:
                 weights[:] = 1 if examples.weights is None else examples.weights
             grown.append(self._grower.grow(Targets(examples.targets, weights), key).nodes)
         return grown

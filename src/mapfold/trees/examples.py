@@ -20,7 +20,7 @@ from mapfold.trees.schema import TEXT_REMEDY, Schema
 
 MOST_OWN_ROWS = 2**32 - 1
 #: Rows are read eight bytes at a time.
-_SPARE_BYTES = 8
+SPARE_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def read_examples(labelled: Labelled, schema: Schema) -> Examples:
             places[index] = slice(count, count := count + labelled.firsts[index + 1] - labelled.firsts[index])
     if count > MOST_OWN_ROWS:
         raise InputError(f"a rank would hold {count:,} rows, and the limit is {MOST_OWN_ROWS:,}; use more ranks")
-    flat, by_column = np.zeros(count * width + _SPARE_BYTES, np.uint8), np.empty((width, count), np.uint8)
+    flat, by_column = np.zeros(count * width + SPARE_BYTES, np.uint8), np.empty((width, count), np.uint8)
     by_row, targets = flat[: count * width].reshape(count, width), np.empty(count)
     weights = np.empty(count) if WEIGHT in labelled.censuses else None
     weighing = ColumnType() if weights is None else number_type(labelled.censuses[WEIGHT], labelled.label(WEIGHT))

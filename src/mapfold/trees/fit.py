@@ -11,6 +11,7 @@ from mapfold.io.files import is_path
 from mapfold.io.read_table import names_among, open_table
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.runtime.checkpoint.resume import identify
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note, note_method, plural, warn
 from mapfold.runtime.memory.reservations import require
@@ -90,7 +91,7 @@ def _require_room(options: FitOptions, schema: Schema, rows: int, reading: float
     histogram = histogram_bytes(
         bin_layout(options.kind, schema, rows, options.weight is not None), len(schema.features)
     )
-    row_bytes = 2 * len(schema.features) + 28 + (24 * outputs if is_boosted else 0)
+    row_bytes = (2 if world().size == 1 else 3) * len(schema.features) + 28 + (24 * outputs if is_boosted else 0)
     require(
         f"{rows:,} binned rows, with histograms and the model",
         divided=rows * row_bytes + (held_out.score_bytes if held_out else 0),

@@ -3,6 +3,7 @@
 A node stays a leaf when it is pure or too deep, has too few rows, or gains too little from its best split.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from mapfold.runtime.tasks import LoopState, rounds
 from mapfold.runtime.threads import PerThread, parallel, thread_count
 from mapfold.trees.dividing import add_leaf_values, divide_segment, measure
 from mapfold.trees.examples import Examples
+from mapfold.trees.grid import Grid, grid_width
 from mapfold.trees.histograms import (
     GREATEST,
     LEAST,
@@ -25,7 +27,7 @@ from mapfold.trees.histograms import (
     node_values,
     renew_units,
 )
-from mapfold.trees.level_search import Found, Level, LevelSearch
+from mapfold.trees.level_search import Found, Level, LevelSearch, histogram_bytes
 from mapfold.trees.splitting import COLUMN, RULE_WORDS, Limits, child_keys
 from mapfold.trees.subtrees import Nodes, PendingNodes, SubtreeBuilder
 
@@ -47,19 +49,23 @@ class Grown:
 class Grower:
     """Methods are collective."""
 
-    def __init__(self, examples: Examples, categories: Array, layout: BinLayout, limits: Limits) -> None:
+    def __init__(self, examples: Examples, categories: Array, layout: BinLayout, limits: Limits, trees: int) -> None:
         self._examples, self._layout, self._limits = examples, layout, limits
-        self._search = LevelSearch(examples, categories, layout, limits)
         self._builder = SubtreeBuilder(examples, categories, layout, limits)
         most_small = max(_MOST_SMALL_CELLS // len(categories), _TINY)
         self._small = min(max(examples.total_rows * _SMALL_SHARE, _LEAST_SMALL), most_small)
+        mapped = min(2.0 ** min(limits.max_depth - 1, 62), examples.total_rows / self._small)
+        width = grid_width(
+            examples.total_rows, len(categories), histogram_bytes(layout, len(categories)), mapped, trees
+        )
+        self._search = LevelSearch(Grid(examples, len(categories), width), categories, layout, limits)
         pieces = thread_count() * -(-len(examples) // (_SEGMENT_ROWS * thread_count()))
         self.segments = spans(len(examples), -(-len(examples) // pieces)) if len(examples) else [slice(0, 0)]
         self._order, self._own = np.empty(len(examples), np.uint32), PerThread()
 
     def grow(self, targets: Targets, key: int, *, resumable: bool = False) -> Grown:
         """Rows of weight 0 take no part. `key` decides which columns are tried."""
-        self._search.forget()
+        self._search.start(targets)
         level: Level | None = self._root(targets, key)
         parts: list[Nodes] = []
         ends: list[tuple[Array, PendingNodes, Array]] = []
@@ -89,7 +95,7 @@ class Grower:
                 break
             is_last = depth + 1 >= self._limits.max_depth
             _, wanted, may_split = self._sorted_out(level, depth)
-            found = self._search.search(targets, self._order, level, wanted, is_last=is_last)
+            found = self._search.search(self._order, level, wanted, is_last=is_last)
             found.rules[~may_split, COLUMN] = -1
             settle(found)
         places, is_handed = (np.concatenate([end[part] for end in ends]) for part in (0, 2))
@@ -131,7 +137,8 @@ class Grower:
 
         bounds, extents = (np.array(parts)[:, None] for parts in zip(*parallel(start, self.segments), strict=True))
         units, totals = np.full((1, UNIT_COLUMNS), np.inf), np.ones((1, self._layout.channels), np.int64)
-        return self._level(bounds, extents, units, totals, np.array([key], np.uint64), np.full(1, -1))
+        rows = np.array([world().total(int(np.diff(bounds).sum()))])
+        return self._level(bounds, lambda: extents, rows, units, totals, np.array([key], np.uint64), np.full(1, -1))
 
     def _children(self, targets: Targets, level: Level, found: Found) -> Level:
         nodes = np.flatnonzero(found.rules[:, COLUMN] >= 0)
@@ -146,24 +153,32 @@ class Grower:
             own = bounds[segment], spare, halves[segment], extents[segment]
             divide_segment(self._examples.by_column, targets, self._order, rules, *own)
 
-        with statistics.phase("divide"):
-            parallel(divide, range(len(bounds)))
+        def divided() -> Array:
+            with statistics.phase("divide"):
+                parallel(divide, range(len(bounds)))
+            return extents
+
         left = rules[:, RULE_WORDS:]
         totals = np.stack([left, found.totals[nodes] - left], axis=1).reshape(2 * len(nodes), -1)
         child_keys(level.keys[nodes], keys := np.empty(2 * len(nodes), np.uint64))
-        return self._level(halves, extents, level.units[nodes].repeat(2, axis=0), totals, keys, nodes.repeat(2))
+        rows, units = totals[:, 0] & self._layout.count_mask, level.units[nodes].repeat(2, axis=0)
+        return self._level(halves, divided, rows, units, totals, keys, nodes.repeat(2))
 
-    def _level(self, bounds: Array, extents: Array, units: Array, totals: Array, keys: Array, parents: Array) -> Level:
-        """`bounds` and `extents` are by segment and node."""
-
-        def joined(parts: Array) -> Array:
-            return np.column_stack([parts[..., LEAST].min(axis=0), parts[..., LEAST + 1 :].max(axis=0)])
-
+    def _level(
+        self,
+        bounds: Array,
+        measured: Callable[[], Array],
+        rows: Array,
+        units: Array,
+        totals: Array,
+        keys: Array,
+        parents: Array,
+    ) -> Level:
+        """`bounds`, and the extents that `measured` gives, are by segment and node."""
+        signs, extents = np.where(np.arange(3) == LEAST, -1.0, 1.0), np.empty((len(rows), 3))
         with statistics.phase("collate"):
-            rows, extents = world().allreduce(
-                (np.diff(bounds).sum(axis=(0, 2)), joined(extents)),
-                lambda own, other: (own[0] + other[0], joined(np.array([own[1], other[1]]))),
-            )
+            world().allreduce_in_step(lambda own: (measured() * signs).max(axis=0, out=own), extents, np.maximum)
+        extents = extents * signs + 0.0  # -0.0 and 0.0 may meet in either order
         renew_units(self._layout, rows, extents, fresh := are_worn(units, extents), units)
         return Level(np.ascontiguousarray(bounds.swapaxes(0, 1)), rows, extents, units, totals, keys, fresh, parents)
 

@@ -155,6 +155,12 @@ def _add_block(layout: BinLayout, words: Array, terms: Array, histogram: Array) 
                 for column in range(_GROUP):
                     add_pair(own[column], word >> 8 * column & 255, first, second)
             continue
+        if layout.channels == 2:
+            for row in range(len(terms)):
+                word, first, second = np.int64(bins[row]), terms[row, 0], terms[row, 1]
+                for column in range(len(own)):
+                    add_pair(own[column], word >> 8 * column & 255, first, second)
+            continue
         for column in range(len(own)):
             for row in range(len(terms)):
                 add_terms(layout, own[column, np.int64(bins[row]) >> 8 * column & 255], terms[row])

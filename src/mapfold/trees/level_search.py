@@ -1,8 +1,9 @@
 """Finds the splits of one level's large nodes in one MapReduce round (section 3.3 of the paper, after PLANET).
 
-Map: each rank makes histograms of its own rows. Collate: a reduce-scatter sums each column's on one rank. Reduce: that
-rank searches them, and all ranks learn the gains. Of two siblings only the smaller is mapped and sent, if the reducers
-had room to keep their parent's histograms. A rank sends 2 KB for each word of a bin, column and mapped node.
+Map: each rank makes histograms of some columns of some rows (see grid.py). Collate: a reduce-scatter sums each column's
+on one rank. Reduce: that rank searches them, and all ranks learn the gains and then the rules. Of two siblings only the
+smaller is mapped and sent, if the reducers had room to keep their parent's histograms. A rank sends 2 KB for each word
+of a bin, each column that it maps and each mapped node.
 """
 
 from dataclasses import dataclass
@@ -15,11 +16,11 @@ from mapfold.runtime.arrays import Array, aligned
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import spare
 from mapfold.runtime.threads import PerThread, parallel, thread_count
-from mapfold.trees.examples import Examples
+from mapfold.trees.grid import Grid
 from mapfold.trees.histograms import BinLayout, Targets, fill_histogram, new_block
 from mapfold.trees.splitting import COLUMN, RULE_WORDS, Limits, Scratch, choose_columns, column_gains, column_rule
 
-_WAVE_BYTES, _KEPT_BYTES = 1 << 24, 1 << 26
+_WAVE_BYTES, _KEPT_BYTES = 1 << 25, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -49,29 +50,27 @@ def histogram_bytes(layout: BinLayout, columns: int) -> int:
 
 
 class LevelSearch:
-    def __init__(self, examples: Examples, categories: Array, layout: BinLayout, limits: Limits) -> None:
+    def __init__(self, grid: Grid, categories: Array, layout: BinLayout, limits: Limits) -> None:
         ranks, size = world(), histogram_bytes(layout, len(categories))
-        self._examples, self._categories, self._layout, self._limits = examples, categories, layout, limits
-        edges = [len(categories) * rank // ranks.size for rank in range(ranks.size + 1)]
-        self._shares = list(map(slice, edges[:-1], edges[1:]))
-        self._mine = self._shares[ranks.rank]
+        self._grid, self._categories, self._layout, self._limits = grid, categories, layout, limits
+        self._mine, self._targets = grid.reduced, Targets(np.empty(0), np.empty(0))
         room = ranks.allreduce(spare() // 16, min)
         self._wave, self._most_kept = (
-            max(min(_WAVE_BYTES, room) // size, 1),
+            max(min(_WAVE_BYTES, room) * grid.width // size, 1),
             min(_KEPT_BYTES, room) * ranks.size // size,
         )
         self._kept: dict[int, Array] = {}
         self._unused: list[Array] = []  # fresh pages cost more than the work on them
         self._own = PerThread()
 
-    def search(self, targets: Targets, order: Array, level: Level, wanted: Array, *, is_last: bool) -> Found:
+    def search(self, order: Array, level: Level, wanted: Array, *, is_last: bool) -> Found:
         """Collective. Nodes that are not `wanted` get no split."""
         count, parents, kept = len(level.rows), self._kept, dict[int, Array]()
         found = Found(level.totals.copy(), np.full((count, RULE_WORDS + self._layout.channels), -1), np.zeros(count))
         steps = self._steps(level, wanted)
         for first in range(0, len(steps), self._wave):
             wave = steps[first : first + self._wave]
-            mapped = self._collate(self._map(targets, order, level, [node for node, _ in wave]))
+            mapped = self._collate(self._map(order, level, [node for node, _ in wave]))
             histograms = {node: histogram for (node, _), histogram in zip(wave, mapped, strict=True)}
             derived = {sibling: node for node, sibling in wave if sibling is not None}
             histograms |= {sibling: parents.pop(level.parents[sibling]) for sibling in derived}
@@ -90,8 +89,9 @@ class LevelSearch:
         del self._unused[2 * self._wave :]
         return found
 
-    def forget(self) -> None:
-        """Before another tree."""
+    def start(self, targets: Targets) -> None:
+        """Before each tree. Collective."""
+        self._targets = self._grid.targets(targets)
         self._unused += self._kept.values()
         self._kept = {}
 
@@ -111,18 +111,19 @@ class LevelSearch:
         shape = (self._mine.stop - self._mine.start, 256, self._layout.channels)
         return self._unused.pop() if self._unused else aligned(shape, np.int64)
 
-    def _map(self, targets: Targets, order: Array, level: Level, nodes: list[int]) -> list[Array]:
+    def _map(self, order: Array, level: Level, nodes: list[int]) -> list[Array]:
         """A node that is large for its wave is cut among the threads, by segments."""
-        sizes, threads = np.diff(level.bounds[nodes]).sum(axis=(1, 2)), thread_count()
+        order, by_node = self._grid.rows(order, level.bounds[nodes])
+        sizes, threads = np.diff(by_node).sum(axis=(1, 2)), thread_count()
         # Several nodes divide unevenly, so they are cut finer.
         wanted = 2 * threads if len(nodes) > 1 and threads > 1 else threads
-        cuts = np.minimum(np.ceil(sizes * wanted / max(sizes.sum(), 1)), level.bounds.shape[1])
+        cuts = np.minimum(np.ceil(sizes * wanted / max(sizes.sum(), 1)), by_node.shape[1])
         parts = [
             (place, bounds)
             for place in np.argsort(-sizes / np.maximum(cuts, 1)).tolist()
-            for bounds in np.array_split(level.bounds[nodes[place]], int(max(cuts[place], 1)) if threads > 1 else 1)
+            for bounds in np.array_split(by_node[place], int(max(cuts[place], 1)) if threads > 1 else 1)
         ]
-        shape = (len(self._categories), 256, self._layout.channels)
+        shape = (self._grid.mapped.stop - self._grid.mapped.start, 256, self._layout.channels)
         if world().size > 1:
             whole: list[Array] = self._own.get("whole", list)
             whole += [aligned(shape, np.int64) for _ in range(len(whole), len(parts))]
@@ -134,7 +135,7 @@ class LevelSearch:
             (place, bounds), block = parts[index], self._own.get("block", lambda: new_block(shape[0]))
             rooms[index].fill(0)
             units = level.units[nodes[place]]
-            fill_histogram(self._layout, self._examples.by_row, targets, order, bounds, units, *block, rooms[index])
+            fill_histogram(self._layout, self._grid.by_row, self._targets, order, bounds, units, *block, rooms[index])
 
         with statistics.phase("map"):
             statistics.count("steps", int(sizes.sum()) * shape[0])
@@ -152,41 +153,50 @@ class LevelSearch:
         if world().size == 1:
             return histograms
         with statistics.phase("collate"):
-            outgoing = {rank: [whole[share] for whole in histograms] for rank, share in enumerate(self._shares)}
-            first, second, *others = world().exchange(outgoing).values()
-            totals = [np.add(one, other, out=self._share()) for one, other in zip(first, second, strict=True)]
-            for parts in others:
+            totals, shares = [self._share() for _ in histograms], self._grid.shares
+            for total in totals:
+                total.fill(0)
+
+            def add(_: int, parts: list[Array]) -> None:
                 for total, part in zip(totals, parts, strict=True):
                     total += part
+
+            outgoing = ((rank, [whole[share] for whole in histograms]) for rank, share in shares.items())
+            world().deliver(outgoing, add, _WAVE_BYTES)
             return totals
 
     def _reduce(self, level: Level, histograms: dict[int, Array], found: Found) -> None:
         layout, limits, nodes, mine = self._layout, self._limits, list(histograms), self._mine
-        gains, totals = (
-            np.empty((len(nodes), mine.stop - mine.start)),
-            np.empty((len(nodes), layout.channels), np.int64),
-        )
+        width, rules = len(self._categories), np.zeros((len(nodes), found.rules.shape[1]), np.int64)
+        # A row has the gains, as their bits, and then the totals. Only one rank fills each word.
+        report = np.zeros((len(nodes), width + layout.channels), np.int64)
+        gains, totals = report[:, :width].view(np.float64), np.empty((len(nodes), layout.channels), np.int64)
+        columns, won = np.empty(len(nodes), np.int64), np.empty(len(nodes))
 
         def scratch() -> Scratch:
-            return self._own.get("scratch", lambda: Scratch.of(layout, len(self._categories)))
+            return self._own.get("scratch", lambda: Scratch.of(layout, width))
 
         def search(place: int) -> None:
-            own = histograms[nodes[place]]
-            column_gains(layout, limits.min_leaf, own, self._categories[mine], scratch(), totals[place], gains[place])
+            own, categories = histograms[nodes[place]], self._categories[mine]
+            column_gains(layout, limits.min_leaf, own, categories, scratch(), totals[place], gains[place, mine])
 
-        with statistics.phase("reduce"):
+        def search_all(_: Array) -> None:
             parallel(search, range(len(nodes)))
-            reports = world().allgather((gains, totals))
-            gains, found.totals[nodes] = np.hstack([own for own, _ in reports]), reports[-1][1]  # the last has a column
-            columns, won = np.empty(len(nodes), np.int64), np.empty(len(nodes))
-            choose_columns(limits, gains, level.keys[nodes], level.units[nodes], scratch().columns, columns, won)
-            rules = np.zeros((len(nodes), found.rules.shape[1]), np.int64)
+            if mine.start < mine.stop == width:
+                report[:, width:] = totals
+
+        def choose(_: Array) -> None:
+            every = np.ascontiguousarray(gains)
+            choose_columns(limits, every, level.keys[nodes], level.units[nodes], scratch().columns, columns, won)
             for place in np.flatnonzero((mine.start <= columns) & (columns < mine.stop)):
                 own, is_category = (
                     histograms[nodes[place]][columns[place] - mine.start],
                     self._categories[columns[place]],
                 )
                 column_rule(layout, limits.min_leaf, own, totals[place], is_category, scratch(), rules[place])
-            rules = np.sum(world().allgather(rules), axis=0)
-            rules[:, COLUMN] = columns
+
+        with statistics.phase("reduce"):
+            world().allreduce_in_step(search_all, report, np.add)
+            world().allreduce_in_step(choose, rules, np.add)
+            rules[:, COLUMN], found.totals[nodes] = columns, report[:, width:]
             found.rules[nodes], found.gains[nodes] = rules, np.where(columns < 0, 0, won)

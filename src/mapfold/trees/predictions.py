@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from mapfold.data.read_options import ColumnName, ReadOptions, TableOptions
 from mapfold.io.files import find_files, is_path, label, stamps
-from mapfold.results.result import Pieces, Result
+from mapfold.results.pieces import Pieces
+from mapfold.results.result import Result
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.checkpoint.records import checksum
 from mapfold.runtime.checkpoint.resume import fingerprint, identify, journal

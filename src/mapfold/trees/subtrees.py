@@ -3,11 +3,13 @@
 A row is sent once, as its bins, target and weight. That is far less than the histograms of every node below it.
 """
 
+import pickle
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mapfold.jit.compiler import inlined_kernel, lean_kernel
 from mapfold.jit.intrinsics import add_pair, lowest_bit
@@ -98,7 +100,7 @@ class SubtreeBuilder:
             grown |= self._wave(targets, order, handed, owners, results)
         results.journal.close()
         with statistics.phase("collate"):
-            grown = ranks.merge(grown)
+            grown = grown if ranks.size == 1 else _shared(grown)
         return [grown[node] for node in range(len(by_size))]
 
     def _wave(
@@ -150,6 +152,13 @@ class SubtreeBuilder:
         used = _grow(layout, self.limits, by_column, targets, self.categories, scratch, space, nodes)
         statistics.count("steps", int(nodes.rows[nodes.left >= 0].sum()) * self.limits.tried)
         return Nodes(*(array[:used].copy() for array in nodes))
+
+
+def _shared(own: dict[int, Nodes]) -> dict[int, Nodes]:
+    """All ranks' subtrees. Their words are mostly small numbers and runs of ones, which shrink to a fifth."""
+    data = pickle.dumps(own)
+    parts = world().allgather((pa.compress(data, "zstd", asbytes=True), len(data)))
+    return {node: tree for part in parts for node, tree in pickle.loads(pa.decompress(*part, "zstd")).items()}
 
 
 class _Space(NamedTuple):

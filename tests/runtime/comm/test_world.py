@@ -10,6 +10,7 @@ from support import RANKS
 import mapfold as mf
 from mapfold.runtime import resources
 from mapfold.runtime.comm import serialization
+from mapfold.runtime.job import Job
 from mapfold.runtime.settings import parse_size
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
@@ -42,11 +43,11 @@ def test_ranks_gather_values_of_unlike_sizes(last):
 
 def test_a_message_goes_in_bounded_chunks():
     def main():
-        from mapfold.runtime.comm import mpi
+        from mapfold.runtime.comm import mailbox
 
         world, payload = mf.world(), np.random.default_rng(0).integers(0, 256, 1 << 20, np.uint8)
-        with mock.patch.object(mpi, "CHUNK_BYTES", 1024):
-            longest = max(len(chunk) for chunk, _ in mpi._chunks([payload]))
+        with mock.patch.object(mailbox, "CHUNK_BYTES", 1024):
+            longest = max(len(chunk) for chunk, _ in mailbox.chunks([payload]))
             copies = [world.exchange({(world.rank + 1) % 3: payload}).popitem()[1], world.broadcast(payload)]
         return longest, all(np.array_equal(copy, payload) for copy in copies)
 
@@ -65,6 +66,18 @@ def test_a_message_past_two_gibibytes_arrives_intact():
         return len(payload) == size and payload[marks].all() and np.count_nonzero(payload) == len(marks)
 
     assert RANKS[2].each(main) == [{}, True]
+
+
+def test_waiting_is_counted_apart_from_work():
+    def main():
+        with Job().running("a test") as job:
+            start = time.thread_time()
+            while mf.world().rank == 0 and time.thread_time() < start + 0.5:
+                pass
+        return job.stats["working_seconds"], job.stats["waiting_seconds"]
+
+    (busy, idle), (_, waited) = RANKS[2](main)
+    assert min(busy, waited) > 0.4 > 4 * idle
 
 
 def test_a_waiting_rank_sleeps():

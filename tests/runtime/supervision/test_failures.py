@@ -161,10 +161,9 @@ def test_every_rank_raises_the_earliest_error_and_can_go_on():
     assert RANKS[3].each(main) == [((5,), [("a", 3)])] * 3
 
 
-def test_a_collective_inside_a_mapper_is_refused(run):
+def test_the_counters_of_all_ranks_are_refused_inside_a_mapper(run):
     def main():
-        pairs = mf.Pairs.from_items([(1, 1)])
-        pairs.map(lambda *_: pairs.collect()).collect()
+        mf.Pairs.from_items([(1, 1)]).map(lambda *_: mf.counters()).collect()
 
-    with pytest.raises(mf.InputError, match=r"collect.* is collective"):
+    with pytest.raises(mf.InputError, match="counters is collective"):
         run(main)

@@ -9,12 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.data.nodes.routing import Routed, homes_by_hash
+from mapfold.data.nodes.spread import Names, in_order
 from mapfold.data.types.numbers import SHEET_ERRORS, Place, without_missing
 from mapfold.jit.compiler import lean_kernel
 from mapfold.jit.hashing import TEXT, text_buffers
 from mapfold.jit.numbering import Texts
 from mapfold.jit.text_order import text_order
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 
 _INTEGER = r"\A(0|-?[1-9][0-9]{0,999})"
@@ -52,14 +55,17 @@ def joined_names(parts: list[pa.Array]) -> pa.Array:
     return pa.chunked_array([part.cast(kind) for part in parts], kind).combine_chunks()
 
 
-def in_node_order(spellings: pa.Array, *, ignore_case: bool, as_written: bool) -> tuple[pa.Array, Array]:
-    """The names that these distinct spellings stand for, in order, and the place of each spelling among them."""
-    may_merge = spellings.type == TEXT and (ignore_case or not as_written)
-    names, places = _merged(spellings, ignore_case) if may_merge else (spellings, None)
-    names, order = _ordered(names)
-    ranks = np.empty(len(order), np.int32)
-    ranks[order] = np.arange(len(order), dtype=np.int32)
-    return names.take(order), ranks if places is None else ranks[places]
+def in_node_order(spellings: pa.Array, *, ignore_case: bool, as_written: bool) -> tuple[Names, Array]:
+    """The names that the ranks' distinct spellings stand for, in order, and each spelling's number. Collective."""
+    if spellings.type != TEXT or (as_written and not ignore_case):
+        return _ordered(spellings)
+    keys = comparable(spellings, ignore_case=ignore_case)
+    if not world().any(not keys.equals(spellings)):
+        return _ordered(spellings)
+    twins = Routed(homes_by_hash(keys), spellings, keys)
+    merged, groups = _merged(*twins.arrived)
+    names, numbers = _ordered(merged)
+    return names, twins.back(numbers[groups])
 
 
 def comparable(names: pa.Array, *, ignore_case: bool) -> pa.Array:
@@ -69,24 +75,27 @@ def comparable(names: pa.Array, *, ignore_case: bool) -> pa.Array:
     return _lowered(keys) if ignore_case else keys
 
 
-def missing_among_integers(names: pa.Array) -> str | None:
-    """Such as `NULL`, where all the other names are integers."""
-    if names.type != TEXT or not _are_integers(without_missing(names[:16]).drop_null()):
+def missing_among_integers(names: Names) -> str | None:
+    """Such as `NULL`, where all the other names are integers. Collective."""
+    if names.type != TEXT or not _are_all_integers(without_missing(names.own[:16]).drop_null()):
         return None
-    is_missing = (present := without_missing(names)).is_null()
-    if 0 < present.null_count < len(names) and _are_integers(present.drop_null()):
-        return str(names.filter(is_missing)[0])
-    return None
+    present = without_missing(names.own)
+    marks = [mark for own in world().allgather(names.own.filter(present.is_null()).to_pylist()) for mark in own]
+    return marks[0] if 0 < len(marks) < len(names) and _are_all_integers(present.drop_null()) else None
 
 
-def case_twins(names: pa.Array) -> tuple[str, str] | None:
-    """The first two that differ only in letter case, or as a hard space does from a plain one."""
-    if names.type != TEXT or (lowered := _lowered(names)).equals(names):
+def case_twins(names: Names) -> tuple[str, str] | None:
+    """The first two that differ only in letter case, or as a hard space does from a plain one. Collective."""
+    if names.type != TEXT or not world().any(not (lowered := _lowered(names.own)).equals(names.own)):
         return None
-    numbers = Texts(TEXT, len(names)).number(lowered)
-    if not len(later := np.flatnonzero(numbers != np.arange(len(names)))):
+    lowered, nodes = Routed(homes_by_hash(lowered), lowered, np.arange(names.start, names.stop)).arrived
+    groups = Texts(TEXT, len(lowered)).number(lowered)
+    later = np.flatnonzero(groups != np.arange(len(groups)))[:1]
+    pairs = [pair for own in world().allgather([(nodes[at], nodes[groups[at]]) for at in later]) for pair in own]
+    if not pairs:
         return None
-    return names[numbers[later[0]]].as_py(), names[later[0]].as_py()
+    second, first = names.take(np.array(min(pairs))).to_pylist()
+    return first, second
 
 
 def _refuse_sheet_errors(text: pa.Array, place: Place, what: str) -> None:
@@ -94,13 +103,10 @@ def _refuse_sheet_errors(text: pa.Array, place: Place, what: str) -> None:
         raise InputError(f"{place(row)}: {what} is {text[row]}, a spreadsheet's error and no name; correct the cell")
 
 
-def _merged(spellings: pa.Array, ignore_case: bool) -> tuple[pa.Array, Array | None]:
-    """A name stays as it is written unless it has a twin, or all the names are whole numbers."""
-    keys = comparable(spellings, ignore_case=ignore_case)
-    if keys.equals(spellings):
-        return spellings, None
+def _merged(spellings: pa.Array, keys: pa.Array) -> tuple[pa.Array, Array]:
+    """A name stays as it is written unless it has a twin, or all the names are whole numbers. Collective."""
     groups = (numbering := Texts(TEXT, len(keys))).number(keys)
-    if _are_integers(numbering.keys()):
+    if _are_all_integers(numbering.keys()) or not len(keys):
         return numbering.keys(), groups
     written = pc.utf8_trim_whitespace(spellings)
     order = text_order(*text_buffers(written))
@@ -110,13 +116,21 @@ def _merged(spellings: pa.Array, ignore_case: bool) -> tuple[pa.Array, Array | N
     return written.take(order[np.unique(groups[order], return_index=True)[1]]), groups
 
 
-def _ordered(names: pa.Array) -> tuple[pa.Array, Array]:
-    if names.type == TEXT and _are_integers(names):
-        for kind in (pa.int64(), pa.uint64()):
-            with suppress(pa.ArrowInvalid):
-                return _ordered(names.cast(kind))
-        return names, np.argsort(np.array(list(map(int, names.to_pylist())), object))
-    return names, text_order(*text_buffers(names)) if names.type == TEXT else np.argsort(names.to_numpy())
+def _ordered(names: pa.Array) -> tuple[Names, Array]:
+    if names.type != TEXT or not _are_all_integers(names):
+        return in_order(names)
+    for kind in (pa.int64(), pa.uint64()):
+        numbers = None
+        with suppress(pa.ArrowInvalid):
+            numbers = names.cast(kind)
+        if not world().any(numbers is None):
+            return in_order(numbers)
+    return in_order(names, int)
+
+
+def _are_all_integers(names: pa.Array) -> bool:
+    """On all ranks."""
+    return not world().any(not _are_integers(names))
 
 
 def _are_integers(names: pa.Array) -> bool:

@@ -1,34 +1,32 @@
-"""Turns the names in a list of edges into node numbers.
+"""Turns the names in a list of edges into node numbers. A rank ends with its own edges, and a range of the names.
 
-As a split is read, its texts become places in a thread's dictionary, so each is hashed once and is not kept. Only the
-dictionaries are then united and sorted. Integers that lie close together need no hashing at all.
+As a split is read, its texts become places in a dictionary, so each is hashed once and is not kept. Only the distinct
+ones are then compared and sorted. Integers that lie close together need no hashing at all.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from itertools import count
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from mapfold.data.matrix import Entries, check_side
 from mapfold.data.needs import require_nodes
-from mapfold.data.nodes.distinct import SpreadColumns, distinct, extent, look_up
+from mapfold.data.nodes.directory import Directory
 from mapfold.data.nodes.names import case_twins, in_node_order, missing_among_integers
+from mapfold.data.nodes.routing import equal_bounds
+from mapfold.data.nodes.spread import Counting, Names
 from mapfold.jit.hashing import TEXT
-from mapfold.jit.numbering import Texts
+from mapfold.jit.integer_set import Bits
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import warn
-from mapfold.runtime.memory.reservations import fits, working_bytes
-from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import hold
 
-_DENSE_BYTES = 24
+#: Every rank has a bit for each integer in the span. That may be so many for each of its own ends, or else a few.
+_BITS_PER_END, _FEW_BITS = 16, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class NamedEdges:
 
 @dataclass(frozen=True)
 class Numbered:
-    names: pa.Array  # in node order
+    names: Names  # in node order
     entries: Splits[Entries]
     edges: int
     both_ways: dict[int, Array]  # by this rank's splits, if the file says
@@ -52,75 +50,65 @@ class Numbered:
 
 @dataclass(frozen=True)
 class _Coded:
-    """The sources, the targets and any lone nodes: each int64 names, or int32 places in the dictionary."""
+    """The sources, the targets and any lone nodes: int64 names or, with a dictionary, int32 places in it."""
 
     columns: list[Array]
-    dictionary: int
+    dictionary: int | None
     weights: Array | None
-    both_ways: Array | None
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.columns, self.weights, self.both_ways) if part is not None)
+        return sum(part.nbytes for part in (*self.columns, self.weights) if part is not None)
 
-    def integers(self) -> list[pa.Array]:
-        return [pa.array(column if column.dtype == np.int64 else np.empty(0, np.int64)) for column in self.columns]
-
-
-class _Dictionaries:
-    """Each thread takes one while it codes a split. One that outgrows its share of the budget is put away."""
-
-    def __init__(self) -> None:
-        self._store, self._limit, self._numbers = Store(), working_bytes(), count()
-        self._idle: list[tuple[int, Texts]] = []
-        self._full: dict[int, Stored[pa.Array]] = {}
-
-    def coded(self, edges: NamedEdges) -> _Coded:
-        columns = [column for column in (edges.sources, edges.targets, edges.lone) if column is not None]
-        if all(column.type != TEXT for column in columns):
-            return _Coded([np.array(column) for column in columns], -1, edges.weights, edges.both_ways)
-        try:
-            number, texts = self._idle.pop()
-        except IndexError:
-            number, texts = next(self._numbers), Texts(TEXT, 0)
-        places = [texts.number(own).astype(np.int32) if own.type == TEXT else np.array(own) for own in columns]
-        if texts.nbytes > self._limit:
-            self._put_away(number, texts)
-        else:
-            self._idle.append((number, texts))
-        return _Coded(places, number, edges.weights, edges.both_ways)
-
-    def finish(self) -> list[Stored[pa.Array]]:
-        """The texts of each, by its number."""
-        while self._idle:
-            self._put_away(*self._idle.pop())
-        return [self._full.pop(number) for number in range(len(self._full))]
-
-    def _put_away(self, number: int, texts: Texts) -> None:
-        keys = texts.keys()
-        self._full[number] = self._store.put(keys)
+    def entered(self, directory: Directory) -> "_Coded":
+        if self.dictionary is not None:
+            return self
+        dictionary, places = directory.code(list(map(pa.array, self.columns)))
+        return replace(self, columns=places, dictionary=dictionary)
 
 
 def number_nodes(
     name: str, edges: Splits[NamedEdges], more: list[pa.Array], *, ignore_case: bool, as_written: bool
 ) -> Numbered:
     """Reads each split once. `more` holds further names. With `as_written`, no two spellings are one. Collective."""
-    dictionaries, sizes, both_ways = _Dictionaries(), dict[int, int](), dict[int, Array]()
+    ranks, directory, sizes, both_ways = world(), Directory(TEXT), dict[int, int](), dict[int, Array]()
+    texts, integers = set[int](), list[tuple[int, int, int]]()  # the splits with text; each column's length and bounds
 
     def read(index: int, part: NamedEdges) -> _Coded:
         sizes[index] = len(part.sources)
         if part.both_ways is not None:
             both_ways[index] = part.both_ways
-        return dictionaries.coded(part)
+        columns = [column for column in (part.sources, part.targets, part.lone) if column is not None]
+        if any(column.type == TEXT and len(column) for column in columns):
+            texts.add(index)
+            dictionary, places = directory.code(columns)
+            return _Coded(places, dictionary, part.weights)
+        arrays = [np.array(column.cast(pa.int64())) for column in columns]
+        integers.extend((len(own), int(own.min()), int(own.max())) for own in arrays if len(own))
+        return _Coded(arrays, None, part.weights)
 
-    coded = hold("read", edges, read)
-    edge_count, texts = sum(world().allgather(sum(sizes.values()))), Splits.of_local(dictionaries.finish())
-    columns = Splits.chain(
-        [coded.then(_Coded.integers), texts.then(lambda own: [own.get()]), Splits([0], lambda _: more)]
-    )
-    names, nodes_of = _numbering(
-        name, columns, edge_count, partial(in_node_order, ignore_case=ignore_case, as_written=as_written)
-    )
+    none = pa.array([], pa.int64())
+    further = Splits.of(more).then(lambda names: NamedEdges(none, none, lone=names))
+    coded = directory.hold("read", Splits.chain([edges, further]), read)
+    edge_count, has_text = ranks.total(sum(sizes.values())), ranks.any(bool(texts))
+    ends, least, greatest = _bounds([own for own in ranks.allgather(_bounds(integers)) if own[0]])
+    span = greatest - least + 1
+    if not has_text and span <= min(ends, max(_BITS_PER_END * ends // ranks.size, _FEW_BITS)):
+        names, nodes_of = _dense_numbers(name, coded, least, span, edge_count)
+    else:
+        directory = directory if has_text else Directory(pa.int64())
+        if ends:
+            coded = directory.hold("read", coded, lambda _, part: part.entered(directory))
+        size = directory.extent()
+        require_nodes(name, 0, size.count * ranks.size, edge_count, divided=size.table_bytes * ranks.size)
+        names, nodes = in_node_order(directory.contents()[0], ignore_case=ignore_case, as_written=as_written)
+        meanings = directory.answer(nodes)
+
+        def nodes_of(part: _Coded) -> Iterator[Array]:
+            if part.dictionary is None:  # so it is empty
+                return (column.astype(np.int32) for column in part.columns)
+            return map(meanings(part.dictionary).take, part.columns)
+
     check_side(len(names), name)
     if not as_written and (mark := missing_among_integers(names)):
         raise InputError(
@@ -128,53 +116,31 @@ def number_nodes(
         )
     if twins := case_twins(names):
         warn(f"{name} has the nodes {twins[0]!r} and {twins[1]!r}, which count as two; --ignore-case joins such names")
-    own_texts = [len(coded) + index for index, owner in enumerate(texts.owners) if owner == world().rank]
 
-    def renumber(index: int, part: _Coded) -> Entries:
-        by_text = nodes_of(own_texts[part.dictionary])[0] if part.dictionary >= 0 else None
-        ends = zip(part.columns[:2], nodes_of(index), strict=False)
-        sources, targets = (
-            own if by_text is None or column.dtype == np.int64 else by_text.take(column) for column, own in ends
-        )
-        return Entries(sources, targets, part.weights)
+    def renumber(_: int, part: _Coded) -> Entries:
+        columns = nodes_of(part)
+        return Entries(next(columns), next(columns), part.weights)
 
-    return Numbered(names, hold("read", coded, renumber), edge_count, both_ways)
+    return Numbered(names, hold("read", coded.part(slice(0, len(edges))), renumber), edge_count, both_ways)
 
 
-def _numbering(
-    name: str, columns: SpreadColumns, edges: int, ordered: Callable[[pa.Array], tuple[pa.Array, Array]]
-) -> tuple[pa.Array, Callable[[int], list[Array]]]:
-    """The names in node order, and a function that gives the nodes in the columns of one of this rank's splits."""
-    surveys = [_survey(column) for split in columns.mine() for column in split if len(column)]
-    surveys = [survey for own in world().allgather(surveys) for survey in own]
-    counts, sizes, lows, highs = zip(*surveys or [(0, 0, 0, 0)], strict=True)
-    least, span = min(lows), max(highs) - min(lows) + 1
-    is_dense = span <= sum(counts)
-    if is_dense and world().any(not fits(each=4 * _DENSE_BYTES * span)):
-        is_dense = _DENSE_BYTES * span <= extent(columns, sum(counts), sum(sizes)).table_bytes
-    if is_dense:
-        require_nodes(name, _DENSE_BYTES * span, span, edges)
-        names, nodes = _dense_numbers(columns, int(least), int(span))
-        return names, lambda index: [nodes.take(column.to_numpy() - least) for column in columns.load(index)]
-    size = extent(columns, sum(counts), sum(sizes))
-    require_nodes(name, size.table_bytes, size.count, edges)
-    spellings = distinct(columns, TEXT if math.isinf(span) else pa.int64())
-    names, nodes = ordered(spellings)
-    found = look_up(columns, spellings, nodes)
-    return names, lambda index: found[index].get()
+def _bounds(parts: list[tuple[int, int, int]]) -> tuple[int, int, int]:
+    counts, lows, highs = zip(*parts or [(0, 0, 0)], strict=True)
+    return sum(counts), min(lows), max(highs)
 
 
-def _survey(column: pa.Array) -> tuple[int, int, float, float]:
-    """Its length, its bytes, and its least and greatest integer. Text has no bounds."""
-    if column.type != pa.int64():
-        return len(column), column.nbytes, -math.inf, math.inf
-    return len(column), column.nbytes, int(column.to_numpy().min()), int(column.to_numpy().max())
-
-
-def _dense_numbers(columns: SpreadColumns, least: int, span: int) -> tuple[pa.Array, Array]:
-    """The names, and the number of each from the least."""
-    present = np.zeros(span, bool)
-    for column in (column for split in columns.mine() for column in split if len(column)):
-        present[column.to_numpy() - least] = True
-    present = world().allreduce(present, np.logical_or)
-    return pa.array(np.flatnonzero(present) + least), np.cumsum(present, dtype=np.int32) - np.int32(1)
+def _dense_numbers(
+    name: str, coded: Splits[_Coded], least: int, span: int, edges: int
+) -> tuple[Names, Callable[[_Coded], Iterator[Array]]]:
+    require_nodes(name, span / 2, span, edges)
+    present = Bits(span, least)
+    for column in (column for part in coded.mine() for column in part.columns):
+        present.add(column)
+    present.words = world().allreduce(present.words, np.bitwise_or)
+    check_side(count := int(np.bitwise_count(present.words).sum(dtype=np.int64)), name)
+    if count == span:
+        return Counting(least, span), lambda part: ((column - least).astype(np.int32) for column in part.columns)
+    require_nodes(name, span / 2, count, edges, divided=16 * count)
+    cuts = equal_bounds(len(present.words))
+    own = present.members(slice(*cuts[world().rank : world().rank + 2]))
+    return Names(pa.array(own), present.before[cuts].tolist()), lambda part: map(present.places, part.columns)

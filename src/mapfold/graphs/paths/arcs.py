@@ -8,13 +8,15 @@ import numpy as np
 from mapfold.data.graph import GraphData
 from mapfold.data.matrix import Entries
 from mapfold.data.needs import Needs
+from mapfold.data.nodes.routing import equal_bounds, homes_by_range
 from mapfold.graphs.negative_cycles import cycle_error
 from mapfold.graphs.paths.potentials import find_potentials
 from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, plain, stable_order
 from mapfold.runtime.comm.ranks import world
-from mapfold.runtime.comm.shared_memory import shared_from_root
+from mapfold.runtime.comm.shared_memory import shared_concatenations, shared_from_root
+from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.tasks import tasks
@@ -60,25 +62,46 @@ def search_needs(nodes: float, arcs: float) -> float:
 
 
 def prepare_on_root(graph: GraphData, prepare: Callable[[Arcs], T], needs: Needs = search_needs) -> T:
-    """Collective. Rank 0 builds the arcs, and every rank gets what `prepare` makes of them."""
+    """Collective. All ranks arrange the arcs, and every rank gets what `prepare` makes of them on rank 0."""
     count = sum(graph.arcs.survey(len))
     if count > MOST_ARCS:
         raise InputError(f"{graph.name} has {count:,} edges, and a search takes at most {MOST_ARCS:,}")
     what = f"the {count:,} edges of {graph.name}"
     require(what, shared=arranging_needs(len(graph), count), later=needs(len(graph), count))
     with statistics.phase("prepare"):
-        gathered = world().gather(list(tasks("prepare", graph.arcs.entries, lambda _, part: part).values()))
-        return shared_from_root(lambda: prepare(_build(graph, gathered)))
+        arcs, loop = _arranged_alone(graph) if world().size == 1 else _arranged_together(graph)
+        if loop < len(graph):
+            raise cycle_error(graph, loop)
+        return shared_from_root(lambda: prepare(_finished(graph, arcs)), already=arcs[:3])
 
 
-def _build(graph: GraphData, gathered: list[list[Entries]]) -> Arcs:
-    edges = Entries.join([part for parts in gathered for part in parts])
-    gathered.clear()
-    lengths = edges.values
-    arcs = _transposed(arcs_by_tail(len(graph), edges.columns, edges.rows, lengths))
-    if (least := float(lengths.min(initial=np.inf))) < 0:
-        if len(loops := edges.rows[(edges.rows == edges.columns) & (lengths < 0)]):
-            raise cycle_error(graph, int(loops.min()))
+def _arranged_alone(graph: GraphData) -> tuple[Arcs, int]:
+    """The arcs, and the first node with a loop of negative length or else the number of nodes."""
+    edges = Entries.join(list(tasks("prepare", graph.arcs.entries, lambda _, part: part).values()))
+    return _transposed(arcs_by_tail(len(graph), edges.columns, edges.rows, edges.values)), _negative_loop(graph, edges)
+
+
+def _arranged_together(graph: GraphData) -> tuple[Arcs, int]:
+    """Each rank sorts the arcs of a range of tails, and a node keeps one copy of them all."""
+    ranks, bounds = world(), equal_bounds(len(graph))
+    arrived = shuffle("prepare", graph.arcs.entries, lambda part: part.by_label(homes_by_range(part.rows, bounds)))
+    edges, (first, stop) = Entries.of_stored(arrived.pop(ranks.rank, [])).sorted(), bounds[ranks.rank :][:2]
+    own = arcs_by_tail(stop - first, edges.rows - np.int32(first), edges.columns, edges.values)
+    count = _drop_loops_and_repeats(own.offsets, own.heads, own.lengths, first)
+    counts, loops = zip(*ranks.allgather((count, _negative_loop(graph, edges))), strict=True)
+    offsets = own.offsets[ranks.rank > 0 :] + np.uint32(sum(counts[: ranks.rank]))
+    offsets, heads, lengths = shared_concatenations([offsets, own.heads[:count], own.lengths[:count]])
+    return Arcs(offsets, heads, lengths), min(loops)
+
+
+def _negative_loop(graph: GraphData, edges: Entries) -> int:
+    if edges.stated is None or edges.stated.min(initial=0) >= 0:
+        return len(graph)
+    return int(edges.rows[(edges.rows == edges.columns) & (edges.stated < 0)].min(initial=len(graph)))
+
+
+def _finished(graph: GraphData, arcs: Arcs) -> Arcs:
+    if arcs.lengths.min(initial=0) < 0:
         potentials, on_cycle = find_potentials(arcs.offsets, arcs.heads, arcs.lengths)
         if on_cycle >= 0:
             raise cycle_error(graph, on_cycle)
@@ -103,7 +126,7 @@ def _offsets(tails: Array, nodes: int) -> Array:
 
 def _transposed(arcs: Arcs) -> Arcs:
     turned = arcs_by_tail(arcs.nodes, arcs.heads, arcs.tails(), arcs.lengths)
-    count = _drop_loops_and_repeats(turned.offsets, turned.heads, turned.lengths)
+    count = _drop_loops_and_repeats(turned.offsets, turned.heads, turned.lengths, 0)
     return Arcs(turned.offsets, turned.heads[:count], turned.lengths[:count])
 
 
@@ -124,14 +147,14 @@ def _group(tails: Array, heads: Array, lengths: Array, ends: Array, to_heads: Ar
 
 
 @lean_kernel
-def _drop_loops_and_repeats(offsets: Array, heads: Array, lengths: Array) -> int:
+def _drop_loops_and_repeats(offsets: Array, heads: Array, lengths: Array, first: int) -> int:
     count = 0
     for node in range(len(offsets) - 1):
         start, offsets[node] = offsets[node], count
         for arc in range(start, offsets[node + 1]):
             if count > offsets[node] and heads[arc] == heads[count - 1]:
                 lengths[count - 1] = min(lengths[count - 1], lengths[arc])
-            elif heads[arc] != node:
+            elif heads[arc] != first + node:
                 heads[count], lengths[count] = heads[arc], lengths[arc]
                 count += 1
     offsets[-1] = count

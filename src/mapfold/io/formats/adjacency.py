@@ -34,11 +34,7 @@ def read_adjacency(name: str, files: list[File], options: ReadOptions, more_node
 
     graph = named_graph(name, split_text(bodies).then(parse), more_nodes, options, None)
     is_from_networkx = len(files) == 1 and any(line.text.startswith("# GMT ") for line in comments[0])
-    if (
-        is_from_networkx
-        and not (more_nodes or options.ignore_case)
-        and sum(world().allgather(sum(lines))) != len(graph)
-    ):
+    if is_from_networkx and not (more_nodes or options.ignore_case) and world().total(sum(lines)) != len(graph):
         raise InputError(
             f"{name} is from NetworkX, but does not give each node one line, so it is truncated or its names hold "
             "blanks; save the graph as GraphML"

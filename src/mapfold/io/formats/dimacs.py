@@ -46,7 +46,7 @@ def read_dimacs(files: list[File]) -> GraphData:
         return Entries(rows, columns, weights)
 
     entries = held_entries(file.path, split_text([Body(file, problem.start)]), parse)
-    found = sum(world().allgather(sum(map(len, entries.mine()))))
+    found = world().total(sum(map(len, entries.mine())))
     check_count(file.path, problem.edges, found, "arcs" if problem.letter == "a" else "edges")
     arcs = Matrix(file.path, (problem.nodes, problem.nodes), entries, first=1)
     graph = numbered_graph(arcs, directed=True, weighted=problem.weighted)

@@ -57,7 +57,7 @@ def read_matrix_market(files: list[File], *, infinity: bool) -> MarketFile:
         return Entries(rows, columns, values)
 
     entries = held_entries(file.path, texts, parse)
-    check_count(file.path, header.count, sum(world().allgather(sum(map(len, entries.mine())))), "entries")
+    check_count(file.path, header.count, world().total(sum(map(len, entries.mine()))), "entries")
     if header.mirror_sign:
         entries = entries.then(lambda part: part.mirrored(sign=header.mirror_sign))
     return MarketFile(Matrix(file.path, header.shape, entries, first=1), header.mirror_sign == 1, header.pattern)

@@ -36,7 +36,7 @@ def read_metis(files: list[File]) -> GraphData:
     firsts = [0, *accumulate(all_tasks("read", texts, lambda _, text: len(text.words("%", keep_empty=True).counts)))]
     entries = hold("read", texts, lambda i, text: _parse(text, header, firsts[i]))
     ends = sum(len(part) + int((part.rows == part.columns).sum()) for part in entries.mine())
-    check_count(file.path, 2 * header.edges, sum(world().allgather(ends)), "neighbours (two an edge)")
+    check_count(file.path, 2 * header.edges, world().total(ends), "neighbours (two an edge)")
     arcs = Matrix(file.path, (header.nodes, header.nodes), entries, first=1)
     return numbered_graph(arcs, directed=False, weighted=header.weighted)
 

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from mapfold.mapreduce.columns.batch import Batch, Stream
-from mapfold.mapreduce.columns.column import to_objects
+from mapfold.mapreduce.columns.column import Column, to_objects
 from mapfold.mapreduce.columns.keys import hash_keys
 from mapfold.mapreduce.folds.rank_totals import RankTotals
 from mapfold.mapreduce.partitioning import ByKey, Partitioner, by_key, by_number
 from mapfold.mapreduce.plan import Plan
 from mapfold.runtime import statistics
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError, is_users
 from mapfold.runtime.tasks import all_tasks
 
@@ -41,9 +42,12 @@ class _CheckedByKey:
         self._extremes = RankTotals(ByKey(min(by_key.count, 64)))
 
     def split(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
-        numbers = self._by_key.numbers(batch.keys)
-        self._extremes.add(0, _EXTREMES, Batch(batch.keys, np.column_stack([numbers, -numbers]).astype(np.int32)))
-        return by_number(batch, numbers)
+        return by_number(batch, self.numbers(batch.keys))
+
+    def numbers(self, keys: Column) -> Array:
+        numbers = self._by_key.numbers(keys)
+        self._extremes.add(0, _EXTREMES, Batch(keys, np.column_stack([numbers, -numbers]).astype(np.int32)))
+        return numbers
 
     def verify(self) -> int:
         """After the shuffle. Returns a checksum of where the keys went, which another run may not share. Collective."""

@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +61,15 @@ class Checkpoint:
         """The identity of the job whose folder this is: the given one, unless another job came first."""
         return world().on_root(lambda: self._claim(identity))
 
-    def save_if_due(self, series: str, items: Callable[[], Iterable[tuple[str, Any]]], *, always: bool = False) -> None:
-        """Between two rounds. If a rank has been told to stop, all save and are then suspended."""
-        if world().any(always or self.pace.is_due() or is_stopping()):
-            self._save(series, items())
-            if world().any(is_stopping()):
-                raise suspension()
+    def is_due(self) -> bool:
+        """This rank's vote. Not collective."""
+        return self.pace.is_due() or is_stopping()
+
+    def save(self, series: str, items: Iterable[tuple[str, Any]]) -> None:
+        """Between two rounds. If a rank has been told to stop, all are then suspended."""
+        self._save(series, items)
+        if world().any(is_stopping()):
+            raise suspension()
 
     def _save(self, series: str, items: Iterable[tuple[str, Any]]) -> None:
         """A snapshot of every rank's items. Earlier ones go, but for the last, in case this one is damaged later."""

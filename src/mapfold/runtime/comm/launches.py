@@ -29,6 +29,7 @@ _PREFIXES = (
     *("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "MPIRUN_", "MPI_LOCAL", "PALS_", "ALPS_APP_"),
     *("JSM_NAMESPACE_", "FLUX_TASK_", "SLURM_STEP_", "SLURM_PROCID"),
 )
+_ON_NODE = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
 _RANK_PROCESS = "MAPFOLD_RANK_PROCESS"
 
 
@@ -48,6 +49,12 @@ def detect_launch() -> Launch | None:
             found = Launch(launcher, int(os.environ[size]) if size else None, int(os.environ.get(rank, 0)))
             return found if found.size != 1 else None
     return None
+
+
+def ranks_on_node() -> int:
+    """As the launcher says, for a process that cannot ask them all. Slurm lists them by node, as in 8(x3),7."""
+    said = next((os.environ[name] for name in _ON_NODE if name in os.environ), "1")
+    return max(int(entry.partition("(")[0]) for entry in said.split(","))
 
 
 def take_place() -> bool:

@@ -1,13 +1,17 @@
-"""Joins a launcher's ranks on first use."""
+"""Joins a launcher's ranks on first use, or those of the caller's communicator."""
 
 import os
 import sys
 import threading
+from functools import cache
+from typing import Any
 
-from mapfold.runtime.comm.launches import Launch, detect_launch, disown
+from mapfold.runtime.comm.launches import Launch, detect_launch, disown, ranks_on_node
 from mapfold.runtime.comm.world import World
 from mapfold.runtime.errors import Failure, InputError, mark_shared
 from mapfold.runtime.forks import after_fork
+from mapfold.runtime.resources import allowed_cores
+from mapfold.runtime.settings import settings
 
 INSTALL_MPI = (
     'On a laptop, install the mpich extra: pip install ".[mpich]" in the Mapfold checkout, or pip install mpich. '
@@ -20,10 +24,16 @@ _ALLOW_THREADS = (
 )
 
 _joined: World | None = None
+#: Those of callers' communicators that have several ranks, and are not freed.
+_given: list[World] = []
 
 
 def world() -> World:
     """This run's ranks: `.rank`, `.size`, and the mpi4py communicator `.comm`. The first call is collective."""
+    return settings().world or _launched()
+
+
+def _launched() -> World:
     global _joined
     if _joined is None:
         _joined = _join(started) if (started := detect_launch()) else World()
@@ -31,7 +41,52 @@ def world() -> World:
 
 
 def has_joined() -> bool:
-    return _joined is not None
+    return _joined is not None or bool(_given)
+
+
+def is_in_force(ranks: World) -> bool:
+    return ranks is (settings().world or _joined)
+
+
+def joined_world() -> World:
+    """One through which the run can be ended."""
+    return _given[0] if _given and _joined is None else _launched()
+
+
+def world_of(comm: Any) -> World:
+    """The first call is collective, on this communicator alone. The communicator keeps the answer until it is freed."""
+    MPI = sys.modules.get("mpi4py.MPI")
+    if MPI is None or not isinstance(comm, MPI.Intracomm) or not comm:
+        raise InputError(
+            "comm= takes an mpi4py communicator that this process is in, such as MPI.COMM_WORLD.Split gives"
+        )
+    if comm == MPI.COMM_WORLD:
+        return _launched()
+    if (found := comm.Get_attr(_world_key())) is None:
+        neighbours = _joined.neighbours if _joined else [allowed_cores()] * ranks_on_node()
+        if comm.size == 1:
+            found = World(neighbours)
+        elif MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+            raise InputError(f"Mapfold needs MPI_THREAD_MULTIPLE. {_ALLOW_THREADS}")
+        else:
+            from mapfold.runtime.comm.mpi import MpiWorld
+
+            refuse_other_threads()
+            _given.append(found := MpiWorld(comm, neighbours))
+        comm.Set_attr(_world_key(), found)
+    return found
+
+
+@cache
+def _world_key() -> int:
+    from mpi4py import MPI
+
+    def close(_comm: Any, _key: int, ranks: Any) -> None:
+        if ranks in _given:
+            _given.remove(ranks)
+            ranks.close()
+
+    return MPI.Comm.Create_keyval(delete_fn=close)
 
 
 def refuse_other_threads() -> None:
@@ -46,9 +101,11 @@ def refuse_other_threads() -> None:
 def _join(started: Launch) -> World:
     refuse_other_threads()
     _start_mpi(started)
+    from mpi4py import MPI
+
     from mapfold.runtime.comm.mpi import MpiWorld
 
-    return MpiWorld()
+    return MpiWorld(MPI.COMM_WORLD)
 
 
 def _start_mpi(started: Launch) -> None:
@@ -95,6 +152,7 @@ def _leave_in_child() -> None:
     if detect_launch():
         disown()
     _joined = None
+    _given.clear()
 
 
 after_fork(_leave_in_child)

@@ -5,6 +5,7 @@ import pickle
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from types import FunctionType
 from typing import Any
 
@@ -12,6 +13,7 @@ import cloudpickle
 
 # Smaller buffers ride inside the pickle, since each frame costs a message.
 _OWN_FRAME_BYTES = 1 << 15
+_ALIGNMENT = 16
 _LIBRARIES = ("mapfold.", "numpy.", "pyarrow.")
 
 
@@ -62,6 +64,31 @@ def encode(value: Any) -> list[memoryview]:
     stream = io.BytesIO()
     _Pickler(stream, protocol=5, buffer_callback=keep_inline).dump(value)
     return [memoryview(stream.getvalue()), *frames]
+
+
+def packed(frames: Sequence[memoryview]) -> Any:
+    """As one array of bytes: their number, their sizes, and then each at an aligned place."""
+    import numpy as np
+
+    sizes, whole = [frame.nbytes for frame in frames], np.zeros(packed_bytes(frames), np.uint8)
+    whole[: 8 + 8 * len(sizes)].view(np.int64)[:] = [len(sizes), *sizes]
+    for place, frame in zip(unpacked(whole), frames, strict=True):
+        place.data[:] = frame
+    return whole
+
+
+def packed_bytes(frames: Sequence[memoryview]) -> int:
+    return _starts([frame.nbytes for frame in frames])[-1]
+
+
+def unpacked(whole: Any) -> list[Any]:
+    """Views of the frames. Whatever follows them is ignored."""
+    sizes = whole[8 : 8 + 8 * int(whole[:8].view("i8")[0])].view("i8").tolist()
+    return [whole[start : start + size] for start, size in zip(_starts(sizes), sizes, strict=False)]
+
+
+def _starts(sizes: list[int]) -> list[int]:
+    return list(accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in (8 + 8 * len(sizes), *sizes)))
 
 
 def decode(frames: Sequence[Any]) -> Any:

@@ -1,11 +1,11 @@
-"""The one shuffle. Parts wait in a Store, move in waves that bound the memory in transit, and arrive in a Store.
+"""The one shuffle. Parts wait in a Store, move in messages of which only a few are under way, and arrive in a Store.
 
 Each part has a place, such as the number of its split, so a partition's order does not depend on who sent what.
 """
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from mapfold.runtime import statistics
@@ -18,9 +18,10 @@ from mapfold.runtime.tasks import tasks
 T = TypeVar("T")
 U = TypeVar("U")
 
-_WAVE_BYTES = 1 << 25
+#: On its way to or from a rank at once, however many ranks there are; and the messages that make this up.
+_MOVING_BYTES, _MESSAGES = 1 << 24, 8
 #: A partition, a place and a part.
-_Parcel = tuple[int, Any, Stored[Any]]
+_Parcel = tuple[Any, Any, Stored[Any]]
 
 
 class Shuffle(Generic[T]):
@@ -28,30 +29,37 @@ class Shuffle(Generic[T]):
 
     def __init__(self, owners: Sequence[int] | None = None) -> None:
         self.owners = range(world().size) if owners is None else owners
-        self._store, self._parcels = Store(), list[_Parcel]()
+        self._store, self._queues = Store(), dict[int, list[_Parcel]]()
 
     def __bool__(self) -> bool:
-        return bool(self._parcels)
+        return bool(self._queues)
 
-    def add(self, partition: int, place: Any, part: T | Stored[T], nbytes: int | None = None) -> None:
-        """From any thread. The part must own its memory."""
+    def add(
+        self, partition: Any, place: Any, part: T | Stored[T], nbytes: int | None = None, rank: int | None = None
+    ) -> None:
+        """From any thread. The part must own its memory. With its `rank`, a partition may be anything that sorts."""
         stored = part if isinstance(part, Stored) else self._store.put(part, nbytes)
-        self._parcels.append((partition, place, stored))
+        self._queues.setdefault(self.owners[partition] if rank is None else rank, []).append((partition, place, stored))
 
-    def finish(self, phase: str = "collate") -> defaultdict[int, list[Stored[T]]]:
+    def finish(self, phase: str = "collate") -> defaultdict[Any, list[Stored[T]]]:
         """The parts of this rank's partitions, in the order of their places. Collective."""
-        ranks, queues = world(), defaultdict[int, list[_Parcel]](list)
-        while self._parcels:  # so that a part is freed once it is sent
-            queues[self.owners[self._parcels[-1][0]]].append(self._parcels.pop())
+        ranks, queues, self._queues = world(), self._queues, {}
         arrived, store = queues.pop(ranks.rank, []), Store()
-        # A wave has this much, or else one part, for each pair of ranks.
-        cap = min(_WAVE_BYTES, budget() // 16) // ranks.size
+        limit = min(_MOVING_BYTES, budget() // 16)
+
+        def messages() -> Iterator[tuple[int, list[Any]]]:
+            while queues:
+                for rank in sorted(queues, key=lambda rank: (rank - ranks.rank) % ranks.size):  # not all to one at once
+                    yield rank, _take(queues[rank], limit // _MESSAGES)
+                    if not queues[rank]:
+                        del queues[rank]
+
+        def receive(_: int, message: list[Any]) -> None:
+            arrived.extend((partition, place, store.put(part, size)) for partition, place, part, size in message)
+
         with statistics.phase(phase):
-            while ranks.any(any(queues.values())):
-                outgoing = {rank: _take(queue, cap) for rank, queue in queues.items() if queue}
-                for wave in ranks.exchange(outgoing).values():
-                    arrived += [(partition, place, store.put(part, size)) for partition, place, part, size in wave]
-        partitions = defaultdict[int, list[Stored[T]]](list)
+            ranks.deliver(messages(), receive, limit)
+        partitions = defaultdict[Any, list[Stored[T]]](list)
         for partition, _, stored in sorted(arrived, key=operator.itemgetter(0, 1)):
             partitions[partition].append(stored)
         return partitions
@@ -72,9 +80,10 @@ def shuffle(
 
 
 def _take(queue: list[_Parcel], cap: int) -> list[tuple[int, Any, Any, int]]:
-    wave: list[tuple[int, Any, Any, int]] = []
-    while queue and (not wave or cap >= queue[-1][2].nbytes):
+    """Parts of so many bytes, or else one."""
+    message: list[tuple[int, Any, Any, int]] = []
+    while queue and (not message or cap >= queue[-1][2].nbytes):
         partition, place, stored = queue.pop()
-        wave.append((partition, place, stored.get(), stored.nbytes))
+        message.append((partition, place, stored.get(), stored.nbytes))
         cap -= stored.nbytes
-    return wave
+    return message

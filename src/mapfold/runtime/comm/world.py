@@ -1,7 +1,10 @@
 """The ranks of a run. World itself is the single process, which never loads MPI; MpiWorld overrides it."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import count
 from typing import Any, NoReturn, TypeVar
 
 from mapfold.runtime import terminal
@@ -18,10 +21,16 @@ class World:
     size = 1
     #: The lowest rank on this node.
     node_leader = 0
+    #: How many of the ranks are on this node.
+    node_size = 1
+    #: Whether it is the `inner` of another.
+    is_inner = False
 
-    def __init__(self) -> None:
-        #: The cores that each rank on this node may use; None where this is the only one.
-        self.neighbours: list[set[int]] | None = None
+    def __init__(self, neighbours: list[set[int]] | None = None) -> None:
+        #: The cores that each process of the launch on this node may use; None where this is the only one.
+        self.neighbours = neighbours
+        #: For things that the ranks make together, such as tables.
+        self.serial_numbers = count()
         #: The ranks' architectures, if there are several ranks.
         self.machines: list[str] = []
 
@@ -32,15 +41,59 @@ class World:
 
         return MPI.COMM_SELF
 
+    @cached_property
+    def inner(self) -> "World":
+        """This rank alone, as the calls inside its tasks see it."""
+        (alone := World(self.neighbours)).is_inner = True
+        return alone
+
     def __repr__(self) -> str:
         return f"<rank {self.rank} of {self.size}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What is sent or saved belongs to no ranks."""
+        return World, ()
 
     def barrier(self, call: str = "barrier") -> None:
         """Wait for every rank; `call` names what they should all be doing, with a line for each of its options."""
 
+    def add_up(self, numbers: Sequence[int]) -> list[int]:
+        """The ranks' totals of up to five numbers, each within ±2⁴⁰. It costs no more than a barrier."""
+        return list(numbers)
+
+    def deliver(
+        self,
+        outgoing: Iterable[tuple[int, T]],
+        receive: Callable[[int, T], None],
+        limit: int = 1 << 62,
+        number: int = 0,
+    ) -> int:
+        """Send each (rank, value), and call receive(sender, value) for what comes, in no fixed order.
+
+        About `limit` bytes are on their way to or from a rank at once. Returns the ranks' total of `number`.
+        """
+        for _, value in outgoing:
+            receive(0, value)
+        return number
+
     def exchange(self, outgoing: Mapping[int, T]) -> dict[int, T]:
         """Send outgoing[r] to rank r. Returns what came, by sender in rising order."""
-        return dict(outgoing)
+        received: dict[int, T] = {}
+        self.deliver(outgoing.items(), received.__setitem__)
+        return dict(sorted(received.items()))
+
+    def exchange_in_step(self, make: Callable[[], Mapping[int, T]], partners: Collection[int]) -> dict[int, T]:
+        """As `exchange` of make(), between ranks that each have all the others as partners. No other rank takes part.
+
+        Calls "in step" have no roll call. They are for a driver's inner loop, where the ranks cannot differ in their
+        calls, and where all the work since the last collective is in `make`: its failure travels with the data.
+        This one must be followed by a call that is not in step.
+        """
+        return dict(make())
+
+    def allreduce_in_step(self, fill: Callable[[Any], None], totals: Any, combine: Any) -> None:
+        """fill(totals) gives this rank's part of an array, which NumPy's `add` or `maximum` then combines in place."""
+        fill(totals)
 
     def broadcast(self, value: T | None, root: int = 0) -> T:
         return value  # type: ignore[return-value]
@@ -63,7 +116,17 @@ class World:
         return self.broadcast(value)
 
     def any(self, flag: bool) -> bool:
-        return flag
+        return bool(self.add_up([bool(flag)])[0])
+
+    def total(self, number: int) -> int:
+        """Of the ranks' counts."""
+        high, low = self.add_up(divmod(number, 1 << 40))
+        return (high << 40) + low
+
+    @contextmanager
+    def standing_vote(self, ballot: Callable[[], bool]) -> Iterator[Callable[[], bool]]:
+        """Yields a function like any(ballot()), which reads the answer from the last collective if that is new."""
+        yield ballot
 
     def union(self, items: set[T]) -> set[T]:
         return self.allreduce(items, lambda left, right: left | right)

@@ -68,7 +68,7 @@ def require(
 
 def _needed(divided: float, each: float, shared: float) -> float:
     kept = sum(size for job in jobs_in_progress() for size in job.kept.values())
-    return divided / world().size + each + shared / len(world().neighbours or [0]) + kept
+    return divided / world().size + each + shared / world().node_size + kept
 
 
 def _reserve(size: float) -> None:

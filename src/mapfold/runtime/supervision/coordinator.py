@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 from mpi4py import MPI
 
-from mapfold.runtime import terminal
+from mapfold.runtime import statistics, terminal
 from mapfold.runtime.checkpoint.journal import flush_journals
 from mapfold.runtime.comm.launches import is_under_srun
 from mapfold.runtime.errors import LOST_RANK, SUSPENDED, Failure
@@ -145,6 +145,7 @@ class Coordinator:
     def _serve(self) -> None:
         unfinished: list[MPI.Request] = []
         while not self._retired:
+            used = time.thread_time()
             if self._woken.wait(_BUSY_NAP if self._dealing or self._ending else _IDLE_NAP):
                 self._woken.clear()
             # A probe also drives MPI's progress, and may only see a message at the next try.
@@ -155,6 +156,7 @@ class Coordinator:
                 unfinished.append(self._sending.get())
             unfinished = [request for request in unfinished if not request.Test()]
             self._check_deadlines()
+            statistics.count_waiting(0, time.thread_time() - used)
 
     def _check_deadlines(self) -> None:
         if self._rank == 0 and (first := self._first) and time.monotonic() > first[2]:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from mapfold.runtime import terminal
 from mapfold.runtime.comm.launches import detect_launch
-from mapfold.runtime.comm.ranks import has_joined, world
+from mapfold.runtime.comm.ranks import has_joined, joined_world
 from mapfold.runtime.errors import Failure, InputError, describe, ending
 from mapfold.runtime.supervision import parent
 
@@ -23,11 +23,11 @@ def watch_exits() -> None:
 def _end_all(failure: Failure) -> None:
     """The others may be waiting for this rank to start MPI. If they never start it, the alarm ends the wait."""
     if has_joined():
-        world().abort(failure)
+        joined_world().abort(failure)
     terminal.last_words(failure)
     signal.alarm(_JOIN_SECONDS)
     with suppress(InputError):
-        world().abort(Failure("", failure.status))
+        joined_world().abort(Failure("", failure.status))
 
 
 def _uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -13,7 +13,8 @@ import cloudpickle
 
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, JobError
-from mapfold.runtime.settings import CheckpointScope, SeedSeries, Settings, in_force, options, running_program, settings
+from mapfold.runtime.option_blocks import options
+from mapfold.runtime.settings import CheckpointScope, SeedSeries, Settings, in_force, running_program, settings
 from mapfold.runtime.supervision import launcher
 from mapfold.runtime.supervision.cleanup import scratch_folder
 
