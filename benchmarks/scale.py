@@ -1,6 +1,7 @@
 """What can be counted of a run on many ranks, however few cores they share: memory, bytes, calls and working time."""
 
 import math
+import os
 import pickle
 import re
 import subprocess
@@ -142,7 +143,9 @@ def from_file_to_file(name):
     _, call, ending = JOBS[name]
     with Job().running(name) as job:
         result = call()
-        (result.save if ending == "json" else result.write)(output := f"output.{ending}")
+        (result.save if ending == "json" else result.write)(
+            output := mf.world().broadcast(f"output-{os.getpid()}.{ending}")
+        )
     if mf.world().rank == 0:
         with open(output, "rb") as file:
             job.stats["digest"] = [zlib.crc32(block) for block in iter(lambda: file.read(1 << 24), b"")]
@@ -157,6 +160,9 @@ def serve(top):
     for name in names:
         with chdir(Path(top, "small")), mf.options(threads=1, quiet=True):
             from_file_to_file(name)
+            if mf.world().size > 1:  # where so small an input leaves some ranks without work
+                with mf.options(comm=mf.world().comm.Split(mf.world().rank)):
+                    from_file_to_file(name)
         idle = mf.world().allgather(statistics.peak_memory())
         with chdir(Path(top, "large")), mf.options(threads=1, quiet=True, **options):
             try:

@@ -103,10 +103,14 @@ class Matrix:
 
 def dense_entries(cells: Array, top: int, absent: float) -> Entries:
     """Of whole rows from `top` on."""
-    present = cells != absent
-    rows = np.repeat(np.arange(len(cells), dtype=np.int32) + np.int32(top), present.sum(axis=1))
+    entries = marked_entries(cells, top, cells != absent)
+    return replace(entries, stated=entries.values.astype(np.float64, copy=False))
+
+
+def marked_entries(cells: Array, top: int, present: Array) -> Entries:
+    rows = np.repeat(np.arange(len(cells), dtype=np.int32) + np.int32(top), np.count_nonzero(present, axis=1))
     columns = np.broadcast_to(np.arange(cells.shape[1], dtype=np.int32), cells.shape)[present]
-    return Entries(rows, columns, cells[present].astype(np.float64, copy=False))
+    return Entries(rows, columns, cells[present])
 
 
 def held_entries(name: str, splits: Splits[T], parse: Callable[[T], Entries]) -> Splits[Entries]:

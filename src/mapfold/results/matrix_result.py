@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, overload
 import numpy as np
 import pyarrow as pa
 
-from mapfold.data.matrix import Entries
+from mapfold.data.matrix import Entries, marked_entries
 from mapfold.results.atomic import columns_path, names_path, whole_file
 from mapfold.results.forecast import OutputSize, check_room
 from mapfold.results.pieces import PIECE_BYTES, Pieces
@@ -155,8 +155,7 @@ class MatrixResult(Result):
         elif diagonal is not None:
             own = np.flatnonzero(diagonal[stripe.rows] >= 0)
             present[own, diagonal[stripe.rows][own]] = False
-        rows, columns = np.nonzero(present)
-        return Entries(rows + stripe.rows.start, columns, stripe.cells[present])
+        return marked_entries(stripe.cells, stripe.rows.start, present)
 
     def _table(self, piece: Stripe) -> pa.Table:
         return self._form.table(self._entries(piece))

@@ -20,12 +20,17 @@ _CHUNKS, _GROUP_PLACE, _ORDINAL = 1, 5, 7
 _CHUNK_PLACE, _ABOUT_CHUNK, _PAGE_PLACES = 2, 3, (9, 10, 11)
 
 
-def encode(table: pa.Table, schema: pa.Schema) -> Encoded | pa.Table:
+def run_length(schema: pa.Schema) -> int:
+    """The pieces of a wide table have few rows, so several make a row group."""
+    return min(len(schema) // 8 + 1, 8)
+
+
+def encode(schema: pa.Schema, table: pa.Table) -> Encoded | pa.Table:
     table = table.cast(schema)
-    return table if len(table) < _FEWEST_ROWS else _encoded(table)
+    return table if len(table) < min(_FEWEST_ROWS, _ROW_GROUP_CELLS // 2 // len(schema)) else _encoded(table)
 
 
-def append(file: Sink, schema: pa.Schema, pieces: Iterable[Encoded | pa.Table]) -> None:
+def append(schema: pa.Schema, file: Sink, pieces: Iterable[Encoded | pa.Table]) -> None:
     footer, groups = _footer(_encoded(schema.empty_table())), list[bytes]()
     file.write(_MAGIC)
     for piece in _joined(schema, pieces):
@@ -47,14 +52,16 @@ def _encoded(table: pa.Table) -> Encoded:
 
     # A dictionary of floats seldom pays for the time that it takes.
     repeated = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    groups = max(round(len(table) / _group_rows(table.schema)), 1)  # equal ones, which readers deal out evenly
     pq.write_table(
         table.combine_chunks(),
         stream := pa.BufferOutputStream(),
-        _group_rows(table.schema),
+        max(-(-len(table) // groups), 1),
         compression="zstd",
         use_dictionary=repeated,
         write_page_checksum=True,
         write_page_index=False,
+        write_batch_size=1 << 13,
     )
     whole = stream.getvalue()
     end = len(whole) - 8 - int.from_bytes(whole[-8:-4], "little")

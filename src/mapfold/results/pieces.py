@@ -18,8 +18,6 @@ T = TypeVar("T")
 #: About the size of a piece. Pieces depend on the input alone, which keeps compressed output the same.
 PIECE_BYTES = 1 << 21
 _ENCODED_GROWTH, _WAVE_PER_THREAD = 16, 16
-#: A folder has up to so many parts before they grow, up to so many pieces.
-_FEW_RUNS, _LONGEST_RUN = 128, 64
 
 
 @dataclass(frozen=True)
@@ -47,17 +45,19 @@ class Pieces:
 
     def held(self) -> Splits[Any]:
         """Each piece, made once and kept on its rank within the budget. Collective."""
-        waves = (self.fetch(span) for span in spans(self.count, self._wave_width()))
-        return Splits.chain([hold("read", wave, lambda _, piece: piece) for wave in waves])
+        return Splits.chain([hold("read", wave, lambda _, piece: piece) for _, wave in self.waves()])
 
-    def in_runs(self) -> Iterator[tuple[int, Splits[Iterable[Any]]]]:
-        """Waves of runs of pieces, each with the number of its first. There is at least one run. Collective."""
-        length = min(self.count // _FEW_RUNS + 1, _LONGEST_RUN)
-        wave = length * -(-max(self._wave_width(), length * world().total(thread_count())) // length)
-        for span in spans(self.count, wave):
-            yield span.start // length, _runs(self.fetch(span), length)
-        if not self.count:
-            yield 0, Splits([0], lambda _: [])
+    def in_runs(self, length: int) -> "Pieces":
+        """Each of these is so many neighbouring pieces, to be looped over once."""
+
+        def fetch(span: slice) -> Splits[Iterable[Any]]:
+            return _runs(self.fetch(slice(span.start * length, min(span.stop * length, self.count))), length)
+
+        return Pieces(-(-self.count // length), fetch, self.computed_bytes * length)
+
+    def waves(self) -> Iterator[tuple[int, Splits[Any]]]:
+        """Each with the number of its first piece. Collective."""
+        return ((span.start, self.fetch(span)) for span in spans(self.count, self._wave_width()))
 
     def _wave_width(self, *, to_root: bool = False) -> int:
         """How many pieces may be in hand at once: on all ranks together, or on one that gathers them. Collective."""
@@ -82,11 +82,14 @@ class Pieces:
 def _runs(splits: Splits[Any], length: int) -> Splits[Iterable[Any]]:
     """The pieces of a run are brought to one rank, unless any rank can make them. Collective."""
     runs = spans(len(splits), length)
+    if length == 1:
+        return splits.then(lambda piece: [piece])
     if world().size == 1 or set(splits.owners) == {ANYONE}:
         return Splits.of(runs).then(lambda run: map(splits.load, range(run.start, run.stop)))
-    owners = Splits.of(runs).dealt().owners if length > 1 else splits.dealt().owners
+    splits = splits.dealt()
+    owners = Splits.of(runs).dealt().owners
     moved = Shuffle[Any](owners)
-    tasks("write", splits.dealt(), lambda index, piece: moved.add(index // length, index, piece))
+    tasks("write", splits, lambda index, piece: moved.add(index // length, index, piece))
     arrived = moved.finish("write")
     return Splits(owners, lambda run: map(Stored.get, arrived[run]))
 

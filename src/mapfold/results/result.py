@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
 
 import pyarrow as pa
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _NOTEBOOK_ROWS = 10
+#: A folder has up to so many parts before they grow, up to so many pieces.
+_FEW_PARTS, _MOST_IN_A_PART = 128, 32
 
 
 class Result(TableSource):
@@ -123,7 +126,7 @@ class Result(TableSource):
                     return
             else:
                 writer, file = self._writer(".csv", verbatim), path if world().rank == 0 else None
-            _append(file, writer, (piece for wave in self._pieces.stream(writer.encode) for piece in wave))
+            _append(file, writer, (piece for wave in self._pieces_for(writer).stream(writer.encode) for piece in wave))
             if file is not None:
                 file.flush()
 
@@ -141,8 +144,11 @@ class Result(TableSource):
             statistics.phase("write"),
             folder_of_parts(name, format, verbatim=verbatim) as write,
         ):
-            for first, parts in self._pieces.then(self._plain_table).in_runs():
+            length = min(self._pieces.count // _FEW_PARTS + 1, _MOST_IN_A_PART)
+            for first, parts in self._pieces.then(self._plain_table).in_runs(length).waves():
                 tasks("write", parts, lambda number, own, first=first: write(first + number, self._schema, own))  # type: ignore[misc]
+            if not self._pieces.count and world().rank == 0:
+                write(0, self._schema, [])
 
     @overload
     def to_arrow(self, root: None = None) -> pa.Table: ...
@@ -212,12 +218,15 @@ class Result(TableSource):
         file = SharedFile(path)
 
         def pieces() -> Iterator[Any]:
-            for wave in self._pieces.stream(lambda piece: file.keep(writer.encode(piece)), are_small=True):
+            for wave in self._pieces_for(writer).stream(lambda piece: file.keep(writer.encode(piece)), are_small=True):
                 yield from wave
                 file.settle()
 
         _append(file if world().rank == 0 else None, writer, pieces())
         file.close()
+
+    def _pieces_for(self, writer: Writer) -> Pieces:
+        return self._pieces if writer.run == 1 else self._pieces.in_runs(writer.run)
 
     def _table(self, piece: Any) -> pa.Table:
         """Columns may be dictionary-encoded."""
@@ -231,7 +240,9 @@ class Result(TableSource):
 
     def _writer(self, ending: str, verbatim: bool) -> Writer:
         writer = table_writer(ending, self._schema, verbatim=verbatim)
-        return Writer(lambda piece: writer.encode(self._table(piece)), writer.append, writer.needs_real_file)
+        if writer.run > 1:
+            return replace(writer, encode=lambda run: writer.encode(pa.concat_tables(map(self._plain_table, run))))
+        return replace(writer, encode=lambda piece: writer.encode(self._table(piece)))
 
 
 def _append(file: Sink | None, writer: Writer, pieces: Iterator[Any]) -> None:

@@ -4,6 +4,7 @@ import gzip
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -25,6 +26,7 @@ class Writer:
     encode: Callable[[Any], Any]
     append: Callable[[Any, Iterable[Any]], None]  # to a Sink
     needs_real_file: bool = False
+    run: int = 1  # how many of a result's pieces are best encoded as one
 
 
 def output_ending(path: str, endings: tuple[str, ...]) -> str:
@@ -37,7 +39,7 @@ def output_ending(path: str, endings: tuple[str, ...]) -> str:
 
 def table_writer(ending: str, schema: pa.Schema, *, verbatim: bool) -> Writer:
     if ending == ".parquet":
-        return Writer(lambda table: parquet.encode(table, schema), lambda file, own: parquet.append(file, schema, own))
+        return Writer(partial(parquet.encode, schema), partial(parquet.append, schema), run=parquet.run_length(schema))
     if ending == ".xlsx":
         return Writer(lambda table: table.cast(schema), sheet_writer(schema), needs_real_file=True)
     kind = ending.removesuffix(".gz")

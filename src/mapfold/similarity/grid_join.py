@@ -2,8 +2,8 @@
 share of them. So two rows meet whole, on one rank, and no partial score is ever sent.
 
 Both shares are dealt by estimated work, from partitions that are random samples, so a popular feature spreads evenly.
-On an R x C grid a rank holds 1 / C of the index, and the collection is sent R + C times. A square grid sends least. A
-large index gets a wider one, on which it shrinks as P^(2/3) while the bytes sent still fall, or wider yet if it must.
+On an R x C grid a rank holds 1 / C of the index, and the collection is sent R + C times. The grid is as square as the
+number of ranks allows, or wider if the index would not fit. On many ranks, a large index gets the longer side.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -159,7 +159,7 @@ class GridJoin:
         squarest = max(columns for columns in divisors if columns * columns <= size)
         fitting = min((columns for columns in divisors if held / columns + each <= budget() / 2), default=size)
         is_large = size >= _MANY_RANKS and held / squarest > _SMALL_INDEX_BYTES
-        wanted = min(columns for columns in divisors if columns**3 >= size**2) if is_large else squarest
+        wanted = min(columns for columns in divisors if columns * columns >= size) if is_large else squarest
         return world().allreduce(max(wanted, fitting), max)
 
     def _build_index(self) -> Any:

@@ -9,6 +9,7 @@ import math
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
@@ -54,7 +55,7 @@ class Grid:
             for other, (start, stop) in enumerate(pairwise(edges[column * height :][: height + 1]))
             if start < stop
         }
-        self.by_row, self._firsts, self._own_rows = examples.by_row, [0], len(examples)
+        self.by_row, self._firsts = examples.by_row, [0]
         if width > 1:
             own = examples.by_row[: len(examples) * columns].reshape(-1, columns)
             lent = {rank: own[:, start:stop].copy() for rank, (start, stop) in zip(self._lenders, slices, strict=True)}
@@ -76,13 +77,24 @@ class Grid:
         if len(self._lenders) == 1:
             return order, bounds
 
-        def lists() -> dict[int, tuple[Array, Array]]:
+        def lists() -> dict[int, tuple[bytes, Array]]:
             rows = np.concatenate([order[start:stop] for start, stop in bounds.reshape(-1, 2).tolist()])
-            narrow = rows.astype(np.min_scalar_type(self._own_rows), copy=False)
-            return dict.fromkeys(self._lenders, (narrow, np.diff(bounds).sum(axis=(1, 2))))
+            return dict.fromkeys(self._lenders, (_packed(rows), np.diff(bounds).sum(axis=(1, 2))))
 
         with statistics.phase("collate"):
             parts, counts = zip(*world().exchange_in_step(lists, self._lenders).values(), strict=True)
-            rows = np.concatenate([part + np.uint32(first) for part, first in zip(parts, self._firsts, strict=False)])
+            lent = zip(parts, counts, self._firsts, strict=False)
+            rows = np.concatenate([_unpacked(part, own.sum()) + np.uint32(first) for part, own, first in lent])
         ends = np.cumsum(counts).reshape(len(counts), -1)
         return rows, np.stack([ends.T - np.transpose(counts), ends.T], axis=2)
+
+
+def _packed(rows: Array) -> bytes:
+    """A node's rows rise in small steps. With their first bytes together, and so on, they take a few bits each."""
+    planes = np.diff(rows, prepend=np.uint32(0)).view(np.uint8).reshape(-1, 4).T.copy()
+    return bytes(pa.compress(planes.tobytes(), "zstd", asbytes=True))
+
+
+def _unpacked(data: bytes, count: int) -> Array:
+    planes = np.frombuffer(pa.decompress(data, 4 * count, "zstd"), np.uint8).reshape(4, -1)
+    return np.cumsum(np.stack(list(planes), axis=1).view(np.uint32), dtype=np.uint32)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.nodes.extent import Extent, Sketch
-from mapfold.data.nodes.routing import homes_by_hash
+from mapfold.data.nodes.routing import homes_by_hash, taken
 from mapfold.jit.numbering import Texts, Words
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, grown, positions_by_label
@@ -36,9 +36,9 @@ _MOVING_BYTES, _SPLITS_IN_A_WAVE = 1 << 22, 2
 class _Table:
     """Numbers int64 or large text in the order of first sight, and adds up their counts."""
 
-    def __init__(self, kind: pa.DataType) -> None:
+    def __init__(self, kind: pa.DataType, expected: int = 0) -> None:
         self._kind, self._counts = kind, np.zeros(0, np.int64)
-        self.numbering: Any = Words(1, 0) if kind == pa.int64() else Texts(kind, 0)
+        self.numbering: Any = Words(1, expected) if kind == pa.int64() else Texts(kind, expected)
 
     def number(self, column: pa.Array, counts: Array | None) -> Array:
         """Values that come with counts are distinct."""
@@ -70,6 +70,7 @@ class Directory:
         self._idle: list[tuple[int, _Table]] = []
         self._full: list[tuple[int, Stored[tuple[pa.Array, Array | None]]]] = []
         self._homes: dict[int, Stored[Array]] = {}  # by dictionary, the rank of each value
+        self._expected = 0  # values in a dictionary, going by the last
         self._questions: list[_Question] = []
         self._table, self._extent = _Table(kind), Extent(0, 0)
         #: Takes the table's place if that outgrows the budget, so that the refusal can say what is needed.
@@ -80,7 +81,7 @@ class Directory:
         try:
             number, dictionary = self._idle.pop()
         except IndexError:
-            number, dictionary = next(self._numbers), _Table(self.kind)
+            number, dictionary = next(self._numbers), _Table(self.kind, self._expected)
         places = [dictionary.number(column, counts) for column in columns]
         if dictionary.numbering.nbytes > working_bytes():
             self._full.append((number, self._store.put(dictionary.contents())))
@@ -95,7 +96,7 @@ class Directory:
         for wave in spans(len(splits), width):
             held.append(hold(phase, splits.part(wave), lambda index, split, at=wave.start: work(at + index, split)))  # type: ignore[misc]
             size = sum(dictionary.numbering.nbytes for _, dictionary in self._idle)
-            is_due = bool(self._full) or size > max(_LEAST_SENT_BYTES, 2 * self._table.numbering.nbytes)
+            is_due = bool(self._full) or size > max(_LEAST_SENT_BYTES, _ahead() * self._table.numbering.nbytes)
             if wave.stop == len(splits) or ranks.any(is_due):
                 with statistics.phase(phase):
                     self._send()
@@ -143,10 +144,11 @@ class Directory:
                 number, held = (self._idle or self._full).pop()
                 values, counts = held.contents() if isinstance(held, _Table) else held.get()
                 del held
+                self._expected = len(values)
                 homes = homes_by_hash(values).astype(np.min_scalar_type(world().size))
                 self._homes[number] = self._store.put(homes)
                 for rank, at in sorted(_by_home(homes), key=lambda pair: (pair[0] - world().rank - 1) % world().size):
-                    own = values if isinstance(at, slice) else values.take(at)
+                    own = values if isinstance(at, slice) else taken(values, at)
                     yield rank, (number, own, None if counts is None else counts[at])
 
         world().deliver(questions(), self._take, _MOVING_BYTES)
@@ -163,6 +165,11 @@ class Directory:
             self._sketch = Sketch()
             self._sketch.add(self._table.contents()[0])
             self._table, self._questions = _Table(self.kind), []
+
+
+def _ahead() -> float:
+    """How much larger than its table a rank's dictionaries may be. On few ranks they can come to hold most repeats."""
+    return 4 / world().size if world().size < 8 else 0.5
 
 
 def _by_home(homes: Array) -> list[tuple[int, Array | slice]]:

@@ -1,11 +1,13 @@
 """Questions that go to the ranks that can answer them, and answers that come back in the order of the questions."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from mapfold.jit.gather import take_texts
 from mapfold.jit.hashing import TEXT, hashes_of, ranges_of
 from mapfold.jit.integer_set import IntegerSet
 from mapfold.runtime.arrays import Array, inverse, positions_by_label
@@ -19,8 +21,11 @@ def joined(parts: Sequence[Values]) -> Values:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
-def _taken(values: Values, rows: Array) -> Values:
-    return values.take(rows, axis=0) if isinstance(values, np.ndarray) else values.take(rows)
+def taken(values: Values, rows: Array) -> Values:
+    if isinstance(values, np.ndarray):
+        return values.take(rows, axis=0)
+    is_worth_a_kernel = len(rows) > 1000 and values.type == TEXT and not values.null_count
+    return take_texts(values, rows) if is_worth_a_kernel else values.take(rows)
 
 
 class Routed:
@@ -30,11 +35,11 @@ class Routed:
         self.arrived = list(columns)
         if world().size > 1:
             self._asked = dict(positions_by_label(homes))
-            came = world().exchange({rank: [_taken(own, at) for own in columns] for rank, at in self._asked.items()})
+            came = world().exchange({rank: [taken(own, at) for own in columns] for rank, at in self._asked.items()})
             self._lengths = {rank: len(parts[0]) for rank, parts in came.items()}
             self.arrived = [joined([own[:0], *(part[n] for part in came.values())]) for n, own in enumerate(columns)]
 
-    def back(self, answers: Values, join: Callable[[list[Values]], Values] = joined) -> Values:
+    def back(self, answers: Values) -> Values:
         """From an answer for each row that arrived, one for each that was sent. Collective."""
         if world().size == 1:
             return answers
@@ -43,7 +48,7 @@ class Routed:
         came = world().exchange({rank: answers[end - length : end] for (rank, length), end in runs})
         if not came:
             return answers[:0]
-        return _taken(join(list(came.values())), inverse(np.concatenate(list(self._asked.values()))))
+        return taken(joined(list(came.values())), inverse(np.concatenate(list(self._asked.values()))))
 
 
 def homes_by_hash(values: pa.Array) -> Array:
@@ -62,6 +67,10 @@ def equal_bounds(count: int) -> list[int]:
     return [count * rank // world().size for rank in range(world().size + 1)]
 
 
+def _as_slice(rising: Array) -> Array | slice:
+    return slice(int(rising[0]), int(rising[-1]) + 1) if rising[-1] - rising[0] == len(rising) - 1 else rising
+
+
 def fetched(
     own: Values, bounds: Sequence[int], positions: Array, join: Callable[[list[Values]], Values] = joined
 ) -> Values:
@@ -70,10 +79,14 @@ def fetched(
     A rank asks for each only once, since all of its nodes may point to the same one.
     """
     if world().size == 1:
-        return _taken(own, positions)
+        return taken(own, positions)
     is_rising = bool((positions[1:] > positions[:-1]).all())
     wanted = None if is_rising else IntegerSet([positions], len(positions), bounds[-1])
     asked = positions if wanted is None else wanted.members
-    questions = Routed(homes_by_range(asked, bounds), asked)
-    answers = questions.back(_taken(own, questions.arrived[0] - bounds[world().rank]), join)
-    return answers if wanted is None else _taken(answers, wanted.places(positions))
+    runs = {rank: asked[a:b] for rank, (a, b) in enumerate(pairwise(np.searchsorted(asked, bounds))) if a < b}
+    questions = world().exchange({rank: _as_slice(run - bounds[rank]) for rank, run in runs.items()})
+    came = world().exchange(
+        {rank: own[at] if isinstance(at, slice) else taken(own, at) for rank, at in questions.items()}
+    )
+    answers = join(list(came.values())) if came else own[:0]
+    return answers if wanted is None else taken(answers, wanted.places(positions))

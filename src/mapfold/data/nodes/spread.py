@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.data.nodes.routing import Routed, equal_bounds, fetched
+from mapfold.data.nodes.routing import Routed, equal_bounds, fetched, taken
 from mapfold.jit.hashing import TEXT, text_buffers, text_column
 from mapfold.jit.text_order import text_order
 from mapfold.runtime.arrays import Array, inverse, stable_order
@@ -119,7 +119,7 @@ def in_order(values: pa.Array, key: Callable[[Any], Any] | None = None) -> tuple
     This is a sample sort. A rank's values should be a random share of all.
     """
     ranks, order = world(), _order(values, key)
-    ordered = values.take(order)
+    ordered = taken(values, order)
     if ranks.size == 1:
         return Names(ordered), inverse(order)
     picks = (np.arange(_SAMPLE) + (ranks.rank + 0.5) / ranks.size) * len(ordered) // _SAMPLE
@@ -134,7 +134,7 @@ def in_order(values: pa.Array, key: Callable[[Any], Any] | None = None) -> tuple
     routed = Routed(np.repeat(np.arange(len(cuts) + 1), np.diff([0, *cuts, len(ordered)])), ordered)
     del ordered
     merged = _order(routed.arrived[0], key)
-    names = Names(routed.arrived.pop().take(merged))
+    names = Names(taken(routed.arrived.pop(), merged))
     return names, routed.back(inverse(merged) + np.int32(names.start))[inverse(order)]
 
 
