@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import IO
 
 from mapfold.data.read_options import DOUBLE
@@ -199,9 +199,16 @@ def _deal(bodies: Sequence[Body], streamed: list[range], size: int) -> tuple[lis
         for rank, (key, text) in read(position):
             waiting.add(key, 0, held(text), rank=rank)
 
+    def read_large() -> Iterator[tuple[int, tuple[tuple[int, int], Text]]]:
+        for position in large[ranks.rank :: ranks.size]:
+            try:
+                yield from takewhile(lambda _, at=position: not ranks.halted(at), read(position))  # type: ignore[misc]
+            except Exception as error:
+                ranks.report(error, position)
+                raise
+
     with statistics.phase("read"):
-        outgoing = (piece for position in large[ranks.rank :: ranks.size] for piece in read(position))
-        ranks.deliver(outgoing, lambda _, piece: pieces.update({piece[0]: held(piece[1])}), 4 * size)
+        ranks.deliver(read_large(), lambda _, piece: pieces.update({piece[0]: held(piece[1])}), 4 * size)
     waiting = Shuffle[Text]()
     tasks("read", Splits.of(small), read_small)
     pieces |= {key: piece for key, (piece,) in waiting.finish("read").items()}

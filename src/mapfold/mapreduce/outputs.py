@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, overload
@@ -22,8 +23,9 @@ from mapfold.results.parts import folder_of_parts
 from mapfold.results.result import Result, answer
 from mapfold.results.writers import output_ending
 from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.comm.world import World
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import Job, collective
+from mapfold.runtime.job import Job, check_ranks, collective
 
 if TYPE_CHECKING:
     import pandas
@@ -34,6 +36,7 @@ Path = str | os.PathLike[str]
 
 class Outputs(TableSource):
     _naming: Naming
+    _ranks: World
 
     @property
     @abstractmethod
@@ -45,7 +48,7 @@ class Outputs(TableSource):
 
     def broadcast(self) -> dict[Any, Any]:
         """A dict of the pairs on every rank, for mappers to look things up in. Keys must not repeat. Collective."""
-        with collective("broadcast"):
+        with self._collective("broadcast"):
             pairs = self.collect()
             if len(table := dict(pairs)) < len(pairs):
                 key = next(first for (first, _), (second, _) in pairwise(pairs) if first == second)
@@ -63,7 +66,7 @@ class Outputs(TableSource):
             root: The one rank that gets it, where the others get None. By default, every rank gets it.
             sort: Whether to sort by key, unless the `sort` step has put the pairs in order.
         """
-        with collective(f"collect(root={root})"):
+        with self._collective(f"collect(root={root})"):
             batches = answer(gathered(self._plan, root, sort, own=True), root) or []
             if root not in (None, world().rank):
                 return None
@@ -81,7 +84,7 @@ class Outputs(TableSource):
             columns: Names for the columns.
             sort: Whether to sort by key, unless the `sort` step has put the pairs in order.
         """
-        with collective("to_arrow"):
+        with self._collective("to_arrow"):
             batches, naming = gathered(self._plan, root, sort), self._naming.shown()
             if not self._plan.is_sorted and not sort:
                 batches = [batch.compacted() for batch in batches]  # or the table would change with its source
@@ -115,6 +118,7 @@ class Outputs(TableSource):
             sort: Whether to sort by key, unless the `sort` step has put the pairs in order.
             verbatim: Leave text that a spreadsheet would run as a formula unchanged.
         """
+        check_ranks(self._ranks, "a Pairs")
         with Job().running("write"):
             name = os.path.expanduser(os.fspath(path))
             output_ending(name, TABLE_ENDINGS)
@@ -140,7 +144,7 @@ class Outputs(TableSource):
             verbatim: Leave text that a spreadsheet would run as a formula unchanged.
         """
         name = os.path.expanduser(os.fspath(folder))
-        with collective(f"write_parts({name})"), folder_of_parts(name, format, verbatim=verbatim) as write:
+        with self._collective(f"write_parts({name})"), folder_of_parts(name, format, verbatim=verbatim) as write:
             save_parts(self._ordered(sort), self._naming.shown(), columns, write)
 
     def to_result(self, *, columns: Names | pa.Schema = None, sort: bool = True) -> Result:
@@ -150,8 +154,12 @@ class Outputs(TableSource):
             columns: Names for the columns. An Arrow schema also gives the types of an empty result.
             sort: Whether to sort by key, unless the `sort` step has put the pairs in order.
         """
-        with collective("to_result"):
+        with self._collective("to_result"):
             return Result(*as_pieces(self._ordered(sort), self._naming.shown(), columns))
+
+    def _collective(self, call: str) -> AbstractContextManager[None]:
+        check_ranks(self._ranks, "a Pairs")
+        return collective(call)
 
     def _as_table(self) -> TableData:
         schema, pieces = as_pieces(self._plan, self._naming.shown(), None)

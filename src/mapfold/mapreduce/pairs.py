@@ -282,7 +282,7 @@ class Pairs(Outputs):
             partition_by: Gives a key's partition: an integer, which is taken modulo their number, or another key, which
                 is hashed.
         """
-        with collective(f"aggregate(partitions={partitions})"):
+        with self._collective(f"aggregate(partitions={partitions})"):
 
             def shuffle(partitioner: Partitioner) -> Plan[Stream]:
                 splits = shuffled(self._plan, partitioner, partition_by)
@@ -327,7 +327,7 @@ class Pairs(Outputs):
         """
         how = "sum" if how is sum else how  # which would be called as sum(values, start)
         name = how if isinstance(how, str | Mapping) else "a function"
-        with collective(f"fold({name}, partitions={partitions})"):
+        with self._collective(f"fold({name}, partitions={partitions})"):
             if isinstance(how, Mapping):
                 aggregates = Aggregate.all_of(how)
                 plan = self._reading(wanted_names(columns_used(aggregates)))
@@ -371,7 +371,7 @@ class Pairs(Outputs):
                 value.
             partitions: Shuffle both sides by key into this many partitions, whatever their sizes.
         """
-        with collective("join"):
+        with self._collective("join"):
             check_choice("how", how, KEEPS)
             (left, left_label), (right, right_label) = self._as_side("value_1"), other._as_side("value_2")
             is_shown = any(own.has_parts or own.sides for own in (left_label, right_label)) or self._naming.is_shown
@@ -398,7 +398,7 @@ class Pairs(Outputs):
         Args:
             partitions: The number of partitions. By default from 8 to 64, or more for a very large input.
         """
-        with collective("distinct"):
+        with self._collective("distinct"):
             plan = distinct_pairs(self._plan, by_key(len(self._plan.splits), partitions, None))
             return Pairs(plan, naming=self._naming)
 
@@ -409,7 +409,7 @@ class Pairs(Outputs):
             by: A column, a list of them, or a function of the value. By default, the key.
             reverse: Put the largest first.
         """
-        with collective("sort"):
+        with self._collective("sort"):
             if not isinstance(reverse, int | np.bool_):
                 raise InputError("reverse must be True or False; for two directions, sort by the lesser column first")
             if by is None:
@@ -427,7 +427,7 @@ class Pairs(Outputs):
             k: How many.
             by: A column, a list of them, or a function of the value. By default, the value itself.
         """
-        with collective("top"):
+        with self._collective("top"):
             check_whole("k", k, 1)
             if by is None or callable(by):
                 best = largest(self._plan, k, attrgetter("values"), by)
@@ -438,7 +438,7 @@ class Pairs(Outputs):
 
     def keep(self) -> "Pairs":
         """Run the steps so far and keep the outcome, so that later uses do not run them again. Collective."""
-        with collective("keep"):
+        with self._collective("keep"):
             return self._kept(None)
 
     def gather(self, ranks: int = 1) -> "Pairs":
@@ -447,7 +447,7 @@ class Pairs(Outputs):
         Args:
             ranks: How many ranks.
         """
-        with collective("gather"):
+        with self._collective("gather"):
             check_whole("ranks", ranks, 1)
             used, splits = min(ranks, world().size), len(self._plan.splits)
             return self._kept(lambda index: index * used // splits)
@@ -462,14 +462,14 @@ class Pairs(Outputs):
         Args:
             visitor: It is called as visitor(key, value).
         """
-        with collective("scan"):
+        with self._collective("scan"):
             visit = visiting(visitor)
             plan = self._plan.then(lambda stream: each_record(visit, stream.records(), "visiting"), visit)
             plan.run(lambda _, stream: stream.count(), saved=False)
 
     def count(self) -> int:
         """The number of pairs. Collective."""
-        with collective("count"):
+        with self._collective("count"):
             plan = self._reading(frozenset())
             plan = Plan(plan.unordered.splits, plan.phase) if plan.unordered else plan
             return world().total(sum(plan.run(lambda _, stream: stream.count()).values()))
@@ -504,6 +504,7 @@ class Groups:
         Args:
             visitor: It is called as visitor(key, values).
         """
+        check_ranks(self._ranks, "a Groups")
         with collective("scan"):
             self._each_group(visiting(visitor), "visiting").run(lambda _, stream: stream.count(), saved=False)
 

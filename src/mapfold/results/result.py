@@ -67,7 +67,7 @@ class Result(TableSource):
 
     def _repr_html_(self) -> str | None:
         """For notebooks. Finding the rows is collective, so ranks get the plain form."""
-        if world().size > 1:
+        if self._job.ranks.size > 1:
             return None
         rows = self.head(_NOTEBOOK_ROWS + 1)
         cells = zip(*(column.to_pylist() for column in rows[:_NOTEBOOK_ROWS].columns), strict=True)
@@ -204,7 +204,7 @@ class Result(TableSource):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The whole table on every rank, for any library that speaks Arrow."""
         table = self._gathered if self._gathered is not None else self.to_arrow()
-        if world().size > 1:  # DuckDB asks again from another thread, where no collective can run
+        if self._job.ranks.size > 1:  # DuckDB asks again from another thread, where no collective can run
             self._gathered = table
         return table.__arrow_c_stream__(requested_schema)
 

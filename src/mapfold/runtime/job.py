@@ -15,7 +15,7 @@ from numbers import Number
 from typing import Any
 
 from mapfold.runtime import statistics
-from mapfold.runtime.comm.ranks import refuse_other_threads, world
+from mapfold.runtime.comm.ranks import refuse_other_threads, world, world_so_far
 from mapfold.runtime.comm.world import World
 from mapfold.runtime.errors import InputError, InputWarning
 from mapfold.runtime.flags import flag, respelled
@@ -77,6 +77,8 @@ class Job:
         """A result keeps the ranks that made it, unless it is used in one of their tasks."""
         if in_task():
             check_ranks(self.ranks, "a result")
+        if self.ranks.is_closed:
+            raise InputError("the communicator of this result has been freed; write or gather the result before that")
         return alone_in_task()
 
     @contextmanager
@@ -228,9 +230,10 @@ def calling_ranks() -> World:
 
 def check_ranks(ranks: World, what: str) -> None:
     """What is spread over some ranks cannot be used by others."""
-    if ranks is calling_ranks():
+    present = world_so_far()  # joining the launch's ranks could wait for ever for those that are not in a group
+    if present and ranks is (present.inner if in_task() else present):
         return
-    if in_task() or ranks.is_inner or world().is_inner:
+    if in_task() or ranks.is_inner or (present and present.is_inner):
         raise InputError(
             f"{what} cannot be used across the edge of a mapper, a reducer or a task, since calls inside one run on "
             "that rank alone; make it where it is used, or pass plain data, such as to_arrow() or collect() gives"

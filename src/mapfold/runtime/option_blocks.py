@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any
 
-from mapfold.runtime.comm.ranks import is_in_force, world_of
+from mapfold.runtime.comm.ranks import world_of, world_so_far
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.options import Option, Options, takes
 from mapfold.runtime.settings import changed, in_force, running_program, settings
@@ -26,7 +26,7 @@ def options(changes: BlockOptions) -> Iterator[None]:
     base = settings()
     if in_task() and (changes.comm is not None or changes.checkpoint is not None):
         raise InputError("calls inside a mapper, a reducer or a task run alone, so they take no comm= or checkpoint=")
-    if changes.comm is not None and not is_in_force(ranks := world_of(changes.comm)):
+    if changes.comm is not None and (ranks := world_of(changes.comm)) is not world_so_far():
         base = replace(base, world=ranks, checkpoint=None)  # groups of ranks cannot share one
     chosen = changed(base, changes)
     with in_force(chosen), running_program() if chosen.checkpoint is not base.checkpoint else nullcontext():

@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from mapfold.runtime import statistics
@@ -11,7 +12,7 @@ from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle
 from mapfold.runtime.comm.world import World
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import check_ranks
+from mapfold.runtime.job import check_ranks, collective
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.splits import Splits
 from mapfold.tables.design import Design
@@ -40,6 +41,11 @@ class Shard:
         shards = [shard for shard in (reference() for reference in _ALL_SHARDS.valuerefs()) if shard]
         own = (shard for shard in shards if not shard.ranks.is_inner or shard._thread == threading.get_ident())
         return {shard.number: shard for shard in own if shard.ranks is world()}
+
+    def collective(self, call: str) -> AbstractContextManager[None]:
+        """For a public call on the table."""
+        check_ranks(self.ranks, "a SharedTable")
+        return collective(call)
 
     def kernel(self) -> RunningKernel | None:
         """The one that this thread is running, unless the table was made inside it. Not collective."""

@@ -19,7 +19,7 @@ from mapfold.mapreduce.pairs import Pairs
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_whole
-from mapfold.runtime.job import check_ranks, collective
+from mapfold.runtime.job import collective
 from mapfold.runtime.splits import Local, Splits
 from mapfold.runtime.threads import in_task
 from mapfold.tables.dense_storage import DenseStorage
@@ -91,8 +91,7 @@ class SharedTable:
             self._shard.design, accumulate=accumulate or self._shard.design.accumulate, partitions=self.partitions
         )
         table = SharedTable(**{**vars(design), **changes})
-        with collective("like"):
-            check_ranks(self._shard.ranks, "a SharedTable")
+        with self._shard.collective("like"):
             table._shard.join_group(self._shard)
         return table
 
@@ -155,7 +154,7 @@ class SharedTable:
         Args:
             pairs: The keys and values.
         """
-        with collective("update_from"):
+        with self._shard.collective("update_from"):
             self._shard.flush()
             verb = self._verb(UPDATE)
 
@@ -241,7 +240,7 @@ class SharedTable:
             check_readable(self._shard, np.array([partition]), None)
             batch = self._shard.storage.batch(partition)
         else:
-            with collective(f"the items of partition {partition}"):
+            with self._shard.collective(f"the items of partition {partition}"):
                 self._shard.flush()
                 owner = self._shard.placement.owners[partition]
                 batch = world().broadcast(
@@ -271,14 +270,13 @@ class SharedTable:
 
     def size(self) -> int:
         """The number of keys. Collective."""
-        with collective("size"):
+        with self._shard.collective("size"):
             self._shard.flush()
             return world().total(sum(len(self._shard.storage.batch(p)) for p in self._shard.placement.mine()))
 
     def clear(self) -> None:
         """Remove all the keys. Collective."""
-        with collective("clear"):
-            check_ranks(self._shard.ranks, "a SharedTable")
+        with self._shard.collective("clear"):
             self._shard.log, self._shard.storage.parts = None, {}
 
     def swap(self, other: "SharedTable") -> None:
@@ -287,7 +285,7 @@ class SharedTable:
         Args:
             other: A table that was made with `like`.
         """
-        with collective("swap"):
+        with self._shard.collective("swap"):
             own, theirs = (
                 replace(t._shard.design, accumulate="replace", partitions=t.partitions) for t in (self, other)
             )
@@ -302,7 +300,7 @@ class SharedTable:
 
     def to_pairs(self) -> Pairs:
         """The contents as they are now, to collect, write or map. Collective."""
-        with collective("to_pairs"):
+        with self._shard.collective("to_pairs"):
             self._shard.flush()
             batches = {
                 partition: self._shard.storage.batch(partition).compacted()
@@ -337,7 +335,7 @@ class SharedTable:
         if not isinstance(keys, Local) and not isinstance(values, Local):
             self._own_log().add_batch(verb, batch(keys, values))
             return
-        with collective(f"{verb}_many"):
+        with self._shard.collective(f"{verb}_many"):
             if not isinstance(keys, Local) or not isinstance(values, Local):
                 raise InputError("wrap both the keys and the values in mf.local, or neither")
             self._shard.flush()

@@ -35,7 +35,11 @@ def test_groups_of_ranks_run_jobs_of_their_own(colours):
             with pytest.raises(ZeroDivisionError):
                 mf.Pairs.from_tasks(5).map(lambda number, _: [(1 // number, 0)]).collect()
         kept = rows(result), result.stats["ranks"]
+        size = comm.size
         comm.Free()
+        if size > 1:
+            with pytest.raises(mf.InputError, match="has been freed"):
+                result.to_arrow()
         return found, kept, mf.Pairs.from_items(mf.local([(0, 1)])).count()
 
     expected = [(small_jobs(20 + own), (rows(mf.components(ring(9))), colours.count(own)), 4) for own in colours]
@@ -44,14 +48,34 @@ def test_groups_of_ranks_run_jobs_of_their_own(colours):
 
 def test_ranks_outside_the_communicator_need_never_call():
     Path("part.py").write_text(
-        "from mpi4py import MPI\nimport mapfold as mf\n"
+        "from mpi4py import MPI\nimport pyarrow, mapfold as mf\n"
         "comm = MPI.COMM_WORLD.Split(0 if MPI.COMM_WORLD.rank else MPI.UNDEFINED)\n"
         "if comm:\n    with mf.options(comm=comm):\n"
         "        total = mf.Pairs.from_items(mf.local([(0, 1)])).fold('sum').collect(root=0)\n"
-        "    if total:\n        print(total)\n"
+        "        pairs, result = mf.Pairs.from_tasks(3), mf.components([(1, 2)])\n"
+        "    try:\n        pairs.count()\n    except mf.InputError:\n        rows = len(pyarrow.table(result))\n"
+        "    if total:\n        print(total, rows)\n"
     )
     done = execute(BIN / "mpiexec", "-n", 3, sys.executable, "part.py")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "[(0, 2)]\n", "")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[(0, 2)] 2\n", "")
+
+
+def test_freeing_a_communicator_frees_those_made_for_it():
+    def main():
+        def handles():
+            spare = [mf.world().comm.Dup() for _ in range(6)]
+            found = {comm.py2f() for comm in spare}
+            for comm in spare:
+                comm.Free()
+            return found
+
+        before = handles()
+        with mf.options(comm=(comm := mf.world().comm.Dup())):
+            mf.Pairs.from_tasks(9).count()
+        comm.Free()
+        return handles() == before
+
+    assert RANKS[2].each(main) == [True, True]
 
 
 USES = {

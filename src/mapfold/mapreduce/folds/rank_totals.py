@@ -102,7 +102,7 @@ class RankTotals:
         return {kind: Totals(self._shuffle(kind).finish(), _folding(kind), are_merged) for kind in kinds}
 
     def _shuffle(self, kind: Kind | Slots) -> PairShuffle:
-        return self._shuffles.setdefault(kind, PairShuffle(self._partitioner))
+        return self._shuffles.get(kind) or self._shuffles.setdefault(kind, PairShuffle(self._partitioner))
 
     def _send(self, kind: Kind | Slots, keys: Any, entries: list[tuple[Combiner, dict[int, int]]]) -> None:
         shuffle, how = self._shuffle(kind), _folding(kind)

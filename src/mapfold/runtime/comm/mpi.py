@@ -1,6 +1,6 @@
 """The World on mpi4py.
 
-Every collective opens with a roll call: a small allreduce of the call's name, a failure flag and a few numbers. So
+A collective has a roll call: a small allreduce of the call's name, a failure flag and a few numbers. So
 ranks that make different calls get an error and not a deadlock, and a rank that has failed can meet the others
 wherever they are. The roll call also ends an exchange, whose messages go only to the ranks that they are for.
 """
@@ -10,6 +10,7 @@ import os
 import platform
 import socket
 import sys
+import weakref
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -73,7 +74,7 @@ class MpiWorld(World):
         self._vote: bool | None = None
         raise_on_sigterm()
         atexit.register(self._leave)
-        after_fork(self._leave_in_child)
+        _worlds.add(self)
         share_library_threads(share_of_cores(self.neighbours))
 
     @property
@@ -228,6 +229,9 @@ class MpiWorld(World):
         """As the caller frees its communicator."""
         atexit.unregister(self._leave)
         self._leave()
+        self._comm.Barrier()
+        self._coordinator.close()
+        self.is_closed = True
         self._comm.Free()
         self._in_step.Free()
 
@@ -342,10 +346,16 @@ class MpiWorld(World):
             self.abort(describe(error))
         self._coordinator.retire()
 
-    def _leave_in_child(self) -> None:
-        """mpi4py would finalise the parent's MPI as the child exits, so the child must end before that."""
-        atexit.unregister(self._leave)
-        atexit.register(_end_child)
+
+def _leave_in_child() -> None:
+    """mpi4py would finalise the parent's MPI as the child exits, so the child must end before that."""
+    for ranks in _worlds:
+        atexit.unregister(ranks._leave)
+    atexit.register(_end_child)
+
+
+_worlds: "weakref.WeakSet[MpiWorld]" = weakref.WeakSet()
+after_fork(_leave_in_child)
 
 
 def _end_child() -> NoReturn:

@@ -44,8 +44,9 @@ def has_joined() -> bool:
     return _joined is not None or bool(_given)
 
 
-def is_in_force(ranks: World) -> bool:
-    return ranks is (settings().world or _joined)
+def world_so_far() -> World | None:
+    """As `world`, but never collective: None if the launch's ranks have yet to join."""
+    return settings().world or _joined
 
 
 def joined_world() -> World:

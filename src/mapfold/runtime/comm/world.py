@@ -25,6 +25,8 @@ class World:
     node_size = 1
     #: Whether it is the `inner` of another.
     is_inner = False
+    #: Whether its communicator has been freed.
+    is_closed = False
 
     def __init__(self, neighbours: list[set[int]] | None = None) -> None:
         #: The cores that each process of the launch on this node may use; None where this is the only one.
@@ -86,7 +88,7 @@ class World:
         """As `exchange` of make(), between ranks that each have all the others as partners. No other rank takes part.
 
         Calls "in step" have no roll call. They are for a driver's inner loop, where the ranks cannot differ in their
-        calls, and where all the work since the last collective is in `make`: its failure travels with the data.
+        calls. A failure in `make` travels with the data. One elsewhere since the last collective ends the run.
         This one must be followed by a call that is not in step.
         """
         return dict(make())

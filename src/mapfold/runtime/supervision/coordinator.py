@@ -110,6 +110,12 @@ class Coordinator:
         self._thread.join()
         self.heartbeat.stop()
 
+    def close(self) -> None:
+        """Once all ranks have retired. A message that is left might reach a later communicator."""
+        while message := self._comm.Improbe(status=(status := MPI.Status())) or self._comm.Improbe(status=status):
+            message.Recv(bytearray(status.count))
+        self._comm.Free()
+
     def _answer(self, step: int) -> range:
         """Answers to requests from before a failure may still be on their way."""
         while True:
