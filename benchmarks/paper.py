@@ -41,16 +41,17 @@ def sent_by_squaring(sizes, ranks):
 
 def sent_by_similar(sizes, ranks):
     grid, edges, nodes = Grid.of(ranks), sizes.similar_edges, sizes.similar_nodes
-    return ((4 * edges + 20 * nodes) * (1 + grid.rows + grid.columns) / ranks + 16 * edges / ranks + 32 * nodes) * (
+    return ((4 * edges + 20 * nodes) * (1 + grid.rows + grid.columns) / ranks + 16 * edges / ranks + 16 * nodes) * (
         1 - 1 / ranks
     )
 
 
 def sent_by_tree(sizes, ranks):
-    mapped = min(128, sizes.rows / 4096)
-    return (
-        4096 * sizes.columns * mapped + sizes.rows * (sizes.columns + 8) / ranks + 8 * sizes.rows + 2**26 / ranks
-    ) * (1 - 1 / ranks)
+    """With the best C, though Mapfold takes a smaller one where that saves work."""
+    summed, own = 4096 * sizes.columns * min(128, sizes.rows / 4096), sizes.rows / ranks
+    widths = (width for width in range(1, sizes.columns + 1) if ranks % width == 0)
+    grid = min(summed * (1 / c - 1 / ranks) + own * (10 * (c - 1) + sizes.columns * (1 - 1 / c)) for c in widths)
+    return grid + (own * (sizes.columns + 8) + 1.5 * sizes.rows + 2**26 / ranks) * (1 - 1 / ranks)
 
 
 #: For each job: a rank's mean bytes, in words and as a function, and the same for all the ranks' steps.
@@ -62,9 +63,9 @@ FORMULAS = {
         "at most n³ log₂ n",
         lambda s: s.nodes**3 * math.log2(s.nodes),
     ),
-    "similar": ("((4m + 20n)(1 + R + C) + 16m) / P + 32n", sent_by_similar, "depends on the data", None),
+    "similar": ("((4m + 20n)(1 + R + C) + 16m) / P + 16n", sent_by_similar, "depends on the data", None),
     "tree": (
-        "4 KB x columns x 128 + rows x (columns + 8) / P + 8 x rows + 64 MB / P",
+        "4 KB x columns x 128 / C + rows x (2 columns + 10C) / P + 1.5 x rows + 64 MB / P",
         sent_by_tree,
         "about rows x columns x 12",
         lambda s: 12 * s.rows * s.columns,

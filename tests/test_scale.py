@@ -290,5 +290,15 @@ def test_a_command_writes_a_folder_and_counts_its_work(file):
     assert min(stats["collectives"], stats["messages"], *stats["working_seconds"], *stats["waiting_seconds"]) > 0
     assert [50e6 < peak < 1e9 for peak in stats["peak_memory"]] == [True, True]
     assert "also reads or writes a file in it" in mapfold("components", "in/", "-o", "in/", status=2).stderr
-    file("out.csv/notes.txt", "mine")
-    assert "notes.txt in it is not a part" in mapfold("components", "in/", "-o", "out.csv/", status=2).stderr
+    assert "parts are tables" in mapfold("components", "in/", "-o", "out.npy/", status=2).stderr
+
+
+def test_only_a_folder_of_mapfolds_parts_is_replaced(file):
+    result = mf.components([(1, 2)])
+    with pytest.raises(mf.InputError, match="it is the current one"):
+        result.write_parts(".")
+    file("theirs/part-0.parquet", "from another tool")
+    with pytest.raises(mf.InputError, match=r"part-0\.parquet in it is not a part"):
+        result.write_parts("theirs")
+    with pytest.raises(mf.InputError, match="a file has that name"):
+        result.write_parts("theirs/part-0.parquet")

@@ -105,7 +105,9 @@ def produce(
         from mapfold.results.atomic import TABLE_ENDINGS
         from mapfold.results.writers import MATRIX_ENDINGS, output_ending
 
-        if output is not None and not is_folder(output):
+        if output is not None and is_folder(output):
+            format_of_parts(output)
+        elif output is not None:
             output_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
         results.append(result := call(**options))
         if not hasattr(result, "_figures"):

@@ -13,7 +13,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.supervision import cleanup
 
 TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".csv.gz", ".tsv.gz", ".jsonl.gz", ".parquet", ".xlsx")
-_PART = re.compile(rf"part-\d+({'|'.join(map(re.escape, TABLE_ENDINGS))})")
+_PART = re.compile(rf"part-\d{{7}}({'|'.join(map(re.escape, TABLE_ENDINGS))})")
 
 
 def check_writable(path: str) -> None:
@@ -34,7 +34,10 @@ def is_folder(path: str) -> bool:
 
 def refuse_other_files(path: str) -> None:
     """Replacing the folder would delete them."""
-    for name in os.listdir(path) if os.path.exists(os.path.normpath(path)) else ():
+    if os.path.isfile(os.path.realpath(path)) or os.path.realpath(path) == os.getcwd():
+        cause = "it is the current one" if os.path.isdir(path) else "a file has that name"
+        raise InputError(f"cannot write the folder {path}: {cause}; choose another path")
+    for name in os.listdir(path) if os.path.exists(path) else ():
         if not _PART.fullmatch(name) or not os.path.isfile(os.path.join(path, name)):
             raise InputError(f"cannot replace the folder {path}: {name} in it is not a part; choose another path")
 
@@ -42,6 +45,8 @@ def refuse_other_files(path: str) -> None:
 def format_of_parts(folder: str) -> str:
     """That which its name ends with, as in scores.csv/, or else Parquet."""
     name = os.path.basename(os.path.normpath(folder)).lower()
+    if name.endswith((".npy", ".mtx", ".json")):
+        raise InputError(f"cannot write {folder}: parts are tables, so its name may end in {', '.join(TABLE_ENDINGS)}")
     return next((ending[1:] for ending in TABLE_ENDINGS if name.endswith(ending)), "parquet")
 
 
@@ -61,7 +66,8 @@ def _temporary(path: str) -> Iterator[BinaryIO]:
     target = os.path.realpath(path)  # replace what a link points to, not the link
     if os.path.exists(target) and not (os.path.isfile(target) and os.access(target, os.W_OK)):
         cause = "it is read-only" if os.path.isfile(target) else "it is a folder or a device"
-        raise InputError(f"cannot write {path}: {cause}; choose another path")
+        parts = f", or give {path}/ for a table in parts" if os.path.isdir(target) else ""
+        raise InputError(f"cannot write {path}: {cause}; choose another path{parts}")
     temporary = hidden_beside(target)
     with writing(path), cleanup.temporary(temporary), open(temporary, "xb") as file:
         if os.path.exists(target):

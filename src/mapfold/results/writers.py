@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mapfold.io.formats.sheets import sheet_writer
 from mapfold.results import parquet
-from mapfold.results.atomic import TABLE_ENDINGS
+from mapfold.results.atomic import TABLE_ENDINGS, is_folder
 from mapfold.results.render import delimited_lines, json_lines
 from mapfold.results.shared_file import Encoded, Sink
 from mapfold.runtime.errors import InputError
@@ -33,6 +33,8 @@ def output_ending(path: str, endings: tuple[str, ...]) -> str:
     for ending in endings:
         if path.lower().endswith(ending):
             return ending
+    if is_folder(path):
+        raise InputError(f"cannot write the folder {path}: this is one file, which ends in one of {', '.join(endings)}")
     found = f"the ending {ending}" if (ending := os.path.splitext(path)[1]) else "no ending"
     raise InputError(f"cannot write {path}: it has {found}, and this result needs one of {', '.join(endings)}")
 

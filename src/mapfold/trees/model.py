@@ -16,6 +16,9 @@ from mapfold.results.report import charts
 from mapfold.results.report.page import write_report
 from mapfold.results.result import Result
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.checkpoint.records import checksum
+from mapfold.runtime.checkpoint.resume import fingerprint
+from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import Job, current_job, note_method, plural, running_job
@@ -44,6 +47,9 @@ class Model:
 
     def __init__(self, contents: Contents) -> None:
         self._contents, self._job = contents, current_job()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
     def __repr__(self) -> str:
         return f"<Model: {self._description()}>"
@@ -81,6 +87,7 @@ class Model:
     def _importance_table(self) -> Result:
         """`importances`, as a table of feature and importance. Collective."""
         with Job().running("importances"):
+            self._check_same()
             forecast(OutputSize())
             shares = self.importances()
             return Result.from_table({"feature": list(shares), "importance": list(shares.values())})
@@ -133,6 +140,7 @@ class Model:
             path: The file to write.
         """
         with Job().running("save"):
+            self._check_same()
             if world().rank == 0:
                 with whole_file(os.path.expanduser(os.fspath(path))) as file:
                     file.writelines(encode_model(self._contents))
@@ -180,10 +188,19 @@ class Model:
         return metrics(self._contents, rows, splits, self._outcome)
 
     def _matched(self, options: TableOptions, id: ColumnName | None = None) -> Matched:
+        self._check_same()
         note_method(self._contents.kind)
         # For its trees, and for their copy in the form that predicts.
         require("the model", each=2 * sum(tree.nbytes for tree in self._contents.trees))
         return match(self._contents, options.table, ReadOptions.of(options), id)
+
+    def _check_same(self) -> None:
+        """Collective."""
+        if world().size > 1:
+            trees = self._contents.trees
+            marks = [checksum(*map(np.ascontiguousarray, (tree.threshold, tree.value))) for tree in trees]
+            remedy = "If each group of ranks has its own, use it under that group's mf.options(comm=)"
+            check_same(fingerprint((marks, self.features, self.classes, self._contents.base)), "the model", remedy)
 
     @cached_property
     def _predictor(self) -> Predictor:

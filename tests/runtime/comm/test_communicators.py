@@ -9,6 +9,7 @@ import pytest
 from support import BIN, RANKS, execute, rows
 
 import mapfold as mf
+from mapfold.runtime.job import Job
 
 
 def ring(size):
@@ -105,6 +106,33 @@ def test_what_is_spread_over_some_ranks_is_refused_by_others(kind):
     for size in (1, 3):
         with pytest.raises(mf.InputError, match=f"a {kind} cannot be used across the edge of a mapper"):
             RANKS[size](in_a_mapper)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda m, x: m.predict(x), lambda m, x: m.score(x, x[:, 0]), lambda m, _: m.save("m.json")]
+)
+def test_models_that_differ_between_ranks_are_refused(use):
+    def main():
+        x, rank = np.arange(50.0)[:, None], mf.world().rank
+        with mf.options(comm=mf.world().comm.Split(rank)):
+            model = mf.fit_tree(x, np.full(50, rank / 2), task="regression")
+        use(model, x)
+
+    with pytest.raises(mf.InputError, match="the model differs between ranks 0 and 1"):
+        RANKS[2](main)
+
+
+def test_a_mapper_that_uses_a_model_resumes():
+    def main():
+        model, pairs = mf.load_model("m.json"), mf.Pairs.from_tasks(4)
+        with Job().running("a step") as job:
+            pairs.map(lambda number, _: [(number, model.predict(np.array([[number]]))[0])]).collect()
+        raise RuntimeError(f"{job.stats['tasks_restored']} restored")
+
+    mf.fit_tree(np.arange(50.0)[:, None], np.arange(50.0)).save("m.json")
+    for restored in ("0", "[1-9]"):
+        with pytest.raises(RuntimeError, match=f"^{restored}.* restored"):
+            RANKS[1](main, checkpoint="saved", checkpoint_every=0)
 
 
 def test_only_a_communicator_is_taken():

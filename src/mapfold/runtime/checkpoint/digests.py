@@ -17,6 +17,7 @@ import cloudpickle
 
 from mapfold.runtime.errors import is_users_file
 from mapfold.runtime.functions import contents_of, names_in
+from mapfold.runtime.job import Job
 from mapfold.runtime.random_state import Seed
 
 _LONGEST_PATH = 255
@@ -86,6 +87,8 @@ class _Describer(cloudpickle.Pickler):  # type: ignore[misc]
             return str, (item.text,)
         if isinstance(item, Seed):
             self._digest.seeds.append(item.value)
+            return str, ()
+        if isinstance(item, Job):  # a model keeps one, for its statistics
             return str, ()
         if isinstance(item, os.PathLike):
             return str, (os.fspath(item),)
