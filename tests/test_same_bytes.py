@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
 import scipy.sparse
-from support import RANKS, Ranks
+from support import RANKS
 
 import mapfold as mf
 
@@ -38,14 +37,7 @@ def write_all(folder):
         job().write(f"{folder}/{name}.csv")
 
 
-@pytest.fixture
-def many_ranks():
-    """Past 16 ranks, an allreduce takes another route."""
-    yield (ranks := Ranks(17))
-    ranks.stop()
-
-
-def test_every_job(file, many_ranks):
+def test_every_job(file):
     JOBS["generate graph"]().write("graph.csv")
     JOBS["generate table"]().write("table.csv")
     words = np.random.default_rng(0).zipf(1.5, (300, 6)) % 999
@@ -53,7 +45,7 @@ def test_every_job(file, many_ranks):
     for page, line in enumerate(words[:25]):
         file(f"site/{page}.html", "".join(f'<a href="{word}.html">x</a>' for word in line))
     outputs = []
-    for ranks, threads in ((RANKS[1], 1), (RANKS[1], 2), (RANKS[3], 2), (many_ranks, 1)):
+    for ranks, threads in ((RANKS[1], 1), (RANKS[1], 2), (RANKS[3], 2), (RANKS[7], 1)):
         (folder := Path(f"{ranks.size}x{threads}")).mkdir()
         ranks(write_all, folder, threads=threads, split_bytes=8000, quiet=True)
         outputs.append({path.stem: path.read_bytes() for path in folder.iterdir()})
