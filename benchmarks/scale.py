@@ -248,9 +248,8 @@ def calls_in_loops(top):
 
     with mf.options(threads=1, quiet=True):
         rounds = collectives(ranked, iterations=30) - collectives(ranked, iterations=10)
-        # Shallower trees may use no grid, and the calls that set one up belong to no level.
-        levels = collectives(fitted, max_depth=7) - collectives(fitted, max_depth=6)
-        return rounds / 20, levels, fitted().stats
+        levels = collectives(fitted, max_depth=5) - collectives(fitted, max_depth=2)
+        return rounds / 20, levels / 3, fitted().stats
 
 
 def calls():
