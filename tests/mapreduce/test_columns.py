@@ -62,6 +62,14 @@ def test_a_public_table_aggregates_as_in_pandas(run):
     pd.testing.assert_frame_equal(found, expected, check_dtype=False)
 
 
+@pytest.mark.parametrize("tasks", [1, 2])
+@pytest.mark.parametrize("how", ["min", "max"])
+def test_text_and_bytes_have_no_extreme_however_they_are_batched(tasks, how):
+    pairs = mf.Pairs.from_tasks(tasks).map(lambda n, _: [("key", {"cell": cell}) for cell in ["b", b"a"][n::tasks]])
+    with pytest.raises(mf.InputError, match=r"'cell' mixes types \(bytes and str\)"):
+        pairs.fold({"extreme": ("cell", how)}).collect()
+
+
 def test_a_join_reads_only_the_columns_that_are_used():
     pq.write_table(pa.table({"k": [1, 2], "x": [3, 4], "unused": [5, 6]}), "left.parquet")
     pq.write_table(pa.table({"k": [1, 2], "group": [0, 0], "unused": [7, 8]}), "right.parquet")

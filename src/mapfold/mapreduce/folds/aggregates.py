@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from mapfold.data.frames import plain_column
 from mapfold.data.types.numbers import is_text
+from mapfold.jit.hashing import BYTES
 from mapfold.mapreduce.columns.batch import Batch, Stream, coalesced
 from mapfold.mapreduce.columns.column import (
     Column,
@@ -40,7 +41,7 @@ from mapfold.mapreduce.columns.structs import struct_of
 from mapfold.mapreduce.export import as_array
 from mapfold.mapreduce.folds.accumulators import COUNT, ONCE, no_values
 from mapfold.mapreduce.folds.fold import fold_groups
-from mapfold.mapreduce.folds.object_folds import BUILT_IN
+from mapfold.mapreduce.folds.object_folds import BUILT_IN, Combine
 from mapfold.mapreduce.folds.rank_totals import RankTotals, Totals
 from mapfold.mapreduce.folds.slots import Slot, Slots, as_slot_input
 from mapfold.mapreduce.joins.hash_join import Roles, joined_partition
@@ -159,7 +160,8 @@ class _Folds:
         found = {need: self._counted(once, partition_by) for need, once in self._once.items()}
         for need, shuffle in self._objects.items():
             if world().any(shuffle.used):
-                found[need] = shuffle.finish().then(partial(fold_groups, combine=BUILT_IN[need[1]]))
+                name = self._names[need[0]]
+                found[need] = shuffle.finish().then(partial(fold_groups, combine=_of_one_type(need[1], name)))
         return found
 
     def _counted(self, once: RankTotals, partition_by: Any) -> Splits[Stream]:
@@ -218,6 +220,8 @@ def _beside_keys(keys: Column, values: Column) -> Batch:
 
 def _reduced(keys: Column, column: Column, array: pa.Array, fold: str, name: str) -> Batch:
     """A total for each key that has a value. `array` is the column as Arrow holds it."""
+    if array.type == BYTES and is_objects(column) and any(isinstance(item, str) for item in column):
+        raise _mixed(name, "bytes and str")  # Arrow has made them all bytes
     array = array.cast(pa.decimal128(38)) if array.type == pa.uint64() else array  # Arrow's sum would wrap
     numbers = (numbering := numbering_for(keys)).number(keys)
     try:
@@ -256,10 +260,22 @@ def _combined(parts: list[Column], one: Aggregate, rows: int) -> Column:
     if len(parts) < 2:
         return parts[0] if parts else pa.nulls(rows)
     present = ([total for total in row if total is not None] for row in zip(*map(to_objects, parts), strict=True))
-    try:
-        return from_objects([reduce(BUILT_IN[_FOLDS[one.how]], row) if row else None for row in present])
-    except TypeError as error:
-        raise InputError(f"the column {one.column!r} mixes types ({error}); map them to one first") from None
+    combine = _of_one_type(_FOLDS[one.how], one.column or "")
+    return from_objects([reduce(combine, row) if row else None for row in present])
+
+
+def _of_one_type(fold: str, name: str) -> Combine:
+    def combine(left: Any, right: Any) -> Any:
+        try:
+            return BUILT_IN[fold](left, right)
+        except TypeError:
+            raise _mixed(name, " and ".join(sorted(type(item).__name__ for item in (left, right)))) from None
+
+    return combine
+
+
+def _mixed(name: str, kinds: str) -> InputError:
+    return InputError(f"the column {name!r} mixes types ({kinds}); map them to one first")
 
 
 def _mean(totals: Column, counts: Array) -> Column:
