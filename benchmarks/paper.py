@@ -51,7 +51,7 @@ def sent_by_tree(sizes, ranks):
     summed, own = 4096 * sizes.columns * min(128, sizes.rows / 4096), sizes.rows / ranks
     widths = (width for width in range(1, sizes.columns + 1) if ranks % width == 0)
     grid = min(summed * (1 / c - 1 / ranks) + own * (10 * (c - 1) + sizes.columns * (1 - 1 / c)) for c in widths)
-    return grid + (own * (sizes.columns + 8) + 1.5 * sizes.rows + 2**26 / ranks) * (1 - 1 / ranks)
+    return grid + (own * (sizes.columns + 8) + 1.5 * sizes.rows + 2**25 / ranks) * (1 - 1 / ranks)
 
 
 #: For each job: a rank's mean bytes, in words and as a function, and the same for all the ranks' steps.
@@ -65,7 +65,7 @@ FORMULAS = {
     ),
     "similar": ("((4m + 20n)(1 + R + C) + 16m) / P + 16n", sent_by_similar, "depends on the data", None),
     "tree": (
-        "4 KB x columns x 128 / C + rows x (2 columns + 10C) / P + 1.5 x rows + 64 MB / P",
+        "4 KB x columns x 128 / C + rows x (2 columns + 10C) / P + 1.5 x rows + 32 MB / P",
         sent_by_tree,
         "about rows x columns x 12",
         lambda s: 12 * s.rows * s.columns,

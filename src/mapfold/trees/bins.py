@@ -8,7 +8,7 @@ from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array, read_only, run_starts
 
 MOST_BINS = MISSING_BIN = 255
-_SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 23
+_SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 17, 1 << 22
 _SLOTS = 1024
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _STRIP = 128

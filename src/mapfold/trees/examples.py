@@ -1,11 +1,14 @@
-"""The training rows of one rank, binned as they stream in. They stay on the rank that read them."""
+"""The training rows of one rank, binned as they stream in."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from mapfold.data.types.inference import ColumnType, number_type
 from mapfold.jit import sums
+from mapfold.jit.hashing import SPARE_BYTES
+from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.checkpoint.records import checksum
 from mapfold.runtime.checkpoint.resume import fingerprint
@@ -16,22 +19,21 @@ from mapfold.runtime.tasks import all_tasks
 from mapfold.trees.bins import bin_values
 from mapfold.trees.columns import checked_numbers, feature_values, target_values
 from mapfold.trees.labelled import WEIGHT, Labelled, LabelledSplit
+from mapfold.trees.levelling import OwnRows, levelled
 from mapfold.trees.schema import TEXT_REMEDY, Schema
 
 MOST_OWN_ROWS = 2**32 - 1
-#: Rows are read eight bytes at a time.
-SPARE_BYTES = 8
 
 
 @dataclass(frozen=True)
 class Examples:
     """Histograms read bins by row, and dividing a node reads them by column, so both are kept."""
 
-    by_row: Array  # flat
+    by_row: Array  # flat, and with spare bytes, since it is read a word at a time
     by_column: Array
     targets: Array  # numbers, or places among the classes
     weights: Array | None
-    spans: list[tuple[int, slice]]  # each split's first row in the table, and its rows here
+    spans: list[tuple[int, slice]]  # of neighbours: the first one's number in the table, and their rows here
     total_rows: int  # on all ranks
     total_weight: float
     fingerprint: str
@@ -67,7 +69,19 @@ def read_examples(labelled: Labelled, schema: Schema) -> Examples:
     total = float(labelled.count) if weights is None else sums.exact_totals([weights])[0]
     if not total:
         raise InputError("every weight is zero, so there is nothing to learn from; check --weight")
-    spans = [(labelled.firsts[index], own) for index, own in places.items()]
+    arrays = [by_row, targets] if weights is None else [by_row, targets, weights]
+    runs = [(labelled.firsts[index], own.stop - own.start) for index, own in places.items()]
+    counts = np.bincount(pieces.owners, np.diff(labelled.firsts), world().size).astype(np.int64)
+    with statistics.phase("collate"):
+        parts = levelled(OwnRows(runs, arrays), counts)
+    if len(parts) > 1 or len(parts[0].arrays[0]) < count:
+        bins, *others = zip(*(part.arrays for part in parts), strict=True)
+        flat = np.concatenate([*map(np.ravel, bins), flat[-SPARE_BYTES:]])
+        by_column = flat[:-SPARE_BYTES].reshape(-1, width).T.copy()
+        targets, weights = np.concatenate(others[0]), None if weights is None else np.concatenate(others[1])
+    runs = [run for part in parts for run in part.runs]
+    ends = accumulate(length for _, length in runs)
+    spans = [(first, slice(end - length, end)) for (first, length), end in zip(runs, ends, strict=True)]
     mark = fingerprint((marks, checksum(schema.edges), schema.features, schema.classes))
     return Examples(flat, by_column, targets, weights, spans, labelled.count, total, mark)
 

@@ -11,10 +11,11 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from mapfold.jit.hashing import SPARE_BYTES
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
-from mapfold.trees.examples import MOST_OWN_ROWS, SPARE_BYTES, Examples
+from mapfold.trees.examples import MOST_OWN_ROWS, Examples
 from mapfold.trees.histograms import Targets
 
 #: Each borrower looks at a lent row again for each node that maps it. That takes as long as sending so many bytes.
@@ -66,7 +67,7 @@ class Grid:
 
     def targets(self, own: Targets) -> Targets:
         """Those of the rows in `by_row`."""
-        if len(self._lenders) == 1:
+        if self.width == 1:
             return own
         with statistics.phase("collate"):
             parts = world().exchange(dict.fromkeys(self._lenders, own)).values()
@@ -74,7 +75,7 @@ class Grid:
 
     def rows(self, order: Array, bounds: Array) -> tuple[Array, Array]:
         """From some nodes' own rows, as an order and their bounds in it by node and segment, those in `by_row`."""
-        if len(self._lenders) == 1:
+        if self.width == 1:
             return order, bounds
 
         def lists() -> dict[int, tuple[bytes, Array]]:

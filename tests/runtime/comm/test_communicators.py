@@ -36,11 +36,9 @@ def test_groups_of_ranks_run_jobs_of_their_own(colours):
             with pytest.raises(ZeroDivisionError):
                 mf.Pairs.from_tasks(5).map(lambda number, _: [(1 // number, 0)]).collect()
         kept = rows(result), result.stats["ranks"]
-        size = comm.size
         comm.Free()
-        if size > 1:
-            with pytest.raises(mf.InputError, match="has been freed"):
-                result.to_arrow()
+        with pytest.raises(mf.InputError, match="has been freed"):
+            result.to_arrow()
         return found, kept, mf.Pairs.from_items(mf.local([(0, 1)])).count()
 
     expected = [(small_jobs(20 + own), (rows(mf.components(ring(9))), colours.count(own)), 4) for own in colours]

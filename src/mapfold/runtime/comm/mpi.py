@@ -231,7 +231,6 @@ class MpiWorld(World):
         self._leave()
         self._comm.Barrier()
         self._coordinator.close()
-        self.is_closed = True
         self._comm.Free()
         self._in_step.Free()
 
@@ -281,7 +280,10 @@ class MpiWorld(World):
             self.barrier()
 
     def _all_if_small(self, value: T, frames: list[memoryview], sizes: Sequence[int]) -> list[T] | None:
-        """Every rank's value, by MPI's own allgather. `sizes` are the totals of `_sizes`."""
+        """Every rank's value, by MPI's own allgather. `sizes` are the totals of `_sizes`.
+
+        The bytes are counted as in `_spread`: a rank passes on about as much as it gets.
+        """
         total, long_ones = sizes
         if long_ones and total > _MOST_GATHERED:
             return None
@@ -292,7 +294,7 @@ class MpiWorld(World):
         starts, whole = np.cumsum(lengths) - lengths, np.zeros(lengths.sum(), np.uint8)
         whole[starts[self.rank] :][: len(own)] = own
         spec = [whole, (lengths.tolist(), starts.tolist()), MPI.BYTE]
-        self._collectives([self._comm.Iallgatherv(MPI.IN_PLACE, spec)], len(own) * (self.size - 1))
+        self._collectives([self._comm.Iallgatherv(MPI.IN_PLACE, spec)], len(whole) - len(own))
         return [
             value if rank == self.rank else serialization.decode(serialization.unpacked(whole[start:]))
             for rank, start in enumerate(starts.tolist())

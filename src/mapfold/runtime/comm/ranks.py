@@ -86,6 +86,7 @@ def _world_key() -> int:
         if ranks in _given:
             _given.remove(ranks)
             ranks.close()
+        ranks.is_closed = True
 
     return MPI.Comm.Create_keyval(delete_fn=close)
 
