@@ -15,6 +15,7 @@ import cloudpickle
 
 import mapfold as mf
 from benchmarks.page import show
+from mapfold.runtime.statistics import peak_memory
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 MAPFOLD = str(Path(sys.executable).with_name("mapfold"))
@@ -82,9 +83,7 @@ def in_child(call: Callable[[], Any]) -> Any:
 
 
 def peak_megabytes() -> float:
-    """This process's peak resident memory. Unlike getrusage's, it leaves out the parent's before the exec."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return peak_memory() / 2**20
 
 
 def scaling(name: str, setup: Setup, warm_up: Setup, *, threads: bool = True, runs: int = 3) -> None:

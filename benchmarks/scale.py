@@ -37,7 +37,7 @@ def texts(*parts):
 
 def links(scale):
     """Ten a page, in no order. Half stay in a site of 1,000 pages, and the others are as skewed as links are."""
-    random, pages = np.random.default_rng(0), int(4_000_000 * scale)
+    random, pages = np.random.default_rng(0), int(5_000_000 * scale)
     names = texts("site", np.arange(pages) // 1000, ".org/page", random.permutation(pages))
     with pyarrow.csv.CSVWriter(
         "links.csv",
@@ -66,7 +66,7 @@ def titles(scale):
 
 
 def pages(scale):
-    random, count = np.random.default_rng(0), int(12_000 * scale)
+    random, count = np.random.default_rng(0), int(20_000 * scale)
     Path("site").mkdir()
     for page in range(count):
         anchors = (f'<p>See <a href="{other}.html">page {other}</a>.</p>' for other in random.integers(0, count, 100))
@@ -75,7 +75,7 @@ def pages(scale):
 
 def words(scale):
     with open("words.txt", "wb") as file:
-        zipf_text(file, int(2e9 * scale), int(1e7 * scale))
+        zipf_text(file, int(2.6e9 * scale), int(1e7 * scale))
 
 
 def graph(name, nodes):
@@ -114,7 +114,7 @@ JOBS = {
         lambda: mf.centrality("small.parquet", directed=True, weights_are="length"),
         "parquet",
     ),
-    "`distances`, by searches": (graph("large.parquet", 56_000), lambda: eighths("large.parquet"), "npy"),
+    "`distances`, by searches": (graph("large.parquet", 64_000), lambda: eighths("large.parquet"), "npy"),
     "`distances`, `floyd-warshall`": (square(5120), lambda: mf.distances("5120.npy", method="floyd-warshall"), "npy"),
     "`matmul`": (square(7000), lambda: mf.matmul("7000.npy", "7000.npy"), "npy"),
     "`wordcount`": (words, lambda: mf.wordcount("words.txt"), "parquet"),
@@ -226,7 +226,7 @@ def memory(names=LONG_JOBS[:3], counts=(1, 4, 8, 16, 64)):
 
 
 def small_budget():
-    """The graph of 40M links between named pages, under --memory 256M."""
+    """The graph of 50M links between named pages, under --memory 256M."""
     table("Job", "One rank", "16 ranks: the largest peak, of 656 MB allowed")
     one, many = (measured(LONG_JOBS[:2], ranks, memory="256M") for ranks in (1, 16))
     for name in LONG_JOBS[:2]:
@@ -248,8 +248,8 @@ def calls_in_loops(top):
 
     with mf.options(threads=1, quiet=True):
         rounds = collectives(ranked, iterations=30) - collectives(ranked, iterations=10)
-        levels = collectives(fitted, max_depth=5) - collectives(fitted, max_depth=2)
-        return rounds / 20, levels / 3, fitted().stats
+        levels = collectives(fitted, max_depth=8) - collectives(fitted, max_depth=6)
+        return rounds / 20, levels / 2, fitted().stats
 
 
 def calls():

@@ -196,6 +196,20 @@ def test_every_grid_of_ranks_grows_the_same_model(kind):
     assert on_grids[2][1] < on_grids[0][1]
 
 
+def test_rows_are_evened_out_and_draw_what_they_would_have():
+    table = mf.generate_table(3000, 3).to_arrow()
+    pq.write_table(table.append_column("w", pa.array(np.arange(3000) % 3)), "table.parquet", row_group_size=2000)
+
+    def main():
+        model = mf.fit_tree("table.parquet", "y", weight="w", kind="forest", trees=2)
+        model.save("model.json")
+        return Path("model.json").read_bytes(), model.stats["phases"]["collate"]["bytes_sent"]
+
+    (alone, _), (spread, sent) = main(), RANKS[4](main)
+    assert spread == alone
+    assert min(sent) > 750 * 3  # so each had rows to hand over
+
+
 def test_a_dense_table_with_few_updates_holds_no_state_for_other_keys():
     def main():
         table, rank = mf.SharedTable("sum", 4096, size=200_000_000, dtype=np.int64), mf.world().rank
@@ -268,6 +282,18 @@ def test_all_ranks_write_one_parquet_file():
     assert pq.read_table("ranks.parquet", page_checksum_verification=True).equals(table)
     assert pq.ParquetFile("ranks.parquet").num_row_groups == 6
     assert pytest.importorskip("polars").read_parquet("ranks.parquet").to_dicts() == table.to_pylist()
+
+
+def test_long_columns_are_encoded_to_suit_their_values():
+    random, count = np.random.default_rng(0), 80_000
+    columns = {"id": np.arange(count) * 3, "few": random.integers(0, 9, count), "noise": random.random(count)}
+    table = pa.table({**columns, "half": random.integers(0, 9, count) / 2})
+    mf.Result.from_table(table).write("table.parquet")
+    group = pq.ParquetFile("table.parquet").metadata.row_group(0)
+    chunks = [group.column(index) for index in range(4)]
+    assert ["DELTA_BINARY_PACKED" in chunk.encodings for chunk in chunks] == [True, False, False, False]
+    assert [chunk.compression for chunk in chunks] == ["ZSTD", "ZSTD", "UNCOMPRESSED", "ZSTD"]
+    assert pytest.importorskip("polars").read_parquet("table.parquet").to_arrow().equals(table)
 
 
 def test_a_result_is_written_as_parts():

@@ -33,6 +33,7 @@ from mapfold.runtime.tasks import rounds, tasks
 from mapfold.runtime.threads import releases_gil
 from mapfold.toolkit import job
 
+#: For each row of the grid of ranks. Every round sends all of the right matrix.
 _ROWS_PER_ROUND = 4 * TILE
 _STRIPE_ENTRIES = PIECE_BYTES // 16
 
@@ -100,10 +101,11 @@ def _stripes(rows: list[slice], blocks: Pieces) -> Pieces:
 def _dense(left: Array, right: Array, semiring: Semiring) -> Pieces:
     require("a row of tiles of the product", each=2 * 8 * min(TILE, len(left)) * right.shape[1])
     inner, columns = spans(len(right), semiring.depth), spans(right.shape[1], TILE)
-    bands, kept = spans(len(left), _ROWS_PER_ROUND), Blocks("dense")
+    round_rows = _ROWS_PER_ROUND * Grid.of(world().size).rows
+    bands, kept = spans(len(left), round_rows), Blocks("dense")
     height = min(1 << max(PIECE_BYTES // (8 * right.shape[1]), 1).bit_length() - 1, TILE)  # it divides a tile
     bands = [band for band in bands if not kept.restore(range(band.start, band.stop, height))]
-    tile_count = len(spans(min(len(left), _ROWS_PER_ROUND), TILE)) * len(columns)
+    tile_count = len(spans(min(len(left), round_rows), TILE)) * len(columns)
     grid = Grid.of(world().size if tile_count >= world().size else 1)
 
     @releases_gil

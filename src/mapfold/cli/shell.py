@@ -12,6 +12,7 @@ import mapfold
 from mapfold.cli.options import Command, Output, input_paths, with_options
 from mapfold.io import piped
 from mapfold.results.atomic import (
+    TABLE_ENDINGS,
     check_writable,
     columns_path,
     format_of_parts,
@@ -102,7 +103,6 @@ def produce(
         else []
     )
     with command_frame(options, inputs, [output, *beside]) as results:
-        from mapfold.results.atomic import TABLE_ENDINGS
         from mapfold.results.writers import MATRIX_ENDINGS, output_ending
 
         if output is not None and is_folder(output):

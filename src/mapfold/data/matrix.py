@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from mapfold.jit.gather import marked_cells
 from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable_order
 from mapfold.runtime.checkpoint.records import checksum
 from mapfold.runtime.checkpoint.resume import fingerprint
@@ -17,6 +18,7 @@ from mapfold.runtime.tasks import all_tasks, hold
 
 T = TypeVar("T")
 
+_WORTH_A_KERNEL = 1 << 18
 #: Rows and columns are numbered in 32 bits.
 LARGEST_SIDE = 2**31 - 1
 
@@ -108,6 +110,8 @@ def dense_entries(cells: Array, top: int, absent: float) -> Entries:
 
 
 def marked_entries(cells: Array, top: int, present: Array) -> Entries:
+    if cells.size >= _WORTH_A_KERNEL and cells.dtype == np.float64:
+        return Entries(*marked_cells(cells, top, present))
     rows = np.repeat(np.arange(len(cells), dtype=np.int32) + np.int32(top), np.count_nonzero(present, axis=1))
     columns = np.broadcast_to(np.arange(cells.shape[1], dtype=np.int32), cells.shape)[present]
     return Entries(rows, columns, cells[present])

@@ -1,4 +1,4 @@
-"""Moves rows: columns of words by a label, and texts by position.
+"""Moves rows: columns of words by a label, texts by position, and the marked cells of a matrix.
 
 Results are in Arrow's memory, whose allocator keeps what is freed for a while. That saves a page fault for every 4 KB.
 """
@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mapfold.jit.compiler import lean_kernel
-from mapfold.jit.hashing import SPARE_BYTES, copy_text, text_buffers, text_column
+from mapfold.jit.hashing import BYTES, SPARE_BYTES, TEXT, copy_text, text_buffers, text_column
 from mapfold.jit.intrinsics import prefetch
 from mapfold.runtime.arrays import Array, read_only
 
+WORTH_A_KERNEL = 1 << 13
 _AHEAD = 16
 
 
@@ -41,6 +43,33 @@ def _scatter(labels: Array, bounds: Array, columns: tuple[Array, ...], moved: Ar
         bounds[place] += 1
         for column in range(len(columns)):
             moved[column, target] = columns[column][row]
+
+
+def marked_cells(cells: Array, top: int, is_marked: Array) -> tuple[Array, Array, Array]:
+    """The row, counted from `top`, the column and the value of each."""
+    count = int(np.count_nonzero(is_marked))
+    rows, columns, values = (pooled(count + 1, kind) for kind in (np.int32, np.int32, np.float64))
+    _pick(read_only(cells, np.float64), top, read_only(is_marked), rows, columns, values)
+    return rows[:count], columns[:count], values[:count]
+
+
+@lean_kernel
+def _pick(cells: Array, top: int, is_marked: Array, rows: Array, columns: Array, values: Array) -> None:
+    place = np.uint64(0)
+    for row in range(len(cells)):
+        for column in range(cells.shape[1]):
+            rows[place], columns[place], values[place] = top + row, column, cells[row, column]
+            place += np.uint64(is_marked[row, column])
+
+
+def taken(values: Any, positions: Array) -> Any:
+    """Of an array of NumPy or of Arrow. The positions must exist."""
+    if isinstance(values, np.ndarray):
+        return values.take(positions, axis=0)
+    if len(positions) >= WORTH_A_KERNEL and values.type in (TEXT, BYTES) and not values.null_count:
+        return take_texts(values, positions)
+    places = pa.py_buffer(np.ascontiguousarray(positions, np.int64))
+    return pc.take(values, pa.Array.from_buffers(pa.int64(), len(positions), [None, places]), boundscheck=False)
 
 
 def take_texts(column: pa.Array, positions: Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """A result's pieces, which are in order and spread over the ranks, and the ways to go through them."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -92,6 +93,14 @@ def _runs(splits: Splits[Any], length: int) -> Splits[Iterable[Any]]:
     tasks("write", splits, lambda index, piece: moved.add(index // length, index, piece))
     arrived = moved.finish("write")
     return Splits(owners, lambda run: map(Stored.get, arrived[run]))
+
+
+def banded(rows: int, height: int) -> tuple[Splits[slice], slice]:
+    """Bands of so many rows, of which each rank has a run; and this rank's rows."""
+    ranks, bands = world(), spans(rows, height)
+    owners = [band * ranks.size // len(bands) for band in range(len(bands))]
+    start, stop = (min(height * bisect_left(owners, rank), rows) for rank in (ranks.rank, ranks.rank + 1))
+    return Splits(owners, bands.__getitem__), slice(start, stop)
 
 
 def rows_per_piece(columns: int) -> int:

@@ -64,7 +64,7 @@ class Expansion:
             own = np.zeros(bounds[ranks.rank + 1] - bounds[ranks.rank], np.int64)
             np.add.at(own, rows - bounds[ranks.rank], lengths)
             own = np.minimum(own, self.top) if self.top else own
-            earlier = sum(ranks.allgather(int(own.sum()))[: ranks.rank])
+            earlier = ranks.total_before(int(own.sum()))
             labels = (earlier + np.cumsum(own) - own) // _PIECE_PAIRS
             starts = run_starts(labels)[:-1]
             runs = np.concatenate(ranks.allgather(np.array([labels[starts], starts + bounds[ranks.rank]])), axis=1)

@@ -1,6 +1,5 @@
 """The results of `similar`: pairs of rows, or each row's group."""
 
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, overload
@@ -15,7 +14,7 @@ from mapfold.data.nodes.routing import Routed, equal_bounds, fetched, homes_by_h
 from mapfold.data.nodes.spread import Names
 from mapfold.jit.hashing import TEXT
 from mapfold.jit.integer_set import IntegerSet
-from mapfold.results.pieces import Pieces, rows_per_piece
+from mapfold.results.pieces import Pieces, banded, rows_per_piece
 from mapfold.results.result import Result, answer, checked_root
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
@@ -23,7 +22,7 @@ from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import check_ranks
-from mapfold.runtime.splits import Splits, spans
+from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import hold, tasks
 from mapfold.similarity.measures import DOT, Query
 from mapfold.similarity.sources import Source
@@ -71,11 +70,11 @@ def group_table(sources: Sequence[Source], rows: Array, firsts: Array) -> pa.Tab
 def group_result(sources: Sequence[Source], firsts: Array) -> Result:
     """`firsts` is by row, in an equal range on each rank. Collective."""
     count = sum(len(source.names) for source in sources)
-    bands = spans(count, height := rows_per_piece(2))
-    owners = [number * world().size // len(bands) for number in range(len(bands))]
-    start, stop = (min(height * bisect_left(owners, world().rank + more), count) for more in (0, 1))
-    table = group_table(sources, rows := np.arange(start, stop), fetched(firsts, equal_bounds(count), rows))
-    return Result(table.schema, Pieces.of(Splits(owners, lambda number: table.slice(number * height - start, height))))
+    bands, own = banded(count, rows_per_piece(2))
+    table = group_table(sources, rows := np.arange(own.start, own.stop), fetched(firsts, equal_bounds(count), rows))
+    return Result(
+        table.schema, Pieces.of(bands.then(lambda band: table[band.start - own.start : band.stop - own.start]))
+    )
 
 
 def refuse_repeated_ids(name: str, ids: Names, use: str) -> None:

@@ -29,7 +29,8 @@ _PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml")
 _INDEXES = ("index.html", "index.htm")
 _NOT_PLACES = ("javascript", "data")
 _URL_PADDING = "".join(map(chr, range(33)))
-_MOST_SPLITS = 4096
+#: Each split costs a part for each partition, so there are more only to keep them below this size.
+_SPLITS, _SPLIT_BYTES = 512, 1 << 22
 #: What the parser's tree takes.
 _COPIES_OF_A_PAGE, _BYTES_PER_TAG = 14, 400
 
@@ -54,8 +55,10 @@ def backlinks(options: BacklinksOptions) -> Result:
         found = ((name, _targets(name, whole_text(by_name[name]), by_name)) for name in names[span])
         return Stream(records=((target, name) for name, targets in found for target in sorted(set(targets) - {name})))
 
-    splits = Splits.of(spans(len(names), -(-len(names) // _MOST_SPLITS))).then(links)
-    identify(lambda: {**text_identity(files), "the pages' names": fingerprint(names)})
+    step = -(-len(names) // max(_SPLITS, sum(file.size for file in files) // _SPLIT_BYTES))
+    splits = Splits.of(spans(len(names), step)).then(links)
+    revision = {"the pages in a split": step} if len(names) > _SPLITS else {}
+    identify(lambda: {**text_identity(files), "the pages' names": fingerprint(names), **revision})
     return Pairs(journalled(splits, journal("links"))).to_result(columns=pa.schema({"target": TEXT, "source": TEXT}))
 
 

@@ -137,7 +137,7 @@ class PartitionedGraph:
             how: A node that gets nothing has 0 for "sum", and otherwise the far end of the type's range.
             dtype: The type of the numbers. Sums are int64 or float64.
         """
-        self._check("push", self.nodes)
+        self._check("push")
         check_choice("how", how, ("sum", "min", "max"))
         kind, overflows = np.dtype(dtype), Overflows()
         if how == "sum":
@@ -190,7 +190,7 @@ class PartitionedGraph:
         Args:
             nodes: Their numbers.
         """
-        self._check("names", self.nodes)
+        self._check("names")
         return self._graph.node_names.take(self._numbers(nodes))
 
     def shares(self, source: Any, option: str) -> Array:
@@ -200,7 +200,7 @@ class PartitionedGraph:
             source: A file or a list of names, which weigh 1 each, or a file or a dict of names and weights.
             option: The keyword that took it, for messages.
         """
-        self._check("shares", self.nodes)
+        self._check("shares")
         gather_names(self._graph)
         nodes, shares = read_node_weights(source, self._graph, self._encoding, flag(option))
         identify(lambda: {flag(option): fingerprint(checksum(nodes, shares))})
@@ -213,7 +213,7 @@ class PartitionedGraph:
         It takes as long as dozens of rounds. `fetch(values, other.nodes)` carries values over. It needs a label for
         every node on every rank, so a large graph stays as it is if a rank has fewer than two edges for each.
         """
-        self._check("by_locality", self.nodes)
+        self._check("by_locality")
         if world().size == 1 or (order := locality_order(self._graph.arcs.entries, self.size, self.edge_count)) is None:
             return self
         (placed := copy.copy(self))._arrange(Listed(order))
@@ -225,7 +225,7 @@ class PartitionedGraph:
         Args:
             columns: Arrays by own node, by name.
         """
-        self._check("result", self.nodes)
+        self._check("result")
         with collective("result"):
             columns = {name: as_column(values, f"the column {name!r}") for name, values in columns.items()}
             for name, values in columns.items():
@@ -298,10 +298,10 @@ class PartitionedGraph:
         asked = world().exchange({rank: ghosts[start:stop] for rank, (start, stop) in runs.items()})
         self._wanted = {rank: positions - np.int32(own.start) for rank, positions in asked.items()}
 
-    def _check(self, call: str, values: Array | pa.Array) -> None:
+    def _check(self, call: str, values: Array | pa.Array | None = None) -> None:
         refuse_in_task(call)
         check_ranks(self._ranks, "a PartitionedGraph")
-        if len(values) != len(self.nodes):
+        if values is not None and len(values) != len(self.nodes):
             raise InputError(
                 f"{call} takes a value for each of the rank's {len(self.nodes):,} nodes, not {len(values):,}"
             )

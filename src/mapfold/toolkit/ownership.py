@@ -2,7 +2,6 @@
 
 import math
 import re
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +13,11 @@ import numpy as np
 from mapfold.data.nodes.routing import fetched
 from mapfold.data.nodes.spread import Names
 from mapfold.mapreduce.columns.column import Column, concatenate
-from mapfold.results.pieces import rows_per_piece
+from mapfold.results.pieces import banded, rows_per_piece
 from mapfold.runtime.arrays import Array, inverse, positions_by_label
 from mapfold.runtime.checkpoint.journal import Records
 from mapfold.runtime.comm.ranks import world
-from mapfold.runtime.splits import Splits, spans
+from mapfold.runtime.splits import Splits
 
 
 class Order:
@@ -89,21 +88,14 @@ class Ownership:
         self, columns: Sequence[Column], height: int, names: Names | None = None
     ) -> Splits[tuple[slice, list[Column]]]:
         """Bands of so many nodes, each with any names and then its values, from columns by own node. Collective."""
-        ranks, bands = world(), spans(self.bounds[-1], height)
-        owners = [band * ranks.size // len(bands) for band in range(len(bands))]
-        first, stop = (
-            min(height * bisect_left(owners, rank), self.bounds[-1]) for rank in (ranks.rank, ranks.rank + 1)
-        )
-        nodes = np.arange(first, stop, dtype=np.int32)
+        ranks, (bands, own) = world(), banded(self.bounds[-1], height)
+        nodes = np.arange(own.start, own.stop, dtype=np.int32)
         if ranks.size > 1 or type(self.order) is not Order:
             columns = [self.fetch(column, nodes) for column in columns]
         if names is not None:
             columns = [names.take(nodes) if ranks.size > 1 else names.own, *columns]
 
-        def load(band: int) -> tuple[slice, list[Column]]:
-            return bands[band], [column[bands[band].start - first : bands[band].stop - first] for column in columns]
-
-        return Splits(owners, load)
+        return bands.then(lambda band: (band, [one[band.start - own.start : band.stop - own.start] for one in columns]))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.nodes.extent import Extent, Sketch
-from mapfold.data.nodes.routing import homes_by_hash, taken
+from mapfold.data.nodes.routing import homes_by_hash
+from mapfold.jit.gather import taken
 from mapfold.jit.numbering import Texts, Words
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, grown, positions_by_label

@@ -72,15 +72,16 @@ def number_nodes(
 ) -> Numbered:
     """Reads each split once. `more` holds further names. With `as_written`, no two spellings are one. Collective."""
     ranks, directory, sizes, both_ways = world(), Directory(TEXT), dict[int, int](), dict[int, Array]()
-    texts, integers = set[int](), list[tuple[int, int, int]]()  # the splits with text; each column's length and bounds
+    saw_text, integers = False, list[tuple[int, int, int]]()  # each column's length and bounds
 
     def read(index: int, part: NamedEdges) -> _Coded:
+        nonlocal saw_text
         sizes[index] = len(part.sources)
         if part.both_ways is not None:
             both_ways[index] = part.both_ways
         columns = [column for column in (part.sources, part.targets, part.lone) if column is not None]
         if any(column.type == TEXT and len(column) for column in columns):
-            texts.add(index)
+            saw_text = True
             dictionary, places = directory.code(columns)
             return _Coded(places, dictionary, part.weights)
         arrays = [np.array(column.cast(pa.int64())) for column in columns]
@@ -90,7 +91,7 @@ def number_nodes(
     none = pa.array([], pa.int64())
     further = Splits.of(more).then(lambda names: NamedEdges(none, none, lone=names))
     coded = directory.hold("read", Splits.chain([edges, further]), read)
-    edge_count, has_text = ranks.total(sum(sizes.values())), ranks.any(bool(texts))
+    edge_count, has_text = ranks.total(sum(sizes.values())), ranks.any(saw_text)
     ends, least, greatest = _bounds([own for own in ranks.allgather(_bounds(integers)) if own[0]])
     span = greatest - least + 1
     if not has_text and span <= min(ends, max(_BITS_PER_END * ends // ranks.size, _FEW_BITS)):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.jit.gather import take_texts
+from mapfold.jit.gather import taken
 from mapfold.jit.hashing import TEXT, hashes_of, ranges_of
 from mapfold.jit.integer_set import IntegerSet
 from mapfold.runtime.arrays import Array, inverse, positions_by_label
@@ -19,13 +19,6 @@ Values = Any
 
 def joined(parts: Sequence[Values]) -> Values:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
-
-
-def taken(values: Values, rows: Array) -> Values:
-    if isinstance(values, np.ndarray):
-        return values.take(rows, axis=0)
-    is_worth_a_kernel = len(rows) > 1000 and values.type == TEXT and not values.null_count
-    return take_texts(values, rows) if is_worth_a_kernel else values.take(rows)
 
 
 class Routed:

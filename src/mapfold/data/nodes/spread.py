@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.data.nodes.routing import Routed, equal_bounds, fetched, taken
+from mapfold.data.nodes.routing import Routed, equal_bounds, fetched
+from mapfold.jit.gather import taken
 from mapfold.jit.hashing import TEXT, text_buffers, text_column
 from mapfold.jit.text_order import text_order
 from mapfold.runtime.arrays import Array, inverse, stable_order
@@ -85,7 +86,7 @@ class Names:
             self._whole = pa.array(shared_concatenations([self.own.to_numpy()])[0])
             return
         offsets, data = text_buffers(self.own)
-        before = sum(world().allgather(int(offsets[-1] - offsets[0]))[: world().rank])
+        before = world().total_before(int(offsets[-1] - offsets[0]))
         ends = (offsets - offsets[0] + before)[world().rank > 0 :]
         self._whole = text_column(TEXT, *shared_concatenations([ends, data[offsets[0] : offsets[-1]]]))
 

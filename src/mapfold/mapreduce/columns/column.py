@@ -16,9 +16,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from mapfold.jit.gather import take_texts
+from mapfold.jit.gather import WORTH_A_KERNEL, taken
 from mapfold.jit.hashing import BYTES, TEXT
 from mapfold.mapreduce.columns.structs import (
     filled,
@@ -49,7 +48,6 @@ _LARGE = {pa.string(): TEXT, pa.binary(): BYTES}
 _MOST_FIELDS, _DEEPEST = 32, 3
 _OBJECT_BYTES = 56
 _SAMPLE = 64
-_WORTH_A_KERNEL = 1 << 13
 
 
 def _by_type(function: Callable[[pa.DataType], T]) -> Callable[[pa.DataType], T]:
@@ -280,14 +278,9 @@ def concatenate(columns: Sequence[Column], *, are_keys: bool = False) -> Column:
 
 def take(column: Column, positions: Array) -> Column:
     """The positions must exist."""
-    if isinstance(column, np.ndarray):
-        return column.take(positions, axis=0)
-    if len(positions) >= _WORTH_A_KERNEL and not column.null_count:
-        if column.type in (TEXT, BYTES):
-            return take_texts(column, positions)
-        if is_struct(column) and column.type.num_fields:
-            return with_fields(column, lambda field: take(field, positions))
-    return pc.take(column, to_arrow(np.asarray(positions, np.int64)), boundscheck=False)
+    if len(positions) >= WORTH_A_KERNEL and is_struct(column) and column.type.num_fields and not column.null_count:
+        return with_fields(column, lambda field: take(field, positions))
+    return taken(column, positions)
 
 
 def compacted(column: Column) -> Column:

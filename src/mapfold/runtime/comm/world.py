@@ -125,6 +125,10 @@ class World:
         high, low = self.add_up(divmod(number, 1 << 40))
         return (high << 40) + low
 
+    def total_before(self, number: int) -> int:
+        """Of the counts of the ranks before this one."""
+        return sum(self.allgather(number)[: self.rank])
+
     @contextmanager
     def standing_vote(self, ballot: Callable[[], bool]) -> Iterator[Callable[[], bool]]:
         """Yields a function like any(ballot()), which reads the answer from the last collective if that is new."""
