@@ -248,8 +248,8 @@ def calls_in_loops(top):
 
     with mf.options(threads=1, quiet=True):
         rounds = collectives(ranked, iterations=30) - collectives(ranked, iterations=10)
-        levels = collectives(fitted, max_depth=8) - collectives(fitted, max_depth=6)
-        return rounds / 20, levels / 2, fitted().stats
+        levels = collectives(fitted, max_depth=7) - collectives(fitted, max_depth=6)
+        return rounds / 20, levels, fitted().stats
 
 
 def calls():
