@@ -18,7 +18,7 @@ must be made by every rank, in the same order. A job's keywords are its command'
 """
 ESTIMATORS = [f"{kind}{task}" for kind in ("Tree", "Forest", "Boosted") for task in ("Regressor", "Classifier")]
 SECTIONS = {
-    "Jobs": "distances route centrality pagerank components similar fit_tree wordcount backlinks matmul "
+    "Jobs": "distances route centrality pagerank components similar fit_tree cross_validate wordcount backlinks matmul "
     "generate_graph generate_table",
     "Results": "Result MatrixResult SimilarPairs Model load_model",
     "Estimators": " ".join(ESTIMATORS),

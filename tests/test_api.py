@@ -80,8 +80,11 @@ def test_only_options_are_respelled(written, shown):
 
 
 def test_the_estimators_take_the_options_of_their_kind():
-    of_the_call = {"table", "target", "task", "ignore", "weight", "kind", "validation", "patience"}
+    of_the_call = {"table", "target", "task", "ignore", "weight", "kind", "keep_identifiers"}
     own = {name for name, one in FitOptions._declared.items() if one.section is None} - of_the_call
-    parameters = inspect.signature(mf.BoostedClassifier).parameters
-    assert parameters.keys() == own | {"random_state"}
-    assert (parameters["max_depth"].default, mf.ForestRegressor().get_params()["max_depth"]) == (6, 20)
+    parameters = {
+        **inspect.signature(mf.BoostedClassifier).parameters,
+        **inspect.signature(mf.BoostedRegressor).parameters,
+    }
+    assert parameters.keys() == own | {"random_state", "n_jobs"}
+    assert (parameters["max_depth"].default, mf.ForestRegressor().get_params()["max_depth"]) == (12, 64)

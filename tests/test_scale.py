@@ -182,7 +182,7 @@ def test_every_grid_of_ranks_grows_the_same_model(kind):
     mf.generate_table(20_000, 11).write("table.parquet")
 
     def main(width):
-        from mapfold.trees import grower
+        from mapfold.trees.growing import grower
 
         with mock.patch.object(grower, "grid_width", lambda *_: width):
             model = mf.fit_tree(

@@ -41,6 +41,7 @@ from .tables.launch import launch as launch
 from .tables.table import SharedTable as SharedTable
 from .text.backlinks import backlinks as backlinks
 from .text.wordcount import wordcount as wordcount
+from .trees.cross_validation import cross_validate as cross_validate
 from .trees.estimators import BoostedClassifier as BoostedClassifier
 from .trees.estimators import BoostedRegressor as BoostedRegressor
 from .trees.estimators import ForestClassifier as ForestClassifier
@@ -48,6 +49,6 @@ from .trees.estimators import ForestRegressor as ForestRegressor
 from .trees.estimators import TreeClassifier as TreeClassifier
 from .trees.estimators import TreeRegressor as TreeRegressor
 from .trees.fit import fit_tree as fit_tree
-from .trees.model import Model as Model
-from .trees.model import load_model as load_model
+from .trees.models.model import Model as Model
+from .trees.models.model import load_model as load_model
 from .version import __version__ as __version__

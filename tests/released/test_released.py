@@ -64,7 +64,8 @@ def test_a_job_takes_up_its_progress_if_the_processor_is_of_the_same_kind(stored
     expected, _ = main()
     found, restored = run(main, checkpoint=stored(name))
     identity = json.loads(next((stored.folder / name).glob("*/job.json")).read_text())["identity"]
-    assert (found, restored > 0) == (expected, identity["the processor"] == platform.machine())
+    has_same_method = name != "boosted"
+    assert (found, restored > 0) == (expected, has_same_method and identity["the processor"] == platform.machine())
 
 
 def test_progress_that_does_not_fit_is_announced_and_left_as_it_is(stored, capsys):

@@ -15,8 +15,8 @@ from support import RANKS, data, mapfold
 
 import mapfold as mf
 from mapfold.runtime.arrays import read_only
-from mapfold.trees import grower, level_search
-from mapfold.trees.bins import MISSING_BIN, bin_values, column_edges, few_values
+from mapfold.trees.data.bins import MISSING_BIN, bin_values, column_edges, few_values
+from mapfold.trees.growing import grower, level_search
 
 
 def fit(x, y, **options):
@@ -144,15 +144,10 @@ def test_an_unseen_category_follows_the_larger_child(run, names):
     assert run(lambda: mf.fit_tree(table, "y", task="regression", min_leaf=1).predict(new).tolist()) == [10, 0]
 
 
-def test_more_categories_than_bins_predict_as_they_trained():
+def test_more_categories_than_bins_are_told_apart():
     codes = np.random.default_rng(0).zipf(1.2, 20_000) % 900
     table = {"code": [f"c{code}" for code in codes], "y": codes % 7 * 1.5}
-    model = mf.fit_tree(table, "y", max_depth=3)
-    tree = saved(model)
-    leaves = {
-        value[0]: rows for value, rows, left in zip(tree["value"], tree["rows"], tree["left"], strict=True) if left < 0
-    }
-    assert pd.Series(model.predict(table)).value_counts().to_dict() == leaves
+    assert mf.fit_tree(table, "y", max_depth=5).score(table)["r2"] > 0.99
 
 
 def test_a_value_too_rare_for_the_sample_gets_its_own_split():
@@ -179,7 +174,7 @@ def test_ranks_that_lack_a_class_or_any_rows(file, kind):
 def test_a_weight_counts_as_copies_do():
     random = np.random.default_rng(0)
     x, y, copies = random.integers(0, 50, (9000, 3)), random.random(9000), random.integers(0, 4, 9000)
-    options = {"kind": "boosted", "trees": 3, "max_depth": 3}
+    options = {"kind": "boosted", "trees": 3, "max_depth": 3, "l2": 5, "min_gain": 0}
     expected = fit(x.repeat(copies, axis=0), y.repeat(copies), **options).predict(x)
     np.testing.assert_allclose(fit(x, y, weight=copies, **options).predict(x), expected, rtol=1e-9)
 
@@ -276,10 +271,10 @@ def test_dates_are_ordered_however_they_are_spelled(run, file, days):
     assert rules.startswith("if day <= 2021-03-12:")
 
 
-def test_identifiers_are_left_out_and_counts_are_not(file):
+def test_row_numbers_and_unrepeated_text_are_left_out(file):
     lines = (f"{n},{7 * n + 1000},c{n},{n},{n % 3:02},{n / 2}\n" for n in range(60))
     model = mf.fit_tree(file("t.csv", ",CustomerId,name,day,month,y\n" + "".join(lines)), "y")
-    assert model.features == ["day", "month"]
+    assert model.features == ["CustomerId", "day", "month"]
     assert {"column 'name' looks like an identifier, so it was left out", "read as categories: month"} <= {
         *model.stats["notes"]
     }

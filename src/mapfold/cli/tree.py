@@ -10,7 +10,14 @@ import mapfold as mf
 from mapfold.cli.options import DryRun, Output, input_paths, with_options
 from mapfold.cli.shell import command_frame, produce
 from mapfold.results.atomic import whole_file, writing
-from mapfold.trees.options import FitOptions, PredictOptions, ScoreOptions
+from mapfold.trees.options import (
+    CrossValidationOptions,
+    ExplainOptions,
+    FitOptions,
+    PredictOptions,
+    ScoreOptions,
+    share_or_table,
+)
 
 app = typer.Typer(
     name="tree",
@@ -22,18 +29,33 @@ app = typer.Typer(
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `tree fit` wrote.")]
 
 
+def _training_paths(options: dict[str, Any]) -> list[str]:
+    given = options.pop("validation") or []
+    if len(given) == 1 and isinstance(share := share_or_table(given[0]), float):
+        paths, options["validation"] = input_paths(FitOptions, options), share
+        return paths
+    options["validation"] = given or None
+    return input_paths(FitOptions, options)
+
+
 @app.command()
 @with_options(FitOptions, DryRun)
 def fit(
     output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL.json", help="Where to save the model.")],
     **options: Any,
 ) -> None:
-    with command_frame(options, input_paths(FitOptions, options), [output]) as results:
+    with command_frame(options, _training_paths(options), [output]) as results:
         from mapfold.results.writers import output_ending
 
         output_ending(output, (".json",))
         results.append(model := mf.fit_tree(**options))
         model.save(output)
+
+
+@app.command()
+@with_options(CrossValidationOptions, Output)
+def cv(**options: Any) -> None:
+    produce(lambda **given: mf.cross_validate(**given), _training_paths(options), options)
 
 
 @app.command()
@@ -48,6 +70,31 @@ def predict(model: ModelPath, **options: Any) -> None:
 def score(model: ModelPath, **options: Any) -> None:
     inputs = [model, *input_paths(ScoreOptions, options)]
     produce(lambda **given: mf.load_model(model).scores(**given), inputs, options)
+
+
+@app.command()
+@with_options(ExplainOptions, Output)
+def explain(model: ModelPath, **options: Any) -> None:
+    inputs = [model, *input_paths(ExplainOptions, options)]
+    produce(lambda **given: mf.load_model(model).explain(**given), inputs, options)
+
+
+@app.command()
+@with_options()
+def export(
+    model: ModelPath,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL.txt", help="Where to write it.")],
+    **options: Any,
+) -> None:
+    """The model in LightGBM's text format.
+
+    Example: mapfold tree export model.json -o model.txt
+    """
+    with command_frame(options, [model], [output]):
+        from mapfold.results.writers import output_ending
+
+        output_ending(output, (".txt",))
+        mf.load_model(model).export(output)
 
 
 @app.command()

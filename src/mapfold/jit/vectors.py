@@ -70,6 +70,20 @@ def lowered(typing: Any, best: Any, start: Any, length: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def relabelled(typing: Any, labels: Any, values: Any, low: Any, span: Any, old: Any, new: Any) -> Any:
+    """`new` in the unsigned lanes whose label is `old` and whose value is from `low` to `low + span`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        low, span, old, new = (_repeated(builder, scalar, arguments[0].type) for scalar in arguments[2:])
+        is_within = builder.icmp_unsigned("<=", builder.sub(arguments[1], low), span)
+        return builder.select(
+            builder.and_(is_within, builder.icmp_unsigned("==", arguments[0], old)), new, arguments[0]
+        )
+
+    return labels(labels, labels, *[labels.dtype] * 4), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def differ(typing: Any, first: Any, second: Any) -> Any:
     """Whether any bit does."""
 

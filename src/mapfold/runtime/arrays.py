@@ -101,6 +101,13 @@ def read_only(array: Array, dtype: npt.DTypeLike | None = None) -> Array:
     return view
 
 
+def strided(matrix: Array) -> tuple[Array, int, int]:
+    """Its cells as float64, and the steps to the next row and column. So one kernel serves both orders, uncopied."""
+    if matrix.strides[0] == matrix.itemsize and not matrix.flags.c_contiguous:
+        return read_only(matrix.T, np.float64).reshape(-1), 1, len(matrix)
+    return read_only(matrix, np.float64).reshape(-1), matrix.shape[1], 1
+
+
 def grown(array: Array, rows: int, fill: Any = 0) -> Array:
     """The array if it has that many rows, or else a copy with room to spare."""
     if rows <= len(array):

@@ -293,6 +293,14 @@ def warn(line: str) -> None:
             job.warnings.append(line)
 
 
+def warn_now(line: str) -> None:
+    """As `warn`, for a call that is too quick to be a job of its own."""
+    if _enclosing.get():
+        warn(line)
+    else:
+        _issue([line])
+
+
 def _issue(lines: list[str]) -> None:
     for line in lines:
         modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))

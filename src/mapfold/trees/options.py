@@ -1,6 +1,10 @@
 """The options of fitting and of using a model. A class's docstring is its command's help."""
 
-from dataclasses import KW_ONLY
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, fields
+from numbers import Real
 from typing import Annotated, Any
 
 from mapfold.data.read_options import ColumnName, Columns, column_option
@@ -10,15 +14,41 @@ from mapfold.toolkit import Option, TableOptions
 
 MODEL_KINDS = TREE, FOREST, BOOSTED = ("tree", "forest", "boosted")
 TASKS = REGRESSION, CLASSIFICATION = ("regression", "classification")
-#: Of the options whose default depends on the kind. A kind that has none for an option does not take it.
+LOSSES = SQUARED, ABSOLUTE, QUANTILE, POISSON = ("squared", "absolute", "quantile", "poisson")
+DIRECTIONS = {"up": 1, "down": -1}
+NO_LIMIT = 2**40
+#: Of the options whose default depends on the kind.
 KIND_DEFAULTS: dict[str, dict[str, Any]] = {
-    TREE: {"max_depth": 20},
-    FOREST: {"max_depth": 20, "trees": 100},
-    BOOSTED: {"max_depth": 6, "trees": 100, "learning_rate": 0.1},
+    TREE: {"max_depth": 20, "min_leaf": 20, "trees": 1},
+    FOREST: {"max_depth": 64, "trees": 100},
+    BOOSTED: {"max_depth": 12, "min_leaf": 10, "trees": 100, "learning_rate": 0.1, "max_features": 0.5},
 }
-_NEEDS = {"trees": "--kind=forest or --kind=boosted", "learning_rate": "--kind=boosted", "patience": "--validation"}
-_PATIENCE = 10
+_ROUNDS_WITH_VALIDATION, _PATIENCE = 10_000, 30
+#: By default a forest's leaves have a row for every so many of the table's, up to a limit.
+_ROWS_PER_LEAF_ROW, _LARGEST_LEAF = 50_000, 20
+_FEW_ROWS, _FEW_BINS = 100_000, 128
+_KINDS_THAT_TAKE = {
+    **dict.fromkeys(("trees", "subsample"), (FOREST, BOOSTED)),
+    **dict.fromkeys(("learning_rate", "loss", "l2", "validation"), (BOOSTED,)),
+}
 _OR_ARRAY = "a column's name, its position from 1 or, in Python, an array with a value for each row"
+
+
+@dataclass(frozen=True)
+class Learning:
+    """How trees are grown, with the defaults filled in. A model's file records these."""
+
+    kind: str
+    max_depth: int
+    min_leaf: int
+    trees: int
+    learning_rate: float = 1.0
+    max_features: float | None = None
+    min_gain: float | None = None
+    l2: float | None = None
+    subsample: float = 1.0
+    patience: int = _PATIENCE
+    bins: int = 255
 
 
 class FitOptions(TableOptions):
@@ -34,47 +64,145 @@ class FitOptions(TableOptions):
     ] = None
     ignore: Annotated[Columns, column_option("What to leave out", repeats=True)] = None
     categorical: Annotated[Columns, column_option("What to treat as categories", repeats=True)] = None
+    keep_identifiers: Annotated[
+        bool, Option("Keep row numbers, and text that hardly ever repeats, among the features.", decides=False)
+    ] = False
     weight: Annotated[Any, Option(f"How much each row counts: {_OR_ARRAY}.", "COLUMN", decides=False)] = None
+    balanced: Annotated[bool, Option("Weigh the rows so that all classes count alike.")] = False
     kind: Annotated[str, Option("The kind of model.", "KIND", choices=MODEL_KINDS)] = TREE
-    max_depth: Annotated[
-        int | None, Option("The most splits above a leaf. Default: 20; 6 if boosted.", least=0, most=2**40)
+    loss: Annotated[
+        str | None, Option("What boosting lowers, for a target of numbers. Default: squared.", "LOSS", choices=LOSSES)
     ] = None
-    min_leaf: Annotated[int, Option("The fewest rows in a leaf.", least=1, most=2**40)] = 20
-    min_gain: Annotated[float, Option("The least fall in mean error that a split needs.", "G", least=0, most=1e300)] = (
-        0.0
-    )
-    bins: Annotated[int, Option("The most bins for a column.", least=2, most=255)] = 255
+    quantile: Annotated[
+        float | None, Option("For that loss, the share of targets to lie below the prediction.", "Q", above=0, most=1)
+    ] = None
+    monotone: Annotated[
+        Any,
+        Option(
+            "The prediction may only rise, or only fall, as that column rises. In Python, also a dict of them.",
+            "COLUMN=up|down",
+            repeats=True,
+        ),
+    ] = None
+    max_depth: Annotated[
+        int | None,
+        Option("The most splits above a leaf. Default: 20; 64 in a forest; 12 if boosted.", least=0, most=NO_LIMIT),
+    ] = None
+    min_leaf: Annotated[
+        int | None,
+        Option(
+            "The fewest rows in a leaf. Default: 20; 10 if boosted; in a forest, 1 for 50,000 rows.",
+            least=1,
+            most=NO_LIMIT,
+        ),
+    ] = None
+    min_gain: Annotated[
+        float | None,
+        Option(
+            "The least fall in mean error that a split needs. Default: 0; if boosted, by the noise.",
+            "G",
+            least=0,
+            most=1e300,
+        ),
+    ] = None
+    bins: Annotated[
+        int | None,
+        Option("The most bins for a column. Default: 255; 128 to boost up to 100,000 rows.", least=2, most=255),
+    ] = None
     trees: Annotated[
-        int | None, Option("The trees of a forest, or the rounds of boosting. Default: 100.", least=1, most=10**6)
+        int | None,
+        Option(
+            "The trees of a forest, or the rounds of boosting. Default: 100; 10,000 with validation.",
+            least=1,
+            most=10**6,
+        ),
     ] = None
     learning_rate: Annotated[
         float | None, Option("How much each round of boosting counts. Default: 0.1.", "R", above=0, most=1)
     ] = None
+    l2: Annotated[
+        float | None,
+        Option("Boosting's penalty on a leaf's squared value. Default: 1.", "PENALTY", least=0, most=1e150),
+    ] = None
+    subsample: Annotated[
+        float | None, Option("The share of the rows to draw for each tree. Default: 1.", "SHARE", above=0, most=1)
+    ] = None
     max_features: Annotated[
-        float | None, Option("The share of the columns to try at each node.", "SHARE", above=0, most=1)
+        float | None,
+        Option("The share of the columns to try at each node. Default: 1; 0.5 if boosted.", "SHARE", above=0, most=1),
     ] = None
     validation: Annotated[
         Any,
         Option(
-            "Stop boosting when the loss on this table no longer falls. In Python, also a pair (features, targets).",
-            "TABLE",
+            "Boost until the loss stops falling on this table, or on this share of the rows, such as 0.2. "
+            "In Python, also a pair (features, targets).",
+            "TABLE|SHARE",
             repeats=True,
             is_input=True,
         ),
     ] = None
-    patience: Annotated[int | None, Option("The rounds to wait for that. Default: 10.", least=1, most=10**6)] = None
+    patience: Annotated[int | None, Option("The rounds to wait for that. Default: 30.", least=1, most=10**6)] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.validation is not None and self.kind != BOOSTED:
-            raise InputError("--validation applies only with --kind=boosted; give that, or leave it out")
-        defaults = KIND_DEFAULTS[self.kind] | ({} if self.validation is None else {"patience": _PATIENCE})
-        for name in _NEEDS:
-            if name not in defaults and getattr(self, name) is not None:
-                raise InputError(f"{flag(name)} applies only with {_NEEDS[name]}; give that, or leave it out")
+        for name, kinds in _KINDS_THAT_TAKE.items():
+            if self.kind not in kinds and getattr(self, name) is not None:
+                needed = " or ".join(f"--kind={kind}" for kind in kinds)
+                raise InputError(f"{flag(name)} applies only with {needed}; give that, or leave it out")
+        if self.patience is not None and self.validation is None:
+            raise InputError("--patience applies only with --validation; give that, or leave it out")
+        if (self.loss == QUANTILE) != (self.quantile is not None) or self.quantile == 1:
+            raise InputError("--loss=quantile and a --quantile between 0 and 1, such as --quantile=0.9, go together")
+        if self.loss and self.task == CLASSIFICATION:
+            raise InputError(f"--loss={self.loss} is for a target of amounts, not of classes; leave it out")
         if self.target is None:
             raise InputError("give --target, the column to predict")
-        self._settle(**{name: value for name, value in defaults.items() if getattr(self, name) is None})
+        self._settle(monotone=_directions(self.monotone), validation=share_or_table(self.validation))
+
+    def _identity(self) -> dict[str, Any]:
+        return super()._identity() | {"revision": 2}
+
+    def _learning(self, rows: int) -> Learning:
+        defaults = {"min_leaf": min(-(-rows // _ROWS_PER_LEAF_ROW), _LARGEST_LEAF), **KIND_DEFAULTS[self.kind]}
+        defaults |= {} if self.validation is None else {"trees": _ROUNDS_WITH_VALIDATION}
+        defaults |= {"bins": _FEW_BINS} if self.kind == BOOSTED and rows <= _FEW_ROWS else {}
+        given = {field.name: getattr(self, field.name) for field in fields(Learning)}
+        return Learning(**defaults | {name: value for name, value in given.items() if value is not None})
+
+
+def _directions(given: Any) -> dict[ColumnName, str] | None:
+    if given is None:
+        return None
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        texts = given if isinstance(given, list | tuple) else [given]
+        pairs = [str(text).rpartition("=")[::2] for text in texts]
+    found: dict[ColumnName, str] = {}
+    for column, direction in pairs:
+        word = {1: "up", -1: "down"}.get(direction, str(direction).strip().lower())
+        if column == "" or word not in DIRECTIONS or found.setdefault(column, word) != word:
+            raise InputError(f"--monotone takes each column once, as COLUMN=up or COLUMN=down, not {given!r}")
+    return found
+
+
+def share_or_table(given: Any) -> Any:
+    if isinstance(given, str) and not os.path.exists(given):
+        with suppress(ValueError):
+            given = float(given.replace(",", "."))
+    if isinstance(given, Real) and not 0 < float(given) < 1:
+        raise InputError(f"--validation takes a table, or a share of the rows between 0 and 1, not {given!r}")
+    return float(given) if isinstance(given, Real) else given
+
+
+class CrossValidationOptions(FitOptions):
+    """How well such a model predicts rows that it was not fitted to: each metric's mean and deviation over the folds.
+
+    Example: mapfold tree cv houses.csv --target price --kind boosted
+    """
+
+    _: KW_ONLY
+    folds: Annotated[int, Option("The parts of the table, of which each is held out once.", least=2, most=1000)] = 5
 
 
 class PredictOptions(TableOptions):
@@ -87,8 +215,15 @@ class PredictOptions(TableOptions):
     id: Annotated[ColumnName | None, column_option("What to copy beside each prediction")] = None
 
 
+class ExplainOptions(PredictOptions):
+    """What each feature adds to each row's prediction, as exact SHAP values.
+
+    Example: mapfold tree explain model.json houses.csv --id address -o reasons.csv
+    """
+
+
 class ScoreOptions(TableOptions):
-    """How well the model predicts a table's target: rmse, mae and r2, or accuracy and log_loss.
+    """How well the model predicts a table's target: rmse, mae and r2, or accuracy, log_loss and auc.
 
     Example: mapfold tree score model.json held-out.csv
     """

@@ -88,6 +88,27 @@ def histogram(edges: Sequence[float], counts: Sequence[float]) -> str:
     return _svg(height + 28, shapes)
 
 
+def lines(series: Mapping[str, Sequence[float]]) -> str:
+    """A line for each series, over the places of its values from 1."""
+    height, left, count = 200, 70, max(map(len, series.values()))
+    least, most = (pick(value for values in series.values() for value in values) for pick in (min, max))
+    across, up = (_WIDTH - left - 30) / max(count - 1, 1), (height - 10) / ((most - least) or 1)
+    shapes = [_text(left - 6, 14, f"{most:.4g}", "end"), _text(left - 6, height + 4, f"{least:.4g}", "end")]
+    shapes += [_text(left + (place - 1) * across, height + 20, f"{place:,}", "middle") for place in sorted({1, count})]
+    shapes.append(f'<path d="M{left} 10V{height}H{_WIDTH - 30}" fill="none" stroke="#99a"/>')
+    for place, (name, values) in enumerate(series.items()):
+        points = " ".join(
+            f"{left + at * across:.1f},{height - (value - least) * up:.1f}" for at, value in enumerate(values)
+        )
+        colour = _COLOURS[3 - place % 4]
+        shapes.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
+        shapes += [
+            _box(_WIDTH - 130, 10 + place * _ROW, 12, 12, colour, name),
+            _text(_WIDTH - 113, 21 + place * _ROW, name),
+        ]
+    return _svg(height + 28, shapes)
+
+
 def _text(x: float, y: float, text: object, anchor: str = "start", title: str = "") -> str:
     hint = f"<title>{safe(title)}</title>" if title and title != text else ""
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{safe(text)}{hint}</text>'

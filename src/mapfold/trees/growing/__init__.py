@@ -1,0 +1,1 @@
+"""Growing one tree from binned rows."""
