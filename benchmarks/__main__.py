@@ -12,6 +12,7 @@ SUITES = (
     "paths",
     "similarity",
     "trees",
+    "tables",
     "verbs",
     "programs",
     "mapreduce",

@@ -248,7 +248,8 @@ def calls_in_loops(top):
 
     with mf.options(threads=1, quiet=True):
         rounds = collectives(ranked, iterations=30) - collectives(ranked, iterations=10)
-        levels = collectives(fitted, max_depth=7) - collectives(fitted, max_depth=6)
+        # The grid of ranks may change with the depth, and takes some calls to set up.
+        levels = np.median(np.diff([collectives(fitted, max_depth=depth) for depth in range(3, 7)]))
         return rounds / 20, levels, fitted().stats
 
 

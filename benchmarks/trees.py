@@ -5,9 +5,11 @@ import zlib
 from functools import cache, partial
 from pathlib import Path
 
+import catboost
 import lightgbm
 import numpy as np
 import xgboost
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
@@ -27,6 +29,7 @@ from benchmarks.harness import (
 )
 
 ROWS, COLUMNS = 500_000, 90
+DEPTH_6 = {"kind": "boosted", "max_depth": 6, "min_leaf": 20, "min_gain": 0, "l2": 0, "max_features": 1, "bins": 255}
 HEADINGS = ("Work", "Peer", "Its time", "Its error", "Mapfold", "Its error", "Ratio")
 
 
@@ -60,7 +63,7 @@ def boosters(trees, depth, rate):
 
 
 def compare(work, own, raced, once=()):
-    """Peers in `once` take minutes, and run one time."""
+    """Peers in `once` are slow, and run one time."""
     errors, calls = {}, {name: partial(model.fit, *arrays()) for name, model in raced.items()}
     calls["own"] = partial(mf.fit_tree, *arrays(), **own)
     times = race(calls, lambda models: errors.update({name: error(model) for name, model in models.items()}))
@@ -82,16 +85,32 @@ def one_tree():
 
 
 def boosting():
-    """100 trees of depth 6, one core."""
+    """100 full trees of depth 6 that try all columns; and then everyone's defaults, with 100 rounds. One core."""
     table(*HEADINGS)
-    compare("Boosting", {"kind": "boosted"}, boosters(100, 6, 0.1))
+    cat = partial(catboost.CatBoostRegressor, 100, thread_count=1, verbose=False, allow_writing_files=False)
+    peers = boosters(100, 6, 0.1)
+    peers["LightGBM, quantised"] = clone(peers["LightGBM"]).set_params(use_quantized_grad=True)
+    peers["CatBoost"] = cat(0.1, 6)
+    compare("Depth 6", DEPTH_6, {}, peers)
+    peers = {
+        "LightGBM": lightgbm.LGBMRegressor(n_jobs=1, verbose=-1),
+        "XGBoost": xgboost.XGBRegressor(n_jobs=1),
+        "LightGBM, quantised": lightgbm.LGBMRegressor(n_jobs=1, verbose=-1, use_quantized_grad=True),
+        "CatBoost": cat(),
+    }
+    compare("Defaults", {"kind": "boosted"}, {}, peers)
 
 
 def forest():
     """20 trees of depth 20 and leaves of 20 rows, which try a third of the columns at each node, one core."""
     table(*HEADINGS)
     peer = RandomForestRegressor(20, max_depth=20, min_samples_leaf=20, max_features=1 / 3)
-    compare("Forest", {"kind": "forest", "trees": 20, "max_features": 1 / 3}, {}, {"scikit-learn": peer})
+    compare(
+        "Forest",
+        {"kind": "forest", "trees": 20, "max_features": 1 / 3, "max_depth": 20, "min_leaf": 20},
+        {},
+        {"scikit-learn": peer},
+    )
 
 
 def prediction():
@@ -99,7 +118,7 @@ def prediction():
     table("LightGBM", "XGBoost", "Mapfold", "Ratio to the faster")
     (x, y), fitted = arrays(), arrays(50_000, 1)
     models = {name: model.fit(*fitted) for name, model in boosters(100, 6, 0.1).items()}
-    models["own"] = mf.fit_tree(*fitted, kind="boosted")
+    models["own"] = mf.fit_tree(*fitted, **DEPTH_6)
 
     def alike(predictions):
         errors = [np.std(found - y) for found in predictions.values()]
@@ -120,7 +139,7 @@ def two_cores():
     for name, options in (
         ("One tree", {}),
         ("Boosting", {"kind": "boosted"}),
-        ("Forest", {"kind": "forest", "trees": 20, "max_features": 1 / 3}),
+        ("Forest", {"kind": "forest", "trees": 20, "max_features": 1 / 3, "max_depth": 20, "min_leaf": 20}),
     ):
         scaling(name, partial(setup, ROWS, **options), partial(setup, 10_000, **options))
 
