@@ -112,9 +112,9 @@ def add_up_slopes(
     for row in range(len(values)):
         weight = _whole_weight(given[row], weight_scale) if is_weighted else 1
         is_taken = given[row] > 0 if is_weighted else True
-        word, term = _first_word(layout, weight) if is_taken else 0, np.int64(np.rint(values[row] * scale))
+        word, term = _first_word(layout, weight) if is_taken else 0, int(np.rint(values[row] * scale))
         first, summed, weights = first + word, summed + term, weights + (weight if is_taken else 0)
-        half = np.int64(np.uint32(abs(term) >> shift))
+        half = abs(term) >> shift
         squares += half * half
         if is_kept:
             pairs[2 * row], pairs[2 * row + 1] = word, term

@@ -60,7 +60,8 @@ class Inputs:
         arrays: list[Any] = [feature, thresholds, missing_left, left, right, *taken]
         sets = _sets(inner[is_set], rules[is_set], roots)
         for (start, stop), own in zip(pairwise(roots.tolist()), sets, strict=True):
-            yield Tree(*[*(array[start:stop] for array in arrays), own])
+            parts: list[Any] = [*(array[start:stop] for array in arrays), own]
+            yield Tree(*parts)
 
 
 def _sets(nodes: Array, rules: Array, roots: Array) -> list[dict[int, list[int]]]:

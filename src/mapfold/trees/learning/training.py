@@ -147,7 +147,8 @@ class Training:
             return
         if (least := world().allreduce(float(examples.targets.min(initial=0)), min)) < 0:
             raise InputError(f"--loss=poisson is for counts, but the target goes down to {least:g}; use another loss")
-        if not world().total(np.count_nonzero(examples.targets * (examples.weights if examples.is_weighted else 1))):
+        weighed = examples.targets * (examples.weights if examples.is_weighted else 1)
+        if not world().any(bool(weighed.any())):
             raise InputError("--loss=poisson needs a target that is not always 0; check --target")
 
     def _note_stop(self, losses: list[float], best: int) -> None:
