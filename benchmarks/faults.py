@@ -258,7 +258,7 @@ def _cut_a_link(campaign, job, draws, delay):
     )
     wrapper = [CLUSTER / "private.sh", "sh", "-c", inside, "sh", *mpiexec, "-hosts", "10.77.0.1,10.77.0.2", "-n", 2]
     status, errors = campaign.start(job, *SAVING, wrapper=wrapper).finish()
-    assert status == 0 or "has not answered" in errors, errors
+    assert status == 0 or "has not answered" in errors or " s, 2 ranks" in errors, errors  # the last if it was done
     campaign.again(job, *SAVING[:2])
     return status != 0
 

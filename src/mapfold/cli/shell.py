@@ -31,7 +31,7 @@ from mapfold.runtime.errors import InputError, JobError, mark_shared
 from mapfold.runtime.job import Job
 from mapfold.runtime.options import OptionGroup, Options
 from mapfold.runtime.settings import CheckpointScope, settings
-from mapfold.runtime.supervision import cleanup, launcher, parent
+from mapfold.runtime.supervision import cleanup, exits, launcher, parent
 
 if TYPE_CHECKING:
     from mapfold.results.result import Result
@@ -63,6 +63,8 @@ def command_frame(
     report_path, results, arguments = options.pop("report"), list[Pictured](), [] if is_script else sys.argv[1:]
     common = {name: options.pop(name) for name in Options._declared.keys() & options.keys()}
     must_launch = launcher.must_launch(ranks)
+    if detect_launch() and not is_script and _program["typed"] == ["mapfold"]:
+        exits.limit_ending()
     if detect_launch() and not is_script and (folder := parent.automatic_checkpoint()):
         common["checkpoint"] = CheckpointScope(folder, automatic=True)
     job = Job(Options(**common))

@@ -1,5 +1,7 @@
 """Under a launcher, makes a program's uncaught exception or sys.exit(1) on one rank end the others too."""
 
+import atexit
+import math
 import signal
 import sys
 from contextlib import suppress
@@ -10,14 +12,24 @@ from mapfold.runtime import terminal
 from mapfold.runtime.comm.launches import detect_launch
 from mapfold.runtime.comm.ranks import has_joined, joined_world
 from mapfold.runtime.errors import Failure, InputError, describe, ending
+from mapfold.runtime.settings import silence_seconds
 from mapfold.runtime.supervision import parent
 
-_JOIN_SECONDS = 10
+_JOIN_SECONDS, _ENDING_SECONDS = 10, 5
 
 
 def watch_exits() -> None:
     parent.redirect_output()
     sys.excepthook, sys.exit = _uncaught, _exit
+
+
+def limit_ending() -> None:
+    """Ends this rank if MPI has not shut down soon after all have finished, as over a link that is down.
+
+    Call it before the ranks join. It is only for a process without a user's code, whose exit handlers may take long.
+    """
+    if (seconds := silence_seconds()) < math.inf:
+        atexit.register(signal.alarm, math.ceil(seconds) + _ENDING_SECONDS)
 
 
 def _end_all(failure: Failure) -> None:
