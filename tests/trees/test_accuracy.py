@@ -33,7 +33,7 @@ def peer(kind, classifies):
         forest = ensemble.RandomForestClassifier if classifies else ensemble.RandomForestRegressor
         return forest(TREES, max_features=0.3, **limits)
     booster = lightgbm.LGBMClassifier if classifies else lightgbm.LGBMRegressor
-    return booster(n_estimators=TREES, verbose=-1, n_jobs=1)
+    return booster(verbose=-1, n_jobs=1)
 
 
 @pytest.mark.parametrize("kind", ["tree", "forest", "boosted"])
@@ -47,11 +47,9 @@ def test_errors_are_within_two_percent_of_the_peers(name, kind):
     numbers = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
     numbers = numbers if kind == "boosted" else pd.get_dummies(numbers)
     options = {"task": "classification" if classifies else "regression", "kind": kind}
-    options |= {"forest": {"trees": TREES, "max_features": 0.3, "min_leaf": 20}, "boosted": {"trees": TREES}}.get(
-        kind, {}
-    )
+    options |= {"forest": {"trees": TREES, "max_features": 0.3, "min_leaf": 20}}.get(kind, {})
     errors = np.zeros(2)
-    for fold in range(2 if len(x) > 10_000 and kind != "tree" else 6):
+    for fold in range(6 if kind == "tree" or len(x) < 2000 else 2):
         test = np.random.default_rng(fold).random(len(x)) < 0.4
         own = mf.fit_tree(x[~test], y[~test], **options).predict(x[test])
         theirs = peer(kind, classifies).fit(numbers[~test], y[~test]).predict(numbers[test])

@@ -82,6 +82,13 @@ def test_a_row_alone_a_frame_and_a_job_predict_the_same_bits(name):
     assert np.array_equal(np.concatenate([predict(new[row : row + 1]) for row in range(200)]), expected)
 
 
+@pytest.mark.parametrize("cells", [[True, False], [7, 30], [0.5, 2.0], ["7", "30"]])
+def test_lightgbm_knows_the_categories_of_the_training_frame(cells):
+    x = pd.DataFrame({"c": pd.Categorical(cells)})
+    mf.fit_tree(x, [0.5, 4], min_leaf=1, task="regression").export("m.txt")
+    assert lightgbm.Booster(model_file="m.txt").predict(x).tolist() == [0.5, 4]
+
+
 def test_an_unlisted_category_is_announced_in_memory_too():
     model = mf.fit_tree({"c": ["a", "b"], "y": [0.5, 1.5]}, "y")
     with pytest.warns(mf.InputWarning, match="column 'c' holds categories that the model does not list"):

@@ -180,6 +180,63 @@ def test_thousands_of_categories_are_learned_and_meaningless_rare_ones_are_not(k
     assert (model.predict(x.astype({"postcode": int})) == model.predict(x)).all()
 
 
+def test_hundreds_of_categories_can_each_have_their_own_slope():
+    random = np.random.default_rng(0)
+    codes, signs = random.integers(0, 400, 12_000), random.choice([-1, 1], 12_000)
+    x, y = pd.DataFrame({"code": pd.Categorical(codes), "sign": signs}), random.normal(size=400)[codes] * signs
+    mf.fit_tree(x[:10_000], y[:10_000], kind="boosted").save("m.json")
+    (model := mf.load_model("m.json")).export("m.txt")
+    assert model.score(x[10_000:], y[10_000:])["r2"] > 0.9
+    np.testing.assert_allclose(lightgbm.Booster(model_file="m.txt").predict(x), model.predict(x), atol=1e-12)
+
+
+def test_an_outlier_does_not_reach_a_high_quantile():
+    random = np.random.default_rng(0)
+    x, y = random.random((3000, 2)), np.append(random.random(2999), 1e6)
+    assert mf.fit_tree(x, y, kind="boosted", loss="quantile", quantile=0.95, trees=30).predict(x).max() < 2
+
+
+def test_no_threshold_lies_on_a_value_that_float32_would_move():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1000, 3)).round(1)
+    model = mf.fit_tree(x, random.random(1000), kind="forest", trees=3)
+    assert (model.predict(x) == model.predict(x.astype(np.float32))).all()
+
+
+def test_rows_that_were_not_drawn_get_the_scores_that_the_model_gives_them():
+    x, y = mixed_table(400)
+    model = mf.fit_tree(x.drop(columns="code"), y, kind="boosted", subsample=0.3, min_leaf=2)
+    assert model.curve["training"][-1] == pytest.approx(model.score(x, y)["rmse"] ** 2)
+
+
+def test_ties_and_ranks_without_rows_change_no_boosted_model():
+    x = np.random.default_rng(0).permutation(np.indices([2] * 6).reshape(6, -1).T.repeat(80, axis=0))
+
+    def main():
+        tied = mf.fit_tree(x, (x[:, 0] ^ x[:, 1]) * 1.5, kind="boosted", trees=4, task="regression")
+        light = mf.fit_tree(x[:4], [1, 2, 5, 7.5], kind="boosted", trees=3, min_leaf=1, weight=np.full(4, 1e-14))
+        return [model.rules(tree) for model in (tied, light) for tree in (1, 2, 3)]
+
+    assert RANKS[3](main) == main()
+
+
+def test_each_fold_has_its_own_progress_in_a_checkpoint():
+    x, y = mixed_table(900)
+    assert mf.cross_validate(x, y, checkpoint="ck", checkpoint_every=0).to_arrow() == mf.cross_validate(x, y).to_arrow()
+
+
+def test_an_estimator_learns_the_one_common_value_among_identifiers():
+    y = np.arange(3000) % 15 == 0
+    x = pd.DataFrame({"name": np.where(y, "unknown", [f"n{n}" for n in range(3000)])})
+    assert mf.TreeClassifier().fit(x, y).score(x, y) == 1
+
+
+def test_a_classifiers_model_has_its_labels():
+    x, y = np.arange(60.0)[:, None], np.repeat(["10", "9", "x"], 20)
+    estimator = mf.TreeClassifier().fit(x, y)
+    assert estimator.predict(x).tolist() == estimator.model_.predict(x).tolist() == y.tolist()
+
+
 def test_a_rare_category_can_tell_among_many_classes():
     random = np.random.default_rng(0)
     codes = random.integers(0, 600, 9000)

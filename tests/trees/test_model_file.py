@@ -78,6 +78,12 @@ BOOSTED_1 = {
 }
 
 
+def test_a_model_of_format_version_1_still_tells_2134_from_02134(file):
+    model = mf.load_model(file("old.json", json.dumps(BOOSTED_1).replace('"red"', '"02134"')))
+    listed, bare, other = model.predict_proba({"colour": ["02134", "2134", "x"], "day": [None] * 3})[:, 1]
+    assert listed != bare == other
+
+
 def test_a_boosted_classifier_of_format_version_1_opens_whole(file):
     model = mf.load_model(file("old.json", json.dumps(BOOSTED_1)))
     shares = model.predict_proba({"colour": ["red", "red", "green"], "day": ["01/02/1970", "02/01/1970", None]})

@@ -88,7 +88,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         targets = self._encoded(check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y"))
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, targets)
         self.model_ = fit_tree(X, targets, task=self._task, kind=self._kind, weight=weights, **self._options())
+        self._name_classes()
         return self
+
+    def _name_classes(self) -> None:
+        """The model was fitted to their places."""
+        labels = self.classes_.tolist() if self._task == "classification" else None
+        if labels and {*map(type, labels)} in ({str}, {int}, {float}, {bool}):
+            self.model_._contents = replace(self.model_._contents, classes=labels)
 
     def _options(self) -> dict[str, Any]:
         """Those of `fit_tree`, from scikit-learn's spellings."""

@@ -76,11 +76,14 @@ def descend(
     else:
         for row in range(len(own)):
             slope[row] = truths[row] - own[row]
-        for row in range(len(own) if loss.code != _SQUARED else 0):
-            slope[row] = loss.quantile if slope[row] > 0 else loss.quantile - 1 if slope[row] < 0 else 0.0
+        if loss.code != _SQUARED:
+            for row in range(len(own)):
+                slope[row] = loss.quantile if slope[row] > 0 else loss.quantile - 1 if slope[row] < 0 else 0.0
         for row in range(len(curvature)):
             curvature[row] = 1.0
-    for output in range(outputs if len(weights) else 0):
+    if not len(weights):
+        return
+    for output in range(outputs):
         slope, curvature, given = slopes[output, start:stop], curvatures[output, start:stop], weights[start:stop]
         for row in range(len(given)):
             slope[row], curvature[row] = slope[row] * given[row], curvature[row] * given[row]

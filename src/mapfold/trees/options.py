@@ -166,6 +166,10 @@ class FitOptions(TableOptions):
         defaults = {"min_leaf": min(-(-rows // _ROWS_PER_LEAF_ROW), _LARGEST_LEAF), **KIND_DEFAULTS[self.kind]}
         defaults |= {} if self.validation is None else {"trees": _ROUNDS_WITH_VALIDATION}
         defaults |= {"bins": _FEW_BINS} if self.kind == BOOSTED and rows <= _FEW_ROWS else {}
+        if self.quantile is not None:  # or a leaf's quantile would be its most extreme row
+            defaults["min_leaf"] = max(
+                defaults["min_leaf"], round(2 / max(min(self.quantile, 1 - self.quantile), 0.002))
+            )
         given = {field.name: getattr(self, field.name) for field in fields(Learning)}
         return Learning(**defaults | {name: value for name, value in given.items() if value is not None})
 

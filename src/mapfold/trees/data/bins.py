@@ -1,7 +1,5 @@
 """Cuts each column into bins of about equal numbers of rows, so that a value takes one byte."""
 
-from typing import Any
-
 import numpy as np
 
 from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
@@ -61,10 +59,10 @@ def column_edges(sample: Array, every: Array | None, bins: int, is_date: bool = 
             cuts = np.unique(np.searchsorted(np.cumsum(counts), np.arange(1, bins) * counts.sum() / bins))
             cuts = cuts[cuts < len(values) - 1]
         low, high = values[cuts], values[cuts + 1]
-    return np.pad(between(low, high, is_date), (0, 256 - len(low)), constant_values=np.inf)
+    return np.pad(_between(low, high, is_date), (0, 256 - len(low)), constant_values=np.inf)
 
 
-def between(low: Array, high: Array, is_date: Any = False) -> Array:
+def _between(low: Array, high: Array, is_date: bool) -> Array:
     """A number of few digits near the middle, or midnight between dates; `low` if no float lies between."""
     with np.errstate(all="ignore"):
         middle, digits = low / 2 + high / 2, np.clip(1 - np.floor(np.log10(high - low)), -20, 20)

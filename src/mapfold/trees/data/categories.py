@@ -1,4 +1,4 @@
-"""Lists a column's categories. The common ones come first, and each has a bin; the rare ones share one."""
+"""Lists a column's categories. The common ones come first, and have a bin each; the rare ones share one."""
 
 import math
 import operator
@@ -20,7 +20,8 @@ from mapfold.trees.data.labelled import Labelled, LabelledSplit
 #: With no more categories, all are common.
 _FEW_CATEGORIES = 32
 #: Otherwise a common one has this share of the rows, within these bounds.
-_COMMON_SHARE, _COMMON_ROWS = 1 / 1000, (20, 100)
+_COMMON_SHARE, _COMMON_ROWS = 1 / 2000, (10, 100)
+_MOST_COMMON = 8 * OTHER
 #: Rare ones are told apart if together they have this share of the rows, or so many.
 _TELLING_SHARE, _TELLING_ROWS = 0.02, 2000
 #: As Python objects, and with their sums by fold.
@@ -61,13 +62,15 @@ def with_categories(feature: ModelColumn, counts: Mapping[str, int]) -> tuple[Mo
     texts = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
     rows = np.array([counts[text] for text in texts])
     least = min(max(rows.sum() * _COMMON_SHARE, _COMMON_ROWS[0]), _COMMON_ROWS[1])
-    common = len(rows) if len(rows) <= _FEW_CATEGORIES else min(int(np.count_nonzero(rows >= least)), OTHER)
-    is_telling = common < len(rows) and rows[common:].sum() >= min(_TELLING_SHARE * rows.sum(), _TELLING_ROWS)
-    return replace(feature, categories=sorted(texts[:common]) + texts[common:]), common, bool(is_telling)
+    common = len(rows) if len(rows) <= _FEW_CATEGORIES else min(int(np.count_nonzero(rows >= least)), _MOST_COMMON)
+    binned = min(common, OTHER)
+    is_telling = binned < len(rows) and rows[binned:].sum() >= min(_TELLING_SHARE * rows.sum(), _TELLING_ROWS)
+    listed, has_numerals = sorted(texts[:binned]) + texts[binned:], any(map(str.isdigit, texts))
+    return replace(feature, categories=listed, ignores_zeros=has_numerals or None), common, bool(is_telling)
 
 
 def category_edges(common: int) -> Array:
-    """As `column_edges`, for places in the list. All past the common ones fall into the bin OTHER."""
+    """As `column_edges`, for places in the list. All past the common ones, or the bins, fall into the bin OTHER."""
     edges = np.minimum(np.arange(256) + 0.5, common - 0.5)
     edges[OTHER:] = np.inf
     return edges

@@ -34,6 +34,8 @@ class ModelColumn:
     first_year: int | None = field(default=None, repr=False)
     zoned: bool | None = field(default=None, repr=False)
     timezone: str | None = field(default=None, repr=False)
+    stored_as: str | None = field(default=None, repr=False)  # for categories that were "bool", "int" or "float"
+    ignores_zeros: bool | None = field(default=None, repr=False)  # whether 2134 is the category 02134
 
     @cached_property
     def reading(self) -> ColumnType:
@@ -50,7 +52,7 @@ class ModelColumn:
 
     @cached_property
     def places(self) -> "Places":
-        return Places(self.categories or [])
+        return Places(self.categories or [], bool(self.ignores_zeros))
 
     def numbers(self, rows: Rows, index: int, remedy: str = "") -> Array:
         """NaN where a value is missing. A category's is its place in the list, or else the list's length."""
@@ -60,7 +62,7 @@ class ModelColumn:
 
 
 class Encoding(NamedTuple):
-    """A further input of the trees, which orders one feature's categories."""
+    """A further input of the trees, which numbers one feature's categories anew."""
 
     feature: int
     ranks: Array  # by category, and then of any other or none
@@ -69,16 +71,22 @@ class Encoding(NamedTuple):
 class Places:
     """Finds texts in a list. One that is not there as written may be there in another letter case or spelling."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, texts: Sequence[str], ignores_zeros: bool = False) -> None:
         self._exact = dict(zip(texts, range(len(texts)), strict=True))
+        self._spellings = [loosely, _without_zeros] if ignores_zeros else [loosely]
 
     @cached_property
-    def _loose(self) -> dict[str, int | None]:
-        found: dict[str, int | None] = {}
-        for text, place in self._exact.items():
-            loose = loosely(text)
-            found[loose] = None if loose in found else place
+    def _loose(self) -> list[dict[str, int | None]]:
+        """For each way of spelling. None stands for several texts."""
+        found: list[dict[str, int | None]] = [{} for _ in self._spellings]
+        for spelled, known in zip(self._spellings, found, strict=True):
+            for place, text in enumerate(map(spelled, self._exact)):
+                known[text] = None if text in known else place
         return found
+
+    def _loose_place(self, text: str, absent: int) -> int:
+        places = (known.get(spelled(text)) for spelled, known in zip(self._spellings, self._loose, strict=True))
+        return next((place for place in places if place is not None), absent)
 
     def of(self, rows: Rows, index: int, absent: int) -> Array:
         """As floats, with NaN where a cell is missing."""
@@ -87,8 +95,7 @@ class Places:
         places = np.array([*map(self._exact.get, texts), None], float)
         for code in np.flatnonzero(np.isnan(places[:-1])).tolist():
             if texts[code] is not None:
-                place = self._loose.get(loosely(texts[code]))
-                places[code] = absent if place is None else place
+                places[code] = self._loose_place(texts[code], absent)
         return places.take(codes)
 
 
@@ -106,9 +113,14 @@ def coded_text(rows: Rows, index: int) -> tuple[pa.Array, Array]:
 
 
 def loosely(text: str) -> str:
-    """A program that has read 02134 as a number writes 2134, or 2134.0."""
     folded = unicodedata.normalize("NFKC", text).casefold().removesuffix(".0")
-    return folded.lstrip("0") or "0" if folded.isdigit() else {"true": "1", "false": "0"}.get(folded, folded)
+    return {"true": "1", "false": "0"}.get(folded, folded)
+
+
+def _without_zeros(text: str) -> str:
+    """A program that has read 02134 as a number writes 2134, or 2134.0."""
+    folded = loosely(text)
+    return folded.lstrip("0") if folded.isdigit() else folded
 
 
 def feature_values(rows: Rows, features: Sequence[ModelColumn], remedy: str = "") -> Array:

@@ -104,7 +104,7 @@ def read_examples(labelled: Labelled, schema: Schema) -> tuple[Examples, str]:
         bin_values(values, schema.edges, examples.bins, examples.by_column, own.start)
         examples.targets[own] = target_values(piece.beside, schema.target, schema.classes)
         examples.numbers[own] = np.arange(piece.first, piece.first + len(values))
-        examples.codes[own] = np.nan_to_num(values[:, schema.encoded], nan=-1)
+        examples.codes[own] = np.nan_to_num(values[:, list(schema.encoded)], nan=-1)
         if labelled.is_weighted:
             examples.weights[own] = labelled.weights(piece)
         return checksum(*(array[own] for array in arrays)) if settings().checkpoint else 0

@@ -7,7 +7,7 @@ number. So it does not depend on the ranks, or on how the rows are cut into file
 import threading
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from mapfold.data.read_options import ReadOptions
 from mapfold.data.table import Rows, TableData
+from mapfold.data.types.census import Census
 from mapfold.data.types.inference import (
     CATEGORY,
     DATE,
@@ -59,7 +60,7 @@ class Schema:
     edges: Array  # features by 256
     classes: list[Any] | None
     target: ColumnType
-    encoded: list[int]  # the features whose rare categories may get an encoding
+    encoded: dict[int, int]  # the features that may get encodings, with how many of their categories are common
 
 
 def find_schema(
@@ -92,18 +93,22 @@ def find_schema(
     ]
     if not kept:
         raise InputError(f"{table.name} has only identifiers to learn from; name one in --categorical to keep it")
-    many = [i for i in kept if features[i].type == CATEGORY and every[i] is None and not settled[i][0]]
+    many = [i for i in kept if features[i].type == CATEGORY and every[i] is None]
     counts = dict(
         zip(many, count_categories(labelled, [columns[index] for index in many]) if many else (), strict=True)
     )
-    edges, encoded = np.empty((len(kept), 256)), list[int]()
+    edges, encoded = np.empty((len(kept), 256)), dict[int, int]()
     for place, index in enumerate(kept):
         if features[index].type != CATEGORY:
             edges[place] = settled[index][1]
             continue
-        features[index], common, is_telling = with_categories(features[index], counts.pop(index, every[index] or {}))
+        counted = counts.pop(index, every[index] or {})
+        if settled[index][0] and every[index] is None:  # an identifier, whose every value would fill the model
+            counted = {text: count for text, count in counted.items() if count > 1}
+        features[index], common, is_telling = with_categories(features[index], counted)
         edges[place] = category_edges(common)
-        encoded += [place] * is_telling
+        if is_telling:
+            encoded[place] = common
     classes = _classes(None if every[-1] is None else list(every[-1]), task, target)
     return Schema([features[index] for index in kept], edges, classes, target, encoded)
 
@@ -118,7 +123,17 @@ def _typed(labelled: Labelled, column: int, is_category: bool, options: ReadOpti
     table, found = labelled.table, labelled.censuses[column]
     label = f"{table.name}: {table.label(column)}"
     reading = ColumnType(CATEGORY) if is_category else column_type(found, label, options, TEXT_REMEDY)
-    return named_column(table, column).read_as(reading)
+    feature = named_column(table, column).read_as(reading)
+    return replace(feature, stored_as=_stored_as(table, column, found)) if reading.kind == CATEGORY else feature
+
+
+def _stored_as(table: TableData, column: int, found: Census) -> str | None:
+    """As which of Python's types, other than text, a frame would hold these categories."""
+    if table.is_text:
+        return "int" if found.integers == found.present else None
+    kind = getattr(table.type_of(column), "value_type", table.type_of(column))
+    tests = {"bool": pa.types.is_boolean, "int": pa.types.is_integer, "float": pa.types.is_floating}
+    return next((name for name, test in tests.items() if test(kind)), None)
 
 
 def _target_type(labelled: Labelled, task: str | None) -> ColumnType:

@@ -12,7 +12,7 @@ from mapfold.runtime.arrays import Array
 from mapfold.trees.data.bins import transposed
 from mapfold.trees.data.examples import Columns, Examples, padded
 
-_FEW_BINS, _ROWS_PER_COMBINATION, _MOST_COMBINATIONS = 16, 32, 250
+FEW_BINS, _ROWS_PER_COMBINATION, _MOST_COMBINATIONS = 16, 32, 250
 
 
 class Bundles(NamedTuple):
@@ -46,7 +46,8 @@ class Bundles(NamedTuple):
             np.zeros((len(members), 256), np.uint8),
         )
         for bundle, own in enumerate(codes):
-            (examples_of := np.zeros(256, np.int64))[own] = np.arange(len(own))
+            examples_of = np.zeros(256, np.int64)  # a row for each combination
+            examples_of[own] = np.arange(len(own))
             bins[sources == bundle] = examples.bins[examples_of][:, groups[bundle]].T
         sizes = np.concatenate([[int(own.max()) + 1 for own in codes], columns.sizes[others], columns.sizes[members]])
         return Bundles(
@@ -58,7 +59,7 @@ def _grouped(by_column: Array, sizes: Array) -> tuple[list[list[int]], list[Arra
     """Each bundle's columns, and its rows' combinations. Neighbours are tried together, as often related."""
     rows, groups, codes = by_column.shape[1], list[list[int]](), list[Array]()
     most, numbers = min(rows // _ROWS_PER_COMBINATION, _MOST_COMBINATIONS), np.empty((256, 256), np.uint8)
-    for column in np.flatnonzero(sizes <= _FEW_BINS).tolist():
+    for column in np.flatnonzero(sizes <= FEW_BINS).tolist():
         numbers.fill(255)
         if groups and _combine(codes[-1], by_column[column], most, numbers, wider := np.empty(rows, np.uint8)):
             groups[-1].append(column)

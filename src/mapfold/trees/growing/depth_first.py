@@ -242,7 +242,9 @@ def _fill(layout: BinLayout, by_row: Array, targets: Targets, space: _Space, nod
 def _unbundle(combinations: Array, bins: Array, members: Array) -> None:
     for combination in range(len(combinations)):
         words = combinations[combination]
-        for member in range(len(members) if words[0] else 0):
+        if not words[0]:
+            continue
+        for member in range(len(members)):
             if len(words) == 2:
                 add_pair(members[member], bins[member, combination], words[0], words[1])
                 continue

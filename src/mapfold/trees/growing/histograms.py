@@ -84,7 +84,9 @@ def _term_bits(rows: int) -> int:
 @lean_kernel
 def measure_slopes(targets: Targets, start: int, stop: int, extent: Array) -> None:
     steepest, heaviest = _largest(targets.values[start:stop]), _largest(targets.weights[start:stop])
-    extent[LEAST], extent[GREATEST], extent[HEAVIEST] = -steepest, steepest, heaviest if len(targets.weights) else 1.0
+    extent[LEAST], extent[GREATEST], extent[HEAVIEST] = -steepest, steepest, heaviest
+    if start < stop and not len(targets.weights):
+        extent[HEAVIEST] = 1.0
 
 
 @lean_kernel
@@ -112,7 +114,7 @@ def add_up_slopes(
     for row in range(len(values)):
         weight = _whole_weight(given[row], weight_scale) if is_weighted else 1
         is_taken = given[row] > 0 if is_weighted else True
-        word, term = _first_word(layout, weight) if is_taken else 0, int(np.rint(values[row] * scale))
+        word, term = _first_word(layout, weight) if is_taken else 0, _whole_slope(values[row], scale)
         first, summed, weights = first + word, summed + term, weights + (weight if is_taken else 0)
         half = abs(term) >> shift
         squares += half * half
@@ -121,6 +123,11 @@ def add_up_slopes(
     totals[layout.weight_channel] = weights
     totals[0], totals[1] = first, summed
     return squares
+
+
+@helper
+def _whole_slope(slope: float, scale: float) -> int:
+    return int(np.rint(slope * scale))
 
 
 @helper
@@ -155,7 +162,7 @@ def row_terms(layout: BinLayout, targets: Targets, units: Array, row: int, terms
         weight = _whole_weight(targets.weights[row], units[WEIGHT_SCALE])
     terms[0], terms[3] = _first_word(layout, weight), weight
     if layout.of_slopes:
-        terms[1], terms[2] = np.int64(np.rint(targets.values[row] * (units[SCALE] * units[WEIGHT_SCALE]))), 1
+        terms[1], terms[2] = _whole_slope(targets.values[row], units[SCALE] * units[WEIGHT_SCALE]), 1
     elif layout.outputs == 1:
         terms[1], terms[2] = int((targets.values[row] - units[ORIGIN]) * units[SCALE] * weight + 0.5), 1
     else:

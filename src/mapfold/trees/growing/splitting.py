@@ -17,8 +17,8 @@ from mapfold.trees.data.columns import OTHER
 from mapfold.trees.data.examples import UNORDERED, UNUSED, Columns
 from mapfold.trees.growing.histograms import NOISE, PENALTY, SCALE, WEIGHT_SCALE, BinLayout
 
-#: A rule's words: its column; the last left bin and the first right one; a bit for each bin that goes left.
-COLUMN, LAST_LEFT, FIRST_RIGHT, BITS, RULE_WORDS = 0, 1, 2, 3, 7
+#: A rule's words: its column; the last bin that goes left, if they are ordered; a bit for each bin that goes left.
+COLUMN, LAST_LEFT, BITS, RULE_WORDS = 0, 1, 2, 6
 NO_SPLIT = -1.0
 _COMMON_SHARE = 1 / 8
 #: In boosting, a category's mean is drawn towards the node's by so many rows. Choosing a side for each category
@@ -155,7 +155,7 @@ def _scan_one_sum(
     weight = float(totals[layout.weight_channel] >> layout.shift) + 2 * l2
     cost = total / weight * total / (weight - l2) * l2  # of one more leaf
     counts = weights = summed = cut = 0
-    best = (rival + cost) * weight * (1 - 1e-9) if rival >= 0 else NO_SPLIT
+    best = (rival + cost) * weight * (1 - 1e-9) if rival > 0 else NO_SPLIT
     for place in range(len(bins) - 1):
         words = histogram[bins[np.uint32(place)]]
         counts, summed = counts + words[0], summed + words[1]
@@ -221,7 +221,11 @@ def _record(
     is_turned = is_category and (has_other if histogram[OTHER, 0] else 2 * first_rows > rows)
     for word in range(BITS, len(rule)):
         rule[word] = 0
-    rule[LAST_LEFT], rule[FIRST_RIGHT] = bins[cut - 1], bins[cut]
+    # Empty bins are shared between the sides, since rows that took no part may lie there.
+    rule[LAST_LEFT] = OTHER if bins[cut] == MISSING_BIN else (np.int64(bins[cut - 1]) + bins[cut] - 1) // 2
+    if not is_category:
+        for word in range((rule[LAST_LEFT] >> 6) + 1):
+            rule[BITS + word] = -1 if word < rule[LAST_LEFT] >> 6 else ~(-2 << (rule[LAST_LEFT] & 63))
     for bin_ in bins[cut:] if is_turned else bins[:cut]:
         rule[BITS + (bin_ >> 6)] |= 1 << (bin_ & 63)
         for channel in range(layout.channels):

@@ -15,7 +15,7 @@ from mapfold.jit.compiler import inlined_kernel, lean_kernel
 from mapfold.jit.intrinsics import add_pair, lowest_bit
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
-from mapfold.runtime.checkpoint.resume import journal
+from mapfold.runtime.checkpoint.resume import journal, next_series
 from mapfold.runtime.checkpoint.saved_results import SavedResults
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import spare
@@ -86,7 +86,7 @@ class SubtreeBuilder:
         room = ranks.allreduce(min(_WAVE_BYTES * thread_count(), spare() // 16), min) * ranks.size
         waves = np.cumsum(handed.rows[by_size]) * (len(self.columns.kinds) + 16) // room
         grown: dict[int, Nodes] = {}
-        results = SavedResults[tuple[int, tuple[Array, ...]]](journal("subtrees" if kept else None))
+        results = SavedResults[tuple[int, tuple[Array, ...]]](journal(next_series("subtrees") if kept else None))
         for wave in np.unique(waves):
             nodes = by_size[waves == wave].tolist()
             owners = dict(zip(nodes, balanced(handed.rows[nodes].tolist(), ranks.size), strict=True))

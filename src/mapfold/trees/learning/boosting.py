@@ -85,10 +85,13 @@ class Booster:
         self.scores[:], best, size = np.array(model.base)[:, None], 0, 0
 
         def judge(number: int) -> None:
-            nonlocal best
+            nonlocal best, size
             curve.add(self.scores)
             if validate:
-                model.validation.append(validate(model.base, model.grown[number * outputs : (number + 1) * outputs]))
+                latest = model.grown[number * outputs : (number + 1) * outputs]
+                size += NODE_BYTES * sum(len(nodes.left) for nodes in latest)
+                require("the model", each=size, remedy="fewer --trees")  # the number of rounds was not known before
+                model.validation.append(validate(model.base, latest))
                 best = number if model.validation[number] < model.validation[best] else best
 
         def replay() -> None:
@@ -103,9 +106,6 @@ class Booster:
                 break
             model.grown += self._round(number)
             judge(number)
-            if validate:  # so the number of rounds was not known
-                size += NODE_BYTES * sum(len(nodes.left) for nodes in model.grown[-outputs:])
-                require("the model", each=size, remedy="fewer --trees")
         if validate:
             del model.grown[(best + 1) * outputs :]
         model.training = curve.means()
@@ -157,8 +157,10 @@ class Booster:
         examples = self._examples
         if self._classes:
             shares = examples.class_weights(self._classes) / self._total
-            logs = [math.log(max(share, _LEAST_SHARE)) for share in (*shares.tolist(), 0)]
-            return [logs[1] - logs[0]] if self._classes <= 2 else logs[:-1]
+            logs = [math.log(max(share, _LEAST_SHARE)) for share in shares.tolist()]
+            if self._classes > 2:
+                return logs
+            return [logs[1] - logs[0] if self._classes == 2 else math.log(_LEAST_SHARE)]
         if self._loss.takes_quantiles:
             whole = whole_weights(examples.weights, examples.total_rows)
             return list(

@@ -4,9 +4,12 @@ A few shallow trees first explain what the other columns can. Each category then
 shrunk as far as the spread between the categories calls for, and the trees may split on the rank of that mean. A
 training row gets the mean of the other folds, so its own target cannot leak. Where the categories differ no more than
 chance would have them, there is no encoding. Classes are described by the bits of their numbers, with one for each.
+
+For boosting, the common categories past the first 254 also get columns of their own, of 254 each.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +18,8 @@ from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.trees.data.bins import column_edges
-from mapfold.trees.data.columns import Encoding
-from mapfold.trees.data.examples import ORDERED, UNUSED, Columns, Examples
+from mapfold.trees.data.columns import OTHER, Encoding
+from mapfold.trees.data.examples import ORDERED, UNORDERED, UNUSED, Columns, Examples
 from mapfold.trees.data.schema import Schema
 from mapfold.trees.growing.splitting import mixed
 from mapfold.trees.learning.boosting import Booster
@@ -30,29 +33,40 @@ _FOLDS, _RANKS, _SAMPLE = 10, 128, 1 << 13
 #: The categories' spread must pass what chance gives by so many deviations.
 _SIGNIFICANT = 3.0
 _COUNT, _WEIGHT, _SUM, _SQUARES, _SUMS = range(5)
+#: An encoding, its rows' bins, and its kind and size as in Columns.
+_Column = tuple[Encoding, Array, int, int]
 
 
-def encode(examples: Examples, inputs: Inputs, schema: Schema) -> tuple[Examples, Inputs, list[Encoding]]:
+def encode(
+    examples: Examples, inputs: Inputs, schema: Schema, has_sets: bool
+) -> tuple[Examples, Inputs, list[Encoding]]:
     """The examples and the inputs, with a further column for each encoding. Collective."""
-    encodings, columns = list[Encoding](), list[Array]()
+    found = [*_ranked(examples, inputs, schema), *(_further_sets(examples, schema) if has_sets else ())]
+    if not found:
+        return examples, inputs, []
+    encodings, bins, kinds, sizes = zip(*found, strict=True)
+    columns = Columns(np.append(inputs.columns.kinds, kinds), np.append(inputs.columns.sizes, sizes))
+    wider = Inputs(columns, np.vstack([inputs.edges, *[np.arange(256) + 0.5] * len(found)]))
+    return examples.with_bins(np.column_stack([examples.bins, *bins])), wider, list(encodings)
+
+
+def _ranked(examples: Examples, inputs: Inputs, schema: Schema) -> Iterator[_Column]:
     for bit in range(max(len(schema.classes or ()) - 1, 1).bit_length() if schema.encoded else 0):
         targets = examples.targets if schema.classes is None else (examples.targets.astype(int) >> bit & 1) * 1.0
-        residuals = _residuals(replace(examples, targets=targets), inputs, schema.encoded)
+        residuals = _residuals(replace(examples, targets=targets), inputs, list(schema.encoded))
         for place, feature in enumerate(schema.encoded):
             count = len(schema.features[feature].categories or ())
             if found := _ranks(examples, examples.codes[:, place].copy(), count, residuals):
-                encodings.append(Encoding(feature, found[0]))
-                columns.append(found[1])
-    if not encodings:
-        return examples, inputs, []
-    edges = np.pad(np.arange(_RANKS - 1) + 0.5, (0, 257 - _RANKS), constant_values=np.inf)
-    more = zip(inputs.columns, (ORDERED, _RANKS), strict=True)
-    wider = Inputs(
-        Columns(*(np.pad(array, (0, len(columns)), constant_values=value) for array, value in more)),
-        np.vstack([inputs.edges, *[edges] * len(columns)]),
-        np.pad(inputs.are_dates, (0, len(columns))),
-    )
-    return examples.with_bins(np.column_stack([examples.bins, *columns])), wider, encodings
+                yield Encoding(feature, found[0]), found[1], ORDERED, _RANKS
+
+
+def _further_sets(examples: Examples, schema: Schema) -> Iterator[_Column]:
+    """A rank shows only a category's own effect. Sets find one that depends on other columns, too."""
+    for place, (feature, common) in enumerate(schema.encoded.items()):
+        for first in range(OTHER, common, OTHER):
+            size, bins = min(common - first, OTHER), np.full(len(schema.features[feature].categories or ()) + 1, OTHER)
+            bins[first : first + size] = np.arange(size)
+            yield Encoding(feature, bins), bins.astype(np.uint8)[examples.codes[:, place]], UNORDERED, size
 
 
 def _residuals(examples: Examples, inputs: Inputs, encoded: list[int]) -> Array:

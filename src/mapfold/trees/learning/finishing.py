@@ -10,10 +10,10 @@ import numpy as np
 
 from mapfold.jit.compiler import lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.trees.data.bins import MISSING_BIN, between
+from mapfold.trees.data.bins import MISSING_BIN
 from mapfold.trees.data.examples import FALLING, RISING, UNORDERED, Columns
 from mapfold.trees.growing.nodes import Nodes
-from mapfold.trees.growing.splitting import BITS, COLUMN, FIRST_RIGHT, LAST_LEFT
+from mapfold.trees.growing.splitting import BITS, COLUMN, LAST_LEFT
 from mapfold.trees.models.tree import LEAF, Tree
 
 _NODES_AT_ONCE = 1 << 16
@@ -25,7 +25,6 @@ class Inputs:
 
     columns: Columns
     edges: Array
-    are_dates: Array
 
     @cached_property
     def _has_monotone(self) -> bool:
@@ -42,17 +41,16 @@ class Inputs:
         return [tree for start, stop in pairwise(cuts) for tree in self._trees(grown[start:stop])]
 
     def _trees(self, grown: Sequence[Nodes]) -> Iterator[Tree]:
-        """A threshold lies midway across any empty bins. One that parts missing values from all others is infinite."""
+        """A threshold that parts missing values from all others is infinite."""
         roots = np.cumsum([0, *(len(nodes.left) for nodes in grown)])
         whole = Nodes(*map(np.concatenate, zip(*grown, strict=True)))
         _breadth_first(whole.left, roots, order := np.empty(roots[-1], np.int64), left := np.empty_like(order))
         inner = np.flatnonzero(left >= 0)
         rules, feature, thresholds = whole.rules[order[inner]], np.full(len(left), LEAF), np.zeros(len(left))
-        columns, last_left, first_right = (rules[:, word] for word in (COLUMN, LAST_LEFT, FIRST_RIGHT))
-        middles = between(self.edges[columns, last_left], self.edges[columns, first_right - 1], self.are_dates[columns])
+        columns = rules[:, COLUMN]
         is_set, missing_left = self.columns.kinds[columns] == UNORDERED, np.zeros(len(left), bool)
         feature[inner], missing_left[inner] = columns, rules[:, -1] < 0  # the last bit is the missing bin's
-        thresholds[inner] = np.where(is_set, 0, np.where(first_right == MISSING_BIN, np.inf, middles))
+        thresholds[inner] = np.where(is_set, 0, self.edges[columns, rules[:, LAST_LEFT]])
         right, taken = (
             np.where(left < 0, LEAF, left + 1),
             (own[order] for own in (whole.values, whole.rows, whole.gains)),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.data.read_options import DATE_OPTIONS, ReadOptions
-from mapfold.data.types.inference import CATEGORY, DATE
+from mapfold.data.types.inference import CATEGORY
 from mapfold.io.files import is_path
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.runtime.arrays import Array
@@ -23,6 +23,7 @@ from mapfold.trees.data.examples import UNORDERED, Columns, Examples, read_examp
 from mapfold.trees.data.holdout import Share
 from mapfold.trees.data.opening import open_training
 from mapfold.trees.data.schema import named_column
+from mapfold.trees.growing.bundles import FEW_BINS
 from mapfold.trees.growing.level_search import histogram_bytes
 from mapfold.trees.learning.boosting import NODE_BYTES, Booster
 from mapfold.trees.learning.encodings import encode
@@ -32,7 +33,16 @@ from mapfold.trees.learning.validation import Validation
 from mapfold.trees.models.matching import Matched, match
 from mapfold.trees.models.model_file import Contents
 from mapfold.trees.models.scoring import Values, labelled_values, training_values
-from mapfold.trees.options import BOOSTED, DIRECTIONS, FOREST, POISSON, TREE, FitOptions, Learning
+from mapfold.trees.options import (
+    BOOSTED,
+    DIRECTIONS,
+    FOREST,
+    POISSON,
+    TREE,
+    CrossValidationOptions,
+    FitOptions,
+    Learning,
+)
 
 _UNRECORDED = {TREE: ("trees", "learning_rate", "subsample"), FOREST: ("learning_rate",), BOOSTED: ()}
 #: A boosted tree that is sized by the noise has about so many nodes at most.
@@ -66,7 +76,7 @@ class Training:
         class_weights = _balancing(examples, self._classes) if self._options.balanced else None
         if class_weights is not None:
             examples = examples.with_weights(class_weights[examples.targets.astype(np.int64)])
-        examples, inputs, encodings = encode(examples, self._inputs, self._schema)
+        examples, inputs, encodings = encode(examples, self._inputs, self._schema, self._learning.kind == BOOSTED)
         contents = replace(self._outline, encodings=encodings)
         if self._learning.kind != BOOSTED:
             grown = averaged_trees(examples, inputs, self._classes, self._learning)
@@ -107,8 +117,7 @@ class Training:
             if self._classes > 2:
                 raise InputError(f"--monotone needs amounts or two classes, but the target has {self._classes:,}")
             kinds[place] = DIRECTIONS[direction]
-        are_dates = np.array([feature.type == DATE for feature in features])
-        return Inputs(Columns(kinds, np.minimum(sizes, OTHER).astype(np.int64)), edges, are_dates)
+        return Inputs(Columns(kinds, np.minimum(sizes, OTHER).astype(np.int64)), edges)
 
     def _outlined(self) -> Contents:
         """The model, as yet without trees."""
@@ -159,20 +168,23 @@ class Training:
     def _require_room(self) -> None:
         learning, labelled, options = self._learning, self._labelled, self._options
         width, outputs = len(self._schema.features), output_count(self._classes)
-        is_boosted, is_divided = (
-            learning.kind == BOOSTED,
-            isinstance(options.validation, float) or hasattr(options, "folds"),
-        )
+        is_boosted = learning.kind == BOOSTED
+        is_divided = isinstance(options.validation, float) or isinstance(options, CrossValidationOptions)
         layout = bin_layout(
             learning, 0 if is_boosted else self._classes, self.rows, labelled.is_weighted or options.balanced
         )
         waiting = min(self.rows.bit_length(), learning.max_depth) if is_boosted else 0
         histograms = (3 + (2 + waiting) * thread_count()) * histogram_bytes(layout, width)
-        copies = 2 if is_divided or self._schema.encoded else 1
-        row_bytes = copies * (2 * width + 20 + 4 * len(self._schema.encoded)) + width * (world().size > 1) + 12
+        further = sum(common // OTHER + outputs.bit_length() for common in self._schema.encoded.values())
+        copies = 1 + is_divided + bool(further)
+        row_bytes = copies * (2 * (width + further) + 20 + 4 * len(self._schema.encoded)) + 12
+        if world().size > 1 or (is_boosted and self._inputs.columns.sizes.min() <= FEW_BINS):  # lent, or bundled
+            row_bytes += width
+        if is_boosted:
+            row_bytes += 24 * (outputs + min(outputs, thread_count())) + 48 * self._outline.objective.takes_quantiles
         require(
             f"{self.rows:,} binned rows, with histograms and the model",
-            divided=self.rows * (row_bytes + (24 * outputs if is_boosted else 0)),
+            divided=self.rows * row_bytes,
             each=histograms + _model_bytes(learning, options, self.rows, outputs) + labelled.reading_bytes(width),
             remedy="a larger --min-leaf" if learning.kind == FOREST else "",
         )

@@ -9,12 +9,14 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from mapfold.data.types.inference import CATEGORY
 from mapfold.runtime.arrays import Array
+from mapfold.trees.data.columns import ModelColumn
 from mapfold.trees.models.model_file import Contents
 from mapfold.trees.models.tree import LEAF, Tree
 from mapfold.trees.options import ABSOLUTE, BOOSTED, FOREST, POISSON, QUANTILE
@@ -24,7 +26,7 @@ _OBJECTIVES = {ABSOLUTE: "regression_l1", QUANTILE: "quantile", POISSON: "poisso
 
 
 def encode_lightgbm(contents: Contents) -> Iterator[bytes]:
-    classes, listed = len(contents.classes or ()), [f.categories or [] for f in contents.features if f.type == CATEGORY]
+    classes, listed = len(contents.classes or ()), [_as_stored(f) for f in contents.features if f.type == CATEGORY]
     outputs = classes if classes > 2 else 1
     ranges = (
         ":".join(map(str, range(-1, len(f.categories or ()) + 1))) if f.type == CATEGORY else "[-1e300:1e300]"
@@ -49,6 +51,16 @@ def encode_lightgbm(contents: Contents) -> Iterator[bytes]:
             yield f"Tree={number}\n".encode() + splits + _lines(_values(tree, values + first)) + b"\n\n"
             number += 1
     yield f"end of trees\n\npandas_categorical:{json.dumps(listed or None)}\n".encode()
+
+
+def _as_stored(feature: ModelColumn) -> list[Any]:
+    """LightGBM compares a frame's categories with these by value, and takes any other for missing."""
+    texts = feature.categories or []
+    convert: Any = {"bool": "true".__eq__, "int": int, "float": float}.get(feature.stored_as or "", str)
+    with suppress(ValueError):
+        if len(set(values := list(map(convert, texts)))) == len(texts):
+            return values
+    return texts
 
 
 def _objective(contents: Contents, outputs: int) -> str | None:

@@ -73,19 +73,19 @@ class Contents:
         return np.stack(columns).T
 
     def missing_goes_left(self, tree: Tree, node: int) -> bool:
-        if (encoding := tree.feature[node] - len(self.features)) >= 0:
-            return bool(self.encodings[encoding].ranks[-1] <= tree.threshold[node])
-        return bool(tree.missing_left[node])
+        if tree.feature[node] < len(self.features) or (goes_left := self.left_categories(tree, node)) is None:
+            return bool(tree.missing_left[node])
+        return bool(goes_left[-1])
 
     def left_categories(self, tree: Tree, node: int) -> Array | None:
         """If the node splits categories: whether each that is listed goes left, and then whether any other does."""
         if (encoding := tree.feature[node] - len(self.features)) >= 0:
-            return self.encodings[encoding].ranks <= tree.threshold[node]
-        if node not in tree.categories:
+            values = self.encodings[encoding].ranks
+        elif node in tree.categories:
+            values = np.arange(len(self.features[tree.feature[node]].categories or ()) + 1)
+        else:
             return None
-        goes_left = np.zeros(len(self.features[tree.feature[node]].categories or ()) + 1, bool)
-        goes_left[tree.categories[node]] = True
-        return goes_left
+        return np.isin(values, tree.categories[node]) if node in tree.categories else values <= tree.threshold[node]
 
     @property
     def task(self) -> str:
@@ -203,7 +203,12 @@ def _contents(path: str, document: dict[str, Any]) -> Contents:
 def _encoding(stored: dict[str, Any], features: list[ModelColumn]) -> Encoding:
     feature, ranks = stored["feature"], np.array(stored["ranks"])
     is_category = type(feature) is int and 0 <= feature < len(features) and features[feature].type == CATEGORY
-    if not is_category or ranks.dtype.kind != "i" or ranks.shape != (len(features[feature].categories or ()) + 1,):
+    if (
+        not is_category
+        or ranks.dtype.kind != "i"
+        or ranks.min() < 0
+        or ranks.shape != (len(features[feature].categories or ()) + 1,)
+    ):
         raise ValueError("its encodings are not well formed")
     return Encoding(feature, ranks)
 
@@ -218,6 +223,7 @@ def _is_sound(column: ModelColumn, width: int) -> bool:
         )
     except InputError:
         return False
+    is_placed &= column.stored_as in (None, "bool", "int", "float")
     return is_placed and are_listed and isinstance(column.name, str | None) and isinstance(column.unit, str | None)
 
 
@@ -251,11 +257,18 @@ def _tree(stored: dict[str, Any], features: list[ModelColumn], outputs: int) -> 
         or not np.isin(tree.feature[inner], range(len(features))).all()
     ):
         raise ValueError("its tree points to nodes or columns that it does not have")
-    by_category = inner[np.array([feature.type == CATEGORY for feature in features])[tree.feature[inner]]]
-    if by_category.tolist() != sorted(tree.categories) or not all(
-        type(place) is int and 0 <= place < min(len(features[tree.feature[node]].categories or ()), OTHER)
-        for node, left in tree.categories.items()
-        for place in left
+    # An encoding, which has no position, may be split either way.
+    sizes = [OTHER if own.position is None else min(len(own.categories or ()), OTHER) for own in features]
+    kinds_of = np.array([(own.type == CATEGORY, own.position is None) for own in features])[tree.feature[inner]]
+    is_set = np.isin(inner, list(tree.categories))
+    if (
+        np.count_nonzero(is_set) < len(tree.categories)
+        or ((is_set != kinds_of[:, 0]) & ~kinds_of[:, 1]).any()
+        or not all(
+            type(place) is int and 0 <= place < sizes[tree.feature[node]]
+            for node, left in tree.categories.items()
+            for place in left
+        )
     ):
         raise ValueError("its tree's categories are not well formed")
     if not np.isfinite(tree.value).all() or not np.isfinite(tree.gain).all() or not (tree.threshold > -np.inf).all():

@@ -24,6 +24,7 @@ class Predictor:
 
     def outcome(self, inputs: Array) -> Array:
         """A column of predictions, or one of probabilities for each class."""
-        way = (len(inputs) >= _LEAST_SWEPT_ROWS and self._sweep) or self._descent
+        sweep = self._sweep if len(inputs) >= _LEAST_SWEPT_ROWS else None
+        way = sweep or self._descent
         way.add(inputs, scores := self._contents.starting_scores(len(inputs)))
         return self._contents.outcome(scores)
