@@ -131,7 +131,7 @@ INPUTS = {
     "wide.parquet": lambda path: mf.generate_table(20_000, 2000, quiet=True).write(path),
     "few-classes.parquet": lambda path: classes(path, 100_000),
     "classes.json": lambda path: model(path, max_depth=6),
-    "large.json": lambda path: model(path, kind="forest", trees=12),
+    "large.json": lambda path: model(path, kind="forest", trees=12, min_leaf=20, max_depth=20),
     "table.json": lambda path: mf.fit_tree(made("table.parquet"), "y", max_depth=4, quiet=True).save(path),
     "site": lambda path: site(path, 2000, 500),
     "page": lambda path: site(path, 1, 1_150_000),

@@ -78,6 +78,7 @@ TABLES = {
     "50 classes": (many_classes, ACCURACY),
     "1,200 columns": (many_columns, R2),
 }
+PUBLIC = list(TABLES)[:7]
 
 
 @cache
@@ -91,7 +92,7 @@ def whole(name):
 def split_count(name):
     """A small table's quality is noisy, and a large one's fit is slow."""
     rows = len(whole(name)[0])
-    return 20 if rows < 2000 else 5 if list(TABLES).index(name) < 7 else 3
+    return 20 if rows < 2000 else 5 if name in PUBLIC else 3
 
 
 def split(name, seed):
@@ -162,7 +163,7 @@ def boosting(names=TABLES):
     )
 
 
-def forests(names=TABLES):
+def forests(names=PUBLIC):
     """scikit-learn gets each category's number."""
 
     def prepared(who, x):

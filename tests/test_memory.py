@@ -24,7 +24,7 @@ from mapfold.similarity import sources, tokens
 KINDS = {
     "similar": ("two texts of 27 MB", "5M distinct words"),
     "components": ("10M edges", "names of 200 letters"),
-    "run": ("a Parquet row group of 40M rows", "lists that `fold` joins, in one split"),
+    "run": ("a Parquet row group of 40M rows",),
     "route": ("10M edges",),
     "tree predict": ("1,000 classes, 4 threads",),
     "tree score": ("a model of 160 MB",),

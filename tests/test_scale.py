@@ -186,7 +186,7 @@ def test_every_grid_of_ranks_grows_the_same_model(kind):
 
         with mock.patch.object(grower, "grid_width", lambda *_: width):
             model = mf.fit_tree(
-                "table.parquet", "y", kind=kind, max_depth=6, **({} if kind == "tree" else {"trees": 2})
+                "table.parquet", "y", kind=kind, max_depth=6, min_leaf=20, **({} if kind == "tree" else {"trees": 2})
             )
         model.save("model.json")
         return Path("model.json").read_bytes(), model.stats["bytes_sent"]

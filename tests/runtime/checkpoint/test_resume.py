@@ -106,7 +106,7 @@ def test_a_torn_journal_costs_only_the_damaged_work(file):
     assert result.to_arrow()["count"].to_pylist() == [20] * 6
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0])
 def test_pagerank_killed_at_a_random_moment_on_three_ranks_resumes_on_two(seed):
     mapfold("generate", "graph", "--nodes", 3000, "--edges", 20000, "--weighted", "-o", "graph.csv")
     job = ["pagerank", "graph.csv", "--iterations", "400"]

@@ -167,3 +167,11 @@ def test_the_counters_of_all_ranks_are_refused_inside_a_mapper(run):
 
     with pytest.raises(mf.InputError, match="counters is collective"):
         run(main)
+
+
+def test_a_command_that_is_done_does_not_wait_for_ever_to_end():
+    stuck = "import atexit, time; atexit.register(time.sleep, 600); from mapfold.cli.main import main; main()"
+    command = ("generate", "table", "--rows", 5, "--columns", 1, "-o", "t.csv")
+    done = execute(BIN / "mpiexec", "-n", 2, sys.executable, "-c", stuck, *command, MAPFOLD_SILENCE="1")
+    assert done.returncode
+    assert len(Path("t.csv").read_text().splitlines()) == 6
