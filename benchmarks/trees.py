@@ -85,18 +85,18 @@ def one_tree():
 
 
 def boosting():
-    """100 full trees of depth 6 that try all columns; and then everyone's defaults, with 100 rounds. One core."""
+    """100 full trees of depth 6 that try all columns; and then everyone's defaults. One core."""
     table(*HEADINGS)
-    cat = partial(catboost.CatBoostRegressor, 100, thread_count=1, verbose=False, allow_writing_files=False)
     peers = boosters(100, 6, 0.1)
     peers["LightGBM, quantised"] = clone(peers["LightGBM"]).set_params(use_quantized_grad=True)
-    peers["CatBoost"] = cat(0.1, 6)
+    peers["CatBoost"] = catboost.CatBoostRegressor(
+        100, 0.1, 6, thread_count=1, verbose=False, allow_writing_files=False
+    )
     compare("Depth 6", DEPTH_6, {}, peers)
     peers = {
         "LightGBM": lightgbm.LGBMRegressor(n_jobs=1, verbose=-1),
         "XGBoost": xgboost.XGBRegressor(n_jobs=1),
         "LightGBM, quantised": lightgbm.LGBMRegressor(n_jobs=1, verbose=-1, use_quantized_grad=True),
-        "CatBoost": cat(),
     }
     compare("Defaults", {"kind": "boosted"}, {}, peers)
 
