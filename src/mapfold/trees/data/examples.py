@@ -51,11 +51,15 @@ class Examples:
     def bins(self) -> Array:
         return self.by_row[:-SPARE_BYTES].reshape(self.by_column.shape[::-1])
 
+    def row_weights(self) -> Array:
+        """One for each row, even if all are 1."""
+        return self.weights if self.is_weighted else np.broadcast_to(1.0, len(self))
+
     def with_bins(self, bins: Array) -> "Examples":
         return replace(self, by_row=padded(bins), by_column=transposed(bins))
 
     def with_weights(self, factors: Array) -> "Examples":
-        return replace(self, weights=self.weights * factors if self.is_weighted else factors, is_weighted=True)
+        return replace(self, weights=self.row_weights() * factors, is_weighted=True)
 
     def where(self, is_kept: Array) -> "Examples":
         """Collective."""
@@ -70,7 +74,7 @@ class Examples:
     def class_weights(self, classes: int) -> Array:
         """Collective."""
         states = np.zeros((classes, sums.FLOAT_WORDS), np.int64)
-        sums.add_floats(states, self.targets.astype(np.int64), self.weights if self.is_weighted else np.ones(len(self)))
+        sums.add_floats(states, self.targets.astype(np.int64), self.row_weights())
         return sums.float_totals(world().allreduce(states, sums.merged_floats))
 
 

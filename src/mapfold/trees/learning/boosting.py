@@ -141,7 +141,7 @@ class Booster:
         if self._learning.subsample == 1:
             return examples.weights
         draw(self._key + number * self._outputs, examples.numbers, self._draws, weights := np.empty(len(examples)))
-        weights *= examples.weights if examples.is_weighted else 1
+        weights *= examples.row_weights()
         return weights if world().any(bool(weights.any())) else examples.weights
 
     def _take_quantiles(self, grown: Grown, weights: Array) -> None:
@@ -166,9 +166,7 @@ class Booster:
             return list(
                 group_quantiles(np.zeros(len(examples)), 1, examples.targets, whole, self._loss.quantile).tolist()
             )
-        (total,) = sums.exact_totals(
-            [examples.targets * examples.weights if examples.is_weighted else examples.targets]
-        )
+        (total,) = sums.exact_totals([examples.targets * examples.row_weights()])
         return [math.log(total / self._total) if self._loss.name == POISSON else total / self._total]
 
 
@@ -190,7 +188,7 @@ class _Curve:
         )
         self._rows, self._loss, self._states = np.flatnonzero(drawn), loss, list[Array]()
         self._targets = examples.targets[self._rows]
-        self._weights = examples.weights[self._rows] if examples.is_weighted else np.ones(len(self._rows))
+        self._weights = examples.row_weights()[self._rows]
 
     def add(self, scores: Array) -> None:
         predicted = self._loss.predicted(scores.take(self._rows, axis=1).T)

@@ -79,7 +79,7 @@ def _residuals(examples: Examples, inputs: Inputs, encoded: list[int]) -> Array:
 
 def _ranks(examples: Examples, codes: Array, count: int, residuals: Array) -> tuple[Array, Array] | None:
     """The rank of each category, and then of any other or none, whose code is -1; and each row's bin."""
-    ranks, weights = world(), examples.weights if examples.is_weighted else np.ones(len(examples))
+    ranks, weights = world(), examples.row_weights()
     terms = weights * residuals
     heaviest, largest = ranks.allreduce(np.array([weights.max(initial=0), np.abs(terms).max(initial=0)]), np.maximum)
     if not largest:

@@ -57,7 +57,7 @@ def averaged_trees(examples: Examples, inputs: Inputs, classes: int, learning: L
 
 def _forest(grower: Grower, examples: Examples, learning: Learning) -> list[Nodes]:
     grown, weights, limits = list[Nodes](), np.empty(len(examples)), poisson(learning.subsample)
-    given, first = examples.weights if examples.is_weighted else 1, first_key()
+    given, first = examples.row_weights(), first_key()
     for number in rounds("trees", learning.trees, saved_trees(grown, lambda: None)):
         key = first + number
         parallel(lambda own: draw(key, examples.numbers[own], limits, weights[own]), grower.segments)  # noqa: B023

@@ -156,7 +156,7 @@ class Training:
             return
         if (least := world().allreduce(float(examples.targets.min(initial=0)), min)) < 0:
             raise InputError(f"--loss=poisson is for counts, but the target goes down to {least:g}; use another loss")
-        weighed = examples.targets * (examples.weights if examples.is_weighted else 1)
+        weighed = examples.targets * examples.row_weights()
         if not world().any(bool(weighed.any())):
             raise InputError("--loss=poisson needs a target that is not always 0; check --target")
 
