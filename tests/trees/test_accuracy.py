@@ -92,7 +92,7 @@ def test_boosting_stops_at_the_least_validation_loss(run):
 def test_scikit_learn_accepts_the_estimators(kind, task):
     unlike_copies = {"check_sample_weight_equivalence_on_dense_data": "leaves and draws count rows, and not weights"}
     estimator = getattr(mf, kind + task)(**{"Tree": {}}.get(kind, {"trees": 12}))
-    check_estimator(estimator, on_skip=None, expected_failed_checks=unlike_copies)
+    check_estimator(estimator, on_skip=None, expected_failed_checks=None if kind == "Tree" else unlike_copies)
 
 
 def test_a_frame_with_text_goes_through_a_search():
