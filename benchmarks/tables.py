@@ -132,7 +132,7 @@ def fits(name, models, splits, prepared=lambda who, x: x):
             (x, y), (held, truth) = split(name, seed)
             for who, model in models.items():
                 if not seed:
-                    model.fit(prepared(who, x[:3000]), y[:3000])
+                    model.fit(prepared(who, x[:1000]), y[:1000])
                 time, _ = timed(partial(model.fit, prepared(who, x), y))
                 found[who].append((time, quality(name, model, prepared(who, held), truth)))
     return {
@@ -163,8 +163,8 @@ def boosting(names=TABLES):
     )
 
 
-def forests(names=PUBLIC):
-    """scikit-learn gets each category's number."""
+def forests(names=TABLES):
+    """scikit-learn gets each category's number. It is slow on the generated tables, so they have two splits."""
 
     def prepared(who, x):
         return x if who == "Mapfold" else x.assign(**{name: x[name].cat.codes for name in x.select_dtypes("category")})
@@ -177,7 +177,7 @@ def forests(names=PUBLIC):
             "scikit-learn": getattr(ensemble, f"RandomForest{kind}")(random_state=0),
             "Mapfold": getattr(mf, f"Forest{kind}")(),
         }
-        peer, own = found = fits(name, models, split_count(name), prepared).values()
+        peer, own = found = fits(name, models, split_count(name) if name in PUBLIC else 2, prepared).values()
         gaps.append(own[1] - peer[1])
         row(
             name,

@@ -23,6 +23,9 @@ every_command() {
   m tree fit table.parquet --target y -o model.json
   m tree predict model.json table.parquet
   m tree score model.json table.parquet
+  m tree cv table.parquet --target y --kind boosted --trees 5
+  m tree explain model.json table.parquet
+  m tree export model.json -o model.txt
   m tree importances model.json
   m tree show model.json -o tree.svg
   m wordcount graph.csv

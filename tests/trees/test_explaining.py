@@ -89,6 +89,17 @@ def test_lightgbm_knows_the_categories_of_the_training_frame(cells):
     assert lightgbm.Booster(model_file="m.txt").predict(x).tolist() == [0.5, 4]
 
 
+def test_export_warns_only_where_lightgbm_would_treat_a_new_category_otherwise(recwarn):
+    x = pd.DataFrame({"c": pd.Categorical(["a", "a", "b", None])})
+    mf.fit_tree(x[:3], [0.5, 0.5, 4], min_leaf=1, task="regression").export("m.txt")
+    assert not recwarn.list
+    model = mf.fit_tree(x, [0.5, 0.5, 0.5, 4], min_leaf=1, task="regression")
+    with pytest.warns(mf.InputWarning, match="new category in column 'c' for a missing one"):
+        model.export("m.txt")
+    new = pd.DataFrame({"c": pd.Categorical(["z"])})
+    assert lightgbm.Booster(model_file="m.txt").predict(new) != model.predict(new)
+
+
 def test_an_unlisted_category_is_announced_in_memory_too():
     model = mf.fit_tree({"c": ["a", "b"], "y": [0.5, 1.5]}, "y")
     with pytest.warns(mf.InputWarning, match="column 'c' holds categories that the model does not list"):

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mapfold.jit.compiler import helper, lean_kernel
 from mapfold.jit.intrinsics import load_bytes, prefetch, store_bytes
-from mapfold.runtime.arrays import Array, read_only
+from mapfold.runtime.arrays import Array, Index, read_only
 
 #: Arrow's types for text and bytes, in the layout that the kernels read.
 TEXT, BYTES = pa.large_string(), pa.large_binary()
@@ -304,3 +304,12 @@ def texts_of_records(starts: Array, records: Array, ends: Array, texts: Array) -
         length = starts[number + 1] - starts[number] - HEAD_BYTES
         copy_text(records, starts[number] + HEAD_BYTES, length, texts, ends[number])
         ends[number + 1] = ends[number] + length
+
+
+@helper
+def mixed(key: Index, salt: Index) -> np.uint64:
+    """SplitMix64: random bits that depend on these two alone."""
+    bits = np.uint64(key) + (np.uint64(salt) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ bits >> np.uint64(31)

@@ -14,7 +14,7 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError, check_choice, check_whole, missing_extra
 from mapfold.runtime.options import Declared, Option, documented
 from mapfold.trees.fit import fit_tree
-from mapfold.trees.options import BOOSTED, FOREST, KIND_DEFAULTS, NO_LIMIT, SQUARED, TREE, FitOptions
+from mapfold.trees.options import BOOSTED, FOREST, FOREST_SHARE, KIND_DEFAULTS, NO_LIMIT, SQUARED, TREE, FitOptions
 
 with missing_extra("sklearn", "The estimators"):
     from joblib import effective_n_jobs
@@ -230,6 +230,11 @@ class _TreeOfClasses(_Classes, _Tree):
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
+class _ForestOfAmounts(_Forest):
+    max_features: float | str | None = FOREST_SHARE
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
 class _ForestOfClasses(_Classes, _Forest):
     max_features: float | str | None = "sqrt"
 
@@ -253,7 +258,7 @@ class TreeClassifier(_TreeOfClasses, _Classifier):
     """One classification tree."""
 
 
-class ForestRegressor(_Forest, _Regressor):
+class ForestRegressor(_ForestOfAmounts, _Regressor):
     """A random forest of regression trees."""
 
 

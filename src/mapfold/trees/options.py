@@ -23,6 +23,8 @@ KIND_DEFAULTS: dict[str, dict[str, Any]] = {
     FOREST: {"max_depth": 64, "trees": 100},
     BOOSTED: {"max_depth": 12, "min_leaf": 10, "trees": 100, "learning_rate": 0.1, "max_features": 0.5},
 }
+#: Of the columns, for a forest of amounts to try at each node.
+FOREST_SHARE = 0.7
 _ROUNDS_WITH_VALIDATION, _PATIENCE = 10_000, 30
 #: By default a forest's leaves have a row for every so many of the table's, up to a limit.
 _ROWS_PER_LEAF_ROW, _LARGEST_LEAF = 50_000, 20
@@ -129,7 +131,9 @@ class FitOptions(TableOptions):
     ] = None
     max_features: Annotated[
         float | None,
-        Option("The share of the columns to try at each node. Default: 1; 0.5 if boosted.", "SHARE", above=0, most=1),
+        Option(
+            "The share of the columns to try at each node. Default: by the kind of model.", "SHARE", above=0, most=1
+        ),
     ] = None
     validation: Annotated[
         Any,
@@ -160,7 +164,7 @@ class FitOptions(TableOptions):
         self._settle(monotone=_directions(self.monotone), validation=share_or_table(self.validation))
 
     def _identity(self) -> dict[str, Any]:
-        return super()._identity() | {"revision": 2}
+        return super()._identity() | {"revision": 3}
 
     def _learning(self, rows: int) -> Learning:
         defaults = {"min_leaf": min(-(-rows // _ROWS_PER_LEAF_ROW), _LARGEST_LEAF), **KIND_DEFAULTS[self.kind]}

@@ -78,49 +78,39 @@ def _between(low: Array, high: Array, is_date: bool) -> Array:
 def bin_values(values: Array, edges: Array, by_row: Array, by_column: Array, first: int) -> None:
     """Into both forms of the bins, from their row `first` on."""
     counts = np.count_nonzero(edges < np.inf, axis=1)
-    _bin_strips(
-        *strided(values), edges, counts, np.empty(_STRIP), by_row[first : first + len(values)], by_column, first
-    )
+    _bin_strips(*strided(values), edges, counts, by_row[first : first + len(values)], by_column, first)
 
 
 @lean_kernel
 def _bin_strips(
-    cells: Array,
-    down: int,
-    across: int,
-    edges: Array,
-    counts: Array,
-    strip: Array,
-    by_row: Array,
-    by_column: Array,
-    first: int,
+    cells: Array, down: int, across: int, edges: Array, counts: Array, by_row: Array, by_column: Array, first: int
 ) -> None:
     for top in range(0, len(by_row), _STRIP):
         rows = by_row[top : top + _STRIP]
         for column in range(len(edges)):
-            start, bins = top * down + column * across, by_column[column, first + top :]
-            for row in range(len(rows)):
-                strip[row] = cells[np.uint64(start + row * down)]
-            count_below(strip[: len(rows)], edges[column], counts[column], bins)
+            bins = by_column[column, first + top :][: len(rows)]
+            count_below(cells[top * down + column * across :], down, edges[column], counts[column], bins)
             for row in range(len(rows)):
                 rows[row, column] = bins[row]
 
 
 @inlined_kernel
-def count_below(values: Array, edges: Array, count: int, bins: Array) -> None:
-    """How many of the `count` finite edges lie below each value, by a search without branches."""
+def count_below(cells: Array, step: int, edges: Array, count: int, bins: Array) -> None:
+    """How many of the `count` finite edges lie below every `step`th cell, by a search without branches."""
     if count < 4:
-        _search(values, edges, 2, bins)
+        _search(cells, step, edges, 2, bins)
+    elif count < 16:
+        _search(cells, step, edges, 4, bins)
     elif count < 32:
-        _search(values, edges, 5, bins)
+        _search(cells, step, edges, 5, bins)
     else:
-        _search(values, edges, 8, bins)
+        _search(cells, step, edges, 8, bins)
 
 
 @helper
-def _search(values: Array, edges: Array, bits: int, bins: Array) -> None:
-    for row in range(len(values)):
-        value, position = values[row], np.uint64(0)
+def _search(cells: Array, step: int, edges: Array, bits: int, bins: Array) -> None:
+    for row in range(len(bins)):
+        value, position = np.float64(cells[np.uint64(row * step)]), np.uint64(0)
         for bit in range(bits - 1, -1, -1):
             position += np.uint64(edges[position + np.uint64((1 << bit) - 1)] < value) << np.uint64(bit)
         bins[row] = position if value == value else np.uint64(MISSING_BIN)

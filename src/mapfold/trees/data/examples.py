@@ -78,8 +78,8 @@ class Examples:
         return sums.float_totals(world().allreduce(states, sums.merged_floats))
 
 
-def padded(bins: Array) -> Array:
-    return np.concatenate([bins.ravel(), np.zeros(SPARE_BYTES, np.uint8)])
+def padded(*parts: Array) -> Array:
+    return np.concatenate([*(bins.ravel() for bins in parts), np.zeros(SPARE_BYTES, np.uint8)])
 
 
 def read_examples(labelled: Labelled, schema: Schema) -> tuple[Examples, str]:

@@ -37,7 +37,7 @@ from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import parallel
 from mapfold.trees.data.bins import MOST_BINS, column_edges, few_values, sample_rows
 from mapfold.trees.data.categories import category_edges, count_categories, text_counts, with_categories
-from mapfold.trees.data.columns import ModelColumn, checked_numbers, coded_text
+from mapfold.trees.data.columns import OTHER, ModelColumn, checked_numbers, coded_text
 from mapfold.trees.data.labelled import TARGET, Labelled, LabelledSplit
 from mapfold.trees.options import CLASSIFICATION, REGRESSION, FitOptions
 
@@ -58,6 +58,7 @@ _MOST_SURVEYED = 1000
 class Schema:
     features: list[ModelColumn]
     edges: Array  # features by 256
+    sizes: Array  # each feature's bins, other than those for rare and missing values
     classes: list[Any] | None
     target: ColumnType
     encoded: dict[int, int]  # the features that may get encodings, with how many of their categories are common
@@ -97,20 +98,21 @@ def find_schema(
     counts = dict(
         zip(many, count_categories(labelled, [columns[index] for index in many]) if many else (), strict=True)
     )
-    edges, encoded = np.empty((len(kept), 256)), dict[int, int]()
+    edges, sizes, encoded = np.empty((len(kept), 256)), np.empty(len(kept), np.int64), dict[int, int]()
     for place, index in enumerate(kept):
         if features[index].type != CATEGORY:
             edges[place] = settled[index][1]
+            sizes[place] = np.isfinite(edges[place]).sum() + 1
             continue
         counted = counts.pop(index, every[index] or {})
         if settled[index][0] and every[index] is None:  # an identifier, whose every value would fill the model
             counted = {text: count for text, count in counted.items() if count > 1}
         features[index], common, is_telling = with_categories(features[index], counted)
-        edges[place] = category_edges(common)
+        edges[place], sizes[place] = category_edges(common), common
         if is_telling:
             encoded[place] = common
     classes = _classes(None if every[-1] is None else list(every[-1]), task, target)
-    return Schema([features[index] for index in kept], edges, classes, target, encoded)
+    return Schema([features[index] for index in kept], edges, np.minimum(sizes, OTHER), classes, target, encoded)
 
 
 def named_column(table: TableData, column: int) -> ModelColumn:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfold.jit.compiler import inlined_kernel, lean_kernel
+from mapfold.jit.hashing import mixed
 from mapfold.jit.intrinsics import add_pair
 from mapfold.runtime.arrays import Array, Index, aligned
 from mapfold.trees.data.columns import OTHER
@@ -40,7 +41,6 @@ from mapfold.trees.growing.splitting import (
     beats,
     column_rule,
     gains_enough,
-    mixed,
     next_column,
     true_gain,
 )
@@ -69,15 +69,15 @@ class _Space(NamedTuple):
     bounds: Array
 
 
-def most_histograms(rows: int, limits: Limits) -> int:
-    return min(max(rows // limits.min_leaf, 1).bit_length(), limits.max_depth) + 1
+def most_histograms(rows: int, min_leaf: int, max_depth: int) -> int:
+    return min(max(rows // min_leaf, 1).bit_length(), max_depth) + 1
 
 
 class DepthFirst:
     """Room to grow trees on up to so many rows. It serves one thread."""
 
     def __init__(self, layout: BinLayout, limits: Limits, columns: Columns, bundles: Bundles, rows: int) -> None:
-        width, slots = len(bundles.sizes), most_histograms(rows, limits)
+        width, slots = len(bundles.sizes), most_histograms(rows, limits.min_leaf, limits.max_depth)
         most = min(2 * max(rows // limits.min_leaf, 1), 2 << min(limits.max_depth, 32))
         self._layout, self._columns, self._scratch = layout, columns, Scratch.of(layout, len(columns.kinds))
         self._nodes = Nodes.leaves(most, 1)

@@ -4,19 +4,26 @@ import numpy as np
 
 from mapfold.jit.compiler import inlined_kernel, lean_kernel
 from mapfold.runtime.arrays import Array
+from mapfold.trees.data.bins import MISSING_BIN
 from mapfold.trees.growing.histograms import GREATEST, HEAVIEST, LEAST, Targets
-from mapfold.trees.growing.splitting import COLUMN, goes_left
+from mapfold.trees.growing.splitting import COLUMN, LAST_LEFT, NO_ORDER, goes_left
 
 
 @inlined_kernel
 def divide(by_column: Array, rule: Array, rows: Array, spare: Array) -> int:
     """Puts the left rows first, and returns their number. Both sides keep their order, which the caches reward."""
-    bins, left, right = by_column[rule[COLUMN]], np.uint64(0), np.uint64(0)
-    for row in rows:
-        rows[left] = spare[right] = row
-        is_left = np.uint64(goes_left(rule, bins[row]))
-        left, right = left + is_left, right + (np.uint64(1) - is_left)
-    for moved in range(right):
+    bins, left = by_column[rule[COLUMN]], np.uint64(0)
+    if rule[LAST_LEFT] == NO_ORDER:
+        for place in range(len(rows)):
+            rows[left] = spare[np.uint64(place) - left] = row = rows[place]
+            left += np.uint64(goes_left(rule, bins[row]))
+    else:
+        turn = goes_left(rule, MISSING_BIN)  # which brings the missing bin round to the front
+        last = rule[LAST_LEFT] + turn
+        for place in range(len(rows)):
+            rows[left] = spare[np.uint64(place) - left] = row = rows[place]
+            left += np.uint64((bins[row] + turn) & 255 <= last)
+    for moved in range(np.uint64(len(rows)) - left):
         rows[left + moved] = spare[moved]
     return int(np.int64(left))
 

@@ -11,11 +11,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from mapfold.jit.hashing import SPARE_BYTES
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
-from mapfold.trees.data.examples import MOST_OWN_ROWS, Examples
+from mapfold.trees.data.examples import MOST_OWN_ROWS, Examples, padded
 from mapfold.trees.growing.histograms import Targets
 
 #: Each borrower looks at a lent row again for each node that maps it. That takes as long as sending so many bytes.
@@ -63,7 +62,7 @@ class Grid:
             with statistics.phase("collate"):
                 parts = list(ranks.exchange(lent).values())
             self._firsts = np.cumsum([0, *map(len, parts)]).tolist()
-            self.by_row = np.concatenate([*(part.ravel() for part in parts), np.zeros(SPARE_BYTES, np.uint8)])
+            self.by_row = padded(*parts)
 
     def targets(self, own: Targets) -> Targets:
         """Those of the rows in `by_row`."""

@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
-from mapfold.runtime.arrays import Array, Index
+from mapfold.jit.hashing import mixed
+from mapfold.runtime.arrays import Array
 from mapfold.trees.data.bins import MISSING_BIN
 from mapfold.trees.data.columns import OTHER
 from mapfold.trees.data.examples import UNORDERED, UNUSED, Columns
 from mapfold.trees.growing.histograms import NOISE, PENALTY, SCALE, WEIGHT_SCALE, BinLayout
 
-#: A rule's words: its column; the last bin that goes left, if they are ordered; a bit for each bin that goes left.
+#: A rule's words: its column; the last bin that goes left, or NO_ORDER; a bit for each bin that goes left.
 COLUMN, LAST_LEFT, BITS, RULE_WORDS = 0, 1, 2, 6
-NO_SPLIT = -1.0
+NO_SPLIT, NO_ORDER = -1.0, -1
 _COMMON_SHARE = 1 / 8
 #: In boosting, a category's mean is drawn towards the node's by so many rows. Choosing a side for each category
 #: gains about this share of the noise, which is taken off.
@@ -50,15 +51,6 @@ class Scratch(NamedTuple):
 @helper
 def goes_left(rule: Array, bin_: int) -> int:
     return rule[BITS + (bin_ >> 6)] >> (bin_ & 63) & 1
-
-
-@helper
-def mixed(key: Index, salt: Index) -> np.uint64:
-    """SplitMix64: random bits that depend on these two alone."""
-    bits = np.uint64(key) + (np.uint64(salt) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
 
 
 @helper
@@ -223,7 +215,9 @@ def _record(
         rule[word] = 0
     # Empty bins are shared between the sides, since rows that took no part may lie there.
     rule[LAST_LEFT] = OTHER if bins[cut] == MISSING_BIN else (np.int64(bins[cut - 1]) + bins[cut] - 1) // 2
-    if not is_category:
+    if is_category:
+        rule[LAST_LEFT] = NO_ORDER
+    else:
         for word in range((rule[LAST_LEFT] >> 6) + 1):
             rule[BITS + word] = -1 if word < rule[LAST_LEFT] >> 6 else ~(-2 << (rule[LAST_LEFT] & 63))
     for bin_ in bins[cut:] if is_turned else bins[:cut]:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.jit.compiler import inlined_kernel, lean_kernel
+from mapfold.jit.hashing import mixed
 from mapfold.jit.intrinsics import add_pair, lowest_bit
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
@@ -49,7 +50,6 @@ from mapfold.trees.growing.splitting import (
     best_split,
     gains_enough,
     list_bins,
-    mixed,
     next_column,
     true_gain,
 )

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.hashing import mixed
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.settings import settings
-from mapfold.trees.growing.splitting import mixed
 
 
 def first_key() -> int:

@@ -15,13 +15,13 @@ from dataclasses import replace
 import numpy as np
 
 from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.hashing import mixed
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.trees.data.bins import column_edges
 from mapfold.trees.data.columns import OTHER, Encoding
 from mapfold.trees.data.examples import ORDERED, UNORDERED, UNUSED, Columns, Examples
 from mapfold.trees.data.schema import Schema
-from mapfold.trees.growing.splitting import mixed
 from mapfold.trees.learning.boosting import Booster
 from mapfold.trees.learning.draws import first_key
 from mapfold.trees.learning.finishing import Inputs

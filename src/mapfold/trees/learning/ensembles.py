@@ -16,7 +16,7 @@ from mapfold.trees.growing.nodes import Nodes
 from mapfold.trees.growing.splitting import Limits
 from mapfold.trees.learning.draws import draw, first_key, poisson
 from mapfold.trees.learning.finishing import Inputs
-from mapfold.trees.options import FOREST, Learning
+from mapfold.trees.options import FOREST, FOREST_SHARE, Learning
 
 
 def output_count(classes: int) -> int:
@@ -39,7 +39,7 @@ def averaged_trees(examples: Examples, inputs: Inputs, classes: int, learning: L
     if learning.kind == FOREST and classes and not learning.max_features:
         tried = math.isqrt(width)
     else:
-        tried = tried_columns(learning.max_features or 1, width)
+        tried = tried_columns(learning.max_features or (FOREST_SHARE if learning.kind == FOREST else 1), width)
     least_gain = (learning.min_gain or 0) * examples.total_weight() / gain_scale
     limits = Limits(learning.max_depth, learning.min_leaf, least_gain, tried)
     layout = bin_layout(learning, classes, examples.total_rows, examples.is_weighted)

@@ -24,6 +24,7 @@ from mapfold.trees.data.holdout import Share
 from mapfold.trees.data.opening import open_training
 from mapfold.trees.data.schema import named_column
 from mapfold.trees.growing.bundles import FEW_BINS
+from mapfold.trees.growing.depth_first import most_histograms
 from mapfold.trees.growing.level_search import histogram_bytes
 from mapfold.trees.learning.boosting import NODE_BYTES, Booster
 from mapfold.trees.learning.encodings import encode
@@ -105,9 +106,8 @@ class Training:
         )
 
     def _first_inputs(self) -> Inputs:
-        features, edges, table = self._schema.features, self._schema.edges, self._labelled.table
+        features, table = self._schema.features, self._labelled.table
         is_category = np.array([feature.type == CATEGORY for feature in features])
-        sizes = np.where(is_category, edges[:, OTHER - 1] + 0.5, np.isfinite(edges).sum(axis=1) + 1)
         kinds, places = UNORDERED * is_category, {feature.position: place for place, feature in enumerate(features)}
         for name, direction in (self._options.monotone or {}).items():
             place = places.get((column := table.find(name, "--monotone")) + 1)
@@ -117,7 +117,7 @@ class Training:
             if self._classes > 2:
                 raise InputError(f"--monotone needs amounts or two classes, but the target has {self._classes:,}")
             kinds[place] = DIRECTIONS[direction]
-        return Inputs(Columns(kinds, np.minimum(sizes, OTHER).astype(np.int64)), edges)
+        return Inputs(Columns(kinds, self._schema.sizes), self._schema.edges)
 
     def _outlined(self) -> Contents:
         """The model, as yet without trees."""
@@ -173,7 +173,7 @@ class Training:
         layout = bin_layout(
             learning, 0 if is_boosted else self._classes, self.rows, labelled.is_weighted or options.balanced
         )
-        waiting = min(self.rows.bit_length(), learning.max_depth) if is_boosted else 0
+        waiting = most_histograms(self.rows, learning.min_leaf, learning.max_depth) if is_boosted else 0
         histograms = (3 + (2 + waiting) * thread_count()) * histogram_bytes(layout, width)
         further = sum(common // OTHER + outputs.bit_length() for common in self._schema.encoded.values())
         copies = 1 + is_divided + bool(further)

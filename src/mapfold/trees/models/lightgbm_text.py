@@ -53,6 +53,17 @@ def encode_lightgbm(contents: Contents) -> Iterator[bytes]:
     yield f"end of trees\n\npandas_categorical:{json.dumps(listed or None)}\n".encode()
 
 
+def unlisted_unlike_missing(contents: Contents) -> list[ModelColumn]:
+    """The features in which some split parts an unlisted category from a missing one."""
+    found = set()
+    for tree in contents.trees:
+        for node in tree.categories:
+            goes_left = contents.left_categories(tree, node)
+            if goes_left is not None and goes_left[-1] != contents.missing_goes_left(tree, node):
+                found.add(contents.sources[tree.feature[node]])
+    return [contents.features[place] for place in sorted(found)]
+
+
 def _as_stored(feature: ModelColumn) -> list[Any]:
     """LightGBM compares a frame's categories with these by value, and takes any other for missing."""
     texts = feature.categories or []

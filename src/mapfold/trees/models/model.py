@@ -22,14 +22,14 @@ from mapfold.runtime.checkpoint.resume import fingerprint
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.job import Job, current_job, note_method, plural, running_job, warn_now
+from mapfold.runtime.job import Job, current_job, note_method, plural, running_job, warn, warn_now
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.options import takes
 from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import parallel
 from mapfold.trees.models import rules
 from mapfold.trees.models.in_memory import InMemory
-from mapfold.trees.models.lightgbm_text import encode_lightgbm
+from mapfold.trees.models.lightgbm_text import encode_lightgbm, unlisted_unlike_missing
 from mapfold.trees.models.matching import Matched, match, unlisted
 from mapfold.trees.models.model_file import Contents, decode_model, encode_model
 from mapfold.trees.models.picture import picture
@@ -149,7 +149,8 @@ class Model:
         Args:
             path: The file to write.
         """
-        self._write("save", path, encode_model)
+        with Job().running("save"):
+            self._write(path, encode_model)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the model in LightGBM's text format, whole or not at all.
@@ -157,14 +158,19 @@ class Model:
         Args:
             path: The file to write.
         """
-        self._write("export", path, encode_lightgbm)
+        with Job().running("export"):
+            self._write(path, encode_lightgbm)
+            for feature in unlisted_unlike_missing(self._contents):
+                warn(
+                    f"from a frame, LightGBM takes a new category in column {feature.label!r} for a missing one, "
+                    "so its prediction for such a row may differ"
+                )
 
-    def _write(self, call: str, path: str | os.PathLike[str], encode: Callable[[Contents], Iterator[bytes]]) -> None:
-        with Job().running(call):
-            self._check_same()
-            if world().rank == 0:
-                with whole_file(os.path.expanduser(os.fspath(path))) as file:
-                    file.writelines(encode(self._contents))
+    def _write(self, path: str | os.PathLike[str], encode: Callable[[Contents], Iterator[bytes]]) -> None:
+        self._check_same()
+        if world().rank == 0:
+            with whole_file(os.path.expanduser(os.fspath(path))) as file:
+                file.writelines(encode(self._contents))
 
     @takes(TableOptions)
     def predict(self, options: TableOptions) -> Array:

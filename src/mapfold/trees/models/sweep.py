@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.intrinsics import prefetch
 from mapfold.jit.vectors import ROW_BYTES, load_lanes, relabelled, store_lanes
 from mapfold.runtime.arrays import Array, run_starts, strided
 from mapfold.trees.data.bins import MISSING_BIN, count_below
@@ -18,6 +19,8 @@ from mapfold.trees.data.columns import OTHER
 from mapfold.trees.models.tree import LEAF, Tree
 
 _MOST_LEAVES, _MOST_THRESHOLDS = 256, 254
+#: While a tree is applied, a share of the next block's rows is fetched, a line of the cache at a time.
+_LINE_CELLS, _MOST_FETCHED = 8, 256
 _STEP = np.dtype([("lane", np.uint32), *((name, np.uint8) for name in ("low", "span", "old", "new"))])
 
 
@@ -64,7 +67,7 @@ class Sweep(NamedTuple):
     def add(self, inputs: Array, scores: Array) -> None:
         """To scores[row], the values of its leaves in order. The trees serve the outputs in turn."""
         block, sums = np.zeros((len(self.columns) + 2, ROW_BYTES), np.uint8), np.empty((scores.shape[1], ROW_BYTES))
-        _add(self, *strided(inputs), block, np.empty(ROW_BYTES), sums, scores)
+        _add(self, *strided(inputs), block, sums, scores)
 
 
 def _lanes(features: Array, thresholds: Array) -> tuple[Array, Array, Array, Array]:
@@ -124,21 +127,20 @@ def _plan(
 
 
 @lean_kernel
-def _add(
-    sweep: Sweep, cells: Array, down: int, across: int, block: Array, column: Array, sums: Array, scores: Array
-) -> None:
+def _add(sweep: Sweep, cells: Array, down: int, across: int, block: Array, sums: Array, scores: Array) -> None:
     """The block's last row stays 0, and the one before takes the names."""
+    share = min(ROW_BYTES * down // len(sweep.values) + 1, _MOST_FETCHED) if across == 1 else 0
     for top in range(0, len(scores), ROW_BYTES):
         rows = min(len(scores) - top, ROW_BYTES)
         for lane in range(len(sweep.columns)):
             start = top * down + sweep.columns[lane] * across
-            for row in range(rows):
-                column[row] = cells[np.uint64(start + row * down)]
-            count_below(column[:rows], sweep.thresholds[lane], sweep.counts[lane], block[lane])
+            count_below(cells[start:], down, sweep.thresholds[lane], sweep.counts[lane], block[lane, :rows])
         for output in range(len(sums)):
             for row in range(rows):
                 sums[output, row] = scores[top + row, output]
         for tree in range(len(sweep.values)):
+            for cell in range(tree * share, (tree + 1) * share, _LINE_CELLS):
+                prefetch(cells, (top + ROW_BYTES) * down + cell)
             names = load_lanes(block, len(block) - 1)
             for step in sweep.steps[sweep.firsts[tree] : sweep.firsts[tree + 1]]:
                 names = relabelled(names, load_lanes(block, step.lane), step.low, step.span, step.old, step.new)
