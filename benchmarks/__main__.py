@@ -11,6 +11,7 @@ SUITES = (
     "distances",
     "paths",
     "similarity",
+    "dedupe",
     "trees",
     "tables",
     "verbs",

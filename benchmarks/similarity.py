@@ -6,14 +6,17 @@ import zlib
 from functools import cache, partial
 from pathlib import Path
 
+import faiss
 import numpy as np
 import pandas as pd
 import scipy.sparse
 from SetSimilaritySearch import all_pairs
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sparse_dot_topn import sp_matmul_topn
+from sklearn.neighbors import NearestNeighbors
+from sp_matmul_rs import sp_matmul_topn
 
 import mapfold as mf
+from benchmarks.corpora import sentence_embeddings
 from benchmarks.harness import DATA, SCALING, in_child, peak_megabytes, race, ratio, row, scaling, seconds, table
 
 PLACES = DATA / "similarity" / "rg_cities1000.csv.gz"
@@ -86,7 +89,7 @@ def thresholds():
         theirs = partial(sp_matmul_topn, matrix, matrix.T.tocsr(), most_matches(own()), threshold * SLACK)
         compare(
             f"{name}, at least {threshold}",
-            "sparse_dot_topn",
+            "sp-matmul-rs",
             theirs,
             own,
             lambda t, o: same_pairs(upper_triangle(t), o),
@@ -94,10 +97,11 @@ def thresholds():
 
 
 def best_ten():
-    """The place names' TF-IDF matrix by cosine, one core."""
+    """TF-IDF matrices by cosine, one core."""
     table(*COLUMNS)
-    theirs = partial(sp_matmul_topn, places(), places().T.tocsr(), 11, sort=True)
-    compare("Place names, top 10", "sparse_dot_topn", theirs, partial(ours, places(), top=10), same_best)
+    for name, matrix in (("Place names", places()), ("20 Newsgroups", newsgroups())):
+        theirs = partial(sp_matmul_topn, matrix, matrix.T.tocsr(), 11, sort=True)
+        compare(f"{name}, top 10", "sp-matmul-rs", theirs, partial(ours, matrix, top=10), same_best)
 
 
 def sets():
@@ -136,7 +140,7 @@ def files():
         def same(*_):
             same_pairs(*(pd.read_csv(path).to_numpy().T for path in paths))
 
-        compare("File to file", "pandas, TfidfVectorizer, sparse_dot_topn", theirs, own, same)
+        compare("File to file", "pandas, TfidfVectorizer, sp-matmul-rs", theirs, own, same)
 
 
 def embeddings(count=50_000, width=384):
@@ -146,27 +150,60 @@ def embeddings(count=50_000, width=384):
     return centres[random.integers(0, len(centres), count)] + random.standard_normal((count, width), np.float32) / 3
 
 
-def dense():
-    """50,000 vectors of 384 float32 values, one core."""
-    table(*COLUMNS)
-    vectors, step = embeddings(), 2048
+def flat_index(vectors, measure):
+    index = (faiss.IndexFlatL2 if measure == "euclidean" else faiss.IndexFlatIP)(vectors.shape[1])
+    index.add(vectors)
+    return index
 
-    def theirs():
-        unit, found = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), []
-        for top in range(0, len(unit), step):
-            for left in range(top, len(unit), step):
-                tile = unit[top : top + step] @ unit[left : left + step].T
-                rows, columns = np.divmod(np.flatnonzero(tile >= 0.9), tile.shape[1])
-                found.append(np.array([rows + top, columns + left, tile[rows, columns]]))
-        return np.hstack(found)
+
+def neighbours():
+    """Each float32 vector's best ten. The peers find eleven, with the vector itself."""
+    table(*COLUMNS)
+    points = np.random.default_rng(0).standard_normal((100_000, 50), np.float32)
+    for work, vectors, measure in (
+        ("sentences, 384 values, cosine", sentence_embeddings(), "cosine"),
+        ("generated, 50 values, Euclidean", points, "euclidean"),
+    ):
+        calls = {"FAISS": lambda x=vectors, measure=measure: flat_index(x, measure).search(x, 11)[0][:, 1:]}
+        calls["own"] = lambda x=vectors, measure=measure: ours(x, top=10, measure=measure)[2].reshape(-1, 10)
+        if measure == "euclidean":
+            calls["scikit-learn"] = lambda x=vectors: NearestNeighbors(n_neighbors=10).fit(x).kneighbors()[0] ** 2
+            calls["transformer"] = lambda x=vectors: mf.NeighborsTransformer(n_neighbors=10).fit_transform(x)
+
+        def same(found, power=2 if measure == "euclidean" else 1):
+            """Ties may go to other rows, so the scores are compared."""
+            for name, scores in found.items():
+                scores = scores.data.reshape(-1, 11)[:, 1:] ** 2 if name == "transformer" else scores
+                np.testing.assert_allclose(scores ** (power if name == "own" else 1), found["FAISS"], 1e-4)
+
+        times = race(calls, same)
+        for peer, name, label in (
+            ("FAISS", "own", ""),
+            ("scikit-learn", "own", ""),
+            ("FAISS", "transformer", ", by `NeighborsTransformer`"),
+        ):
+            if peer in times and name in times:
+                work_done = f"{len(vectors):,} {work}{label}"
+                row(work_done, peer, seconds(times[peer]), seconds(times[name]), ratio(times[peer] / times[name]))
+
+
+def dense():
+    """The sentences' embeddings, one core."""
+    table(*COLUMNS)
+    vectors = sentence_embeddings()
 
     def same(found, own):
         """Within float32's rounding of the threshold, the peer may be wrong."""
-        found = found[:, found[0] < found[1]]
-        scores = [{(a, b): score for a, b, score in zip(*pairs, strict=True)} for pairs in (found, own)]
-        assert max(abs(scores[0].get(p, 0.9) - scores[1].get(p, 0.9)) for p in scores[0].keys() | scores[1]) < 1e-5
+        offsets, products, rights = found
+        lefts = np.repeat(np.arange(len(vectors)), np.diff(offsets.astype(int)))
+        theirs = [column[lefts < rights] for column in (lefts, rights, products)]
+        scores = [{(a, b): score for a, b, score in zip(*pairs, strict=True)} for pairs in (theirs, own)]
+        assert max(abs(scores[0].get(p, 0.8) - scores[1].get(p, 0.8)) for p in scores[0].keys() | scores[1]) < 1e-5
 
-    compare("Cosine at least 0.9", "Blocked NumPy product", theirs, partial(ours, vectors, threshold=0.9), same)
+    def theirs():
+        return flat_index(vectors, "cosine").range_search(vectors, 0.8)
+
+    compare("Cosine at least 0.8", "FAISS", theirs, partial(ours, vectors, threshold=0.8), same)
 
 
 def two_cores():
@@ -186,6 +223,7 @@ def two_cores():
     for name, make, small, options in (
         ("Place names, top 10", lambda: matrix, lambda: matrix[:2000], {"top": 10}),
         ("Dense vectors, cosine at least 0.9", embeddings, partial(embeddings, 2000), {"threshold": 0.9}),
+        ("Dense vectors, top 10", embeddings, partial(embeddings, 8000), {"top": 10}),
     ):
         scaling(name, partial(setup, make, **options), partial(setup, small, **options))
 
@@ -227,4 +265,4 @@ def live_journal():
     row(2, "8,192 MB", seconds(time), f"{peak:,.0f} MB")
 
 
-BENCHMARKS = (thresholds, best_ten, sets, files, dense, two_cores, many_ranks, live_journal)
+BENCHMARKS = (thresholds, best_ten, sets, files, neighbours, dense, two_cores, many_ranks, live_journal)

@@ -132,7 +132,7 @@ def fits(name, models, splits, prepared=lambda who, x: x):
             (x, y), (held, truth) = split(name, seed)
             for who, model in models.items():
                 if not seed:
-                    model.fit(prepared(who, x[:1000]), y[:1000])
+                    model.fit(prepared(who, x[:3000]), y[:3000])
                 time, _ = timed(partial(model.fit, prepared(who, x), y))
                 found[who].append((time, quality(name, model, prepared(who, held), truth)))
     return {

@@ -18,10 +18,10 @@ must be made by every rank, in the same order. A job's keywords are its command'
 """
 ESTIMATORS = [f"{kind}{task}" for kind in ("Tree", "Forest", "Boosted") for task in ("Regressor", "Classifier")]
 SECTIONS = {
-    "Jobs": "distances route centrality pagerank components similar fit_tree cross_validate wordcount backlinks matmul "
-    "generate_graph generate_table",
+    "Jobs": "distances route centrality pagerank components similar dedupe fit_tree cross_validate wordcount backlinks "
+    "matmul generate_graph generate_table",
     "Results": "Result MatrixResult SimilarPairs Model load_model",
-    "Estimators": " ".join(ESTIMATORS),
+    "Estimators": " ".join([*ESTIMATORS, "NeighborsTransformer"]),
     "Input": "read_graph Graph read_table Table local",
     "MapReduce": "read_lines read_chunks read_words read_files list_files Pairs Groups Fields "
     "count counters releases_gil",

@@ -19,6 +19,7 @@ every_command() {
   m pagerank graph.csv
   m components graph.csv
   m similar graph.csv --graph --top 3
+  m dedupe graph.csv --text source
   m matmul distances.npy distances.npy --semiring min-plus
   m tree fit table.parquet --target y -o model.json
   m tree predict model.json table.parquet

@@ -19,7 +19,8 @@ from mapfold.runtime.memory.store import Store
 from mapfold.runtime.options import Options
 from mapfold.runtime.settings import parse_size
 from mapfold.runtime.splits import Splits
-from mapfold.similarity import sources, tokens
+from mapfold.similarity.options import TOKENS
+from mapfold.similarity.reading import sources, tokens
 
 KINDS = {
     "similar": ("two texts of 27 MB", "5M distinct words"),
@@ -114,7 +115,7 @@ def test_an_error_in_a_later_piece_names_its_row():
 
 
 @pytest.mark.parametrize("joined_at_once", [0, 10**6])
-@pytest.mark.parametrize("kind", tokens.TOKENISERS)
+@pytest.mark.parametrize("kind", TOKENS)
 def test_texts_in_pieces_score_as_whole_ones_do(kind, joined_at_once):
     words = ["ΟΔΟΣ", "ﬁne", "cafe\u0301", "a-b", "x", "\u0301y", "\t", "北京"]
     draws = np.random.default_rng(0)
@@ -158,7 +159,7 @@ def test_the_advice_is_enough_where_it_would_let_more_threads_run():
     assert not len(mf.similar(texts, text="text", top=1, threads=int(threads), memory=budget).to_arrow())
 
 
-@pytest.mark.parametrize("kind", tokens.TOKENISERS)
+@pytest.mark.parametrize("kind", TOKENS)
 def test_texts_without_a_vocabulary(run, kind):
     assert run(lambda: len(mf.similar({"text": ["", " "]}, text="text", tokens=kind, top=1).to_arrow())) == 0
 

@@ -30,6 +30,8 @@ from .runtime.option_blocks import options as options
 from .runtime.splits import local as local
 from .runtime.supervision.remote import run as run
 from .runtime.threads import releases_gil as releases_gil
+from .similarity.dedupe.dedupe import dedupe as dedupe
+from .similarity.neighbors import NeighborsTransformer as NeighborsTransformer
 from .similarity.result import SimilarPairs as SimilarPairs
 from .similarity.similar import similar as similar
 from .synthetic.graph import generate_graph as generate_graph

@@ -1,6 +1,7 @@
 """Every way to the pairs, against brute force in exact arithmetic."""
 
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from sklearn.preprocessing import normalize
 from support import RANKS, rows
 
 import mapfold as mf
+from mapfold.similarity.search import sparse_index
 
 MEASURES = ["cosine", "dot", "jaccard", "dice", "overlap"]
 
@@ -68,7 +70,12 @@ def test_exactly_the_pairs_of_brute_force(run, measure, count, width, values, wa
     options = {"threshold": threshold, "top": top, "measure": measure, "method": method}
     options["against"] = form(right) if linked else None
     source = form(left)
-    found, groups = run(lambda: [rows(mf.similar(source, groups=groups, **options)) for groups in (False, True)])
+
+    def main():
+        with mock.patch.object(sparse_index, "_STEP_COST", seed % 2 * 10**9):  # the prefix filter, or the scan
+            return [rows(mf.similar(source, groups=groups, **options)) for groups in (False, True)]
+
+    found, groups = run(main)
     assert found == [(*pair, pytest.approx(scores[pair][1], rel=1e-13)) for pair in expected]
     links = np.zeros((count + linked * len(right),) * 2)
     for i, j in expected:
@@ -113,6 +120,18 @@ def test_larger_collections_give_the_same_pairs_on_any_grid(make, threshold, top
     ]
     assert all(other.equals(found[0]) for other in found)
     np.testing.assert_allclose(found[0]["similarity"], by_numpy(matrix, threshold, top), rtol=1e-12)
+
+
+def test_a_scan_of_several_tiles_and_stretches_agrees_with_the_prefix_filter():
+    random, count = np.random.default_rng(0), 140_000
+    features = np.minimum(random.zipf(1.2, (count, 6)), 5000)
+    matrix = scipy.sparse.csr_array((random.random(features.size), (np.repeat(range(count), 6), features.ravel())))
+    found = []
+    for cost in (0, 10**9):
+        with mock.patch.object(sparse_index, "_STEP_COST", cost):
+            found.append(mf.similar(matrix[::700], against=matrix, top=20).to_arrow())
+    assert found[0] == found[1]
+    assert len(found[0]) == 4000
 
 
 def test_an_index_that_fits_no_one_rank_is_spread_over_several():

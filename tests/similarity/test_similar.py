@@ -224,3 +224,43 @@ def test_names_with_commas_and_repeated_ids(file):
 def test_a_small_product_of_large_rows_is_not_noise():
     vectors = np.array([[1e8, 0, 5, 0], [0, 1e8, 5, 0], [0, 0, 0, -1]])
     assert rows(mf.similar(vectors, measure="dot", threshold=10)) == [(0, 1, 25)]
+
+
+@pytest.mark.parametrize("compared", [{"text": "name"}, {"vector": "v"}, {"vector": "v", "measure": "euclidean"}])
+@pytest.mark.parametrize("linked", [False, True])
+def test_blocks_leave_the_pairs_that_agree_in_them(run, compared, linked):
+    random, count = np.random.default_rng(0), 150
+    table = pd.DataFrame({"name": ["".join(random.choice(list("abc "), 5)) for _ in range(count)]})
+    table["v"] = list(random.integers(1, 4, (count, 3)).astype(float))
+    table["town"], table["year"] = (
+        random.choice(["Ghent", "GHENT ", "Oslo", None], count),
+        random.choice([1999, 2000], count),
+    )
+    other = table[::2].assign(when=table.year * 1.0) if linked else table
+    keys = [list(zip(own.town.str.strip().str.lower(), own.year, strict=True)) for own in (table, other)]
+    options = {**compared, "against": other if linked else None}
+    every = rows(mf.similar(table, top=count, **options))
+    allowed = [pair for pair in every if keys[0][pair[0]] == keys[1][pair[1]] and pd.notna(table.town[pair[0]])]
+    expected = [pair for row in range(count) for pair in [pair for pair in allowed if pair[0] == row][:3]]
+    options |= {"block": ["town", "year"], "against_block": ["town", "when"] if linked else None}
+    found = run(lambda: rows(mf.similar(table, top=3, **options)), split_bytes=1500)
+    assert found == [(*pair[:2], pytest.approx(pair[2], 1e-13)) for pair in expected]
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_one_to_one_takes_the_best_pairs_first(run, linked):
+    cells = np.random.default_rng(0).integers(0, 4, (90, 3))
+    options = {"measure": "dot", "threshold": 9, "against": cells[:40] + 1 if linked else None}
+    taken, expected = set(), []
+    for left, right, score in sorted(rows(mf.similar(cells, **options)), key=lambda pair: -pair[2]):
+        if taken.isdisjoint(ends := {left, right + 90 * linked}):
+            taken |= ends
+            expected.append((left, right, score))
+    assert run(lambda: rows(mf.similar(cells, one_to_one=True, **options))) == sorted(expected)
+
+
+@pytest.mark.parametrize("tokens", ["trigrams", "words", "shingles"])
+def test_accents_can_be_folded(tokens):
+    texts = {"text": ["Łódź Zoë Ångström", "lodz zoe angstrom", "がっこう", "かっこう"]}
+    assert rows(mf.similar(texts, text="text", tokens=tokens, threshold=0.9)) == []
+    assert rows(mf.similar(texts, text="text", tokens=tokens, threshold=0.9, fold_accents=True)) == [(0, 1, 1)]

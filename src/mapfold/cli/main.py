@@ -20,7 +20,7 @@ from mapfold.runtime.comm.ranks import has_joined, joined_world
 from mapfold.runtime.errors import Failure, InputError, describe
 from mapfold.runtime.flags import flag, keywords, speak_flags
 from mapfold.runtime.supervision.signals import raise_on_sigterm
-from mapfold.similarity.options import SimilarOptions
+from mapfold.similarity.options import DedupeOptions, SimilarOptions
 from mapfold.synthetic.options import GenerateGraphOptions, GenerateTableOptions
 from mapfold.text.options import BacklinksOptions, WordCountOptions
 from mapfold.version import __version__
@@ -43,6 +43,7 @@ app.command("centrality")(job_command(CentralityOptions, "centrality"))
 app.command("pagerank")(job_command(PageRankOptions, "pagerank"))
 app.command("components")(job_command(ComponentsOptions, "components"))
 app.command("similar")(job_command(SimilarOptions, "similar"))
+app.command("dedupe")(job_command(DedupeOptions, "dedupe"))
 app.add_typer(tree.app)
 app.command("wordcount")(job_command(WordCountOptions, "wordcount"))
 app.command("backlinks")(job_command(BacklinksOptions, "backlinks"))

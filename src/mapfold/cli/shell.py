@@ -96,15 +96,19 @@ def produce(
     *,
     matrix: bool = False,
     names: bool = False,
+    further: Sequence[str | None] = (),
 ) -> None:
-    """A command whose API call takes the remaining options. A matrix may come with a file of `names`."""
+    """A command whose API call takes the remaining options. A matrix may come with a file of `names`.
+
+    The call itself writes the `further` files.
+    """
     output, verbatim = options.pop("output"), bool(options.pop("verbatim"))
     beside = (
         [names_path(output), columns_path(output)]
         if names and output and output.lower().endswith((".npy", ".mtx"))
         else []
     )
-    with command_frame(options, inputs, [output, *beside]) as results:
+    with command_frame(options, inputs, [output, *beside, *further]) as results:
         from mapfold.results.writers import MATRIX_ENDINGS, output_ending
 
         if output is not None and is_folder(output):
@@ -205,6 +209,7 @@ def job_command(options_class: type[OptionGroup], job: str | Callable[..., Any],
         def call(**given: Any) -> Any:
             return (getattr(mapfold, job) if isinstance(job, str) else job)(**given)
 
-        produce(call, input_paths(options_class, options), options, **kind)
+        further = [options[name] for name, one in options_class._declared.items() if one.option.is_output]
+        produce(call, input_paths(options_class, options), options, further=further, **kind)
 
     return run

@@ -41,6 +41,9 @@ class Entries:
         return self.rows.nbytes + self.columns.nbytes + (0 if self.stated is None else self.stated.nbytes)
 
     def take(self, selection: Array | slice) -> "Entries":
+        if isinstance(selection, np.ndarray) and selection.dtype != bool:  # quicker than indexing
+            stated = None if self.stated is None else self.stated.take(selection)
+            return Entries(self.rows.take(selection), self.columns.take(selection), stated)
         stated = None if self.stated is None else self.stated[selection]
         return Entries(self.rows[selection], self.columns[selection], stated)
 

@@ -60,6 +60,7 @@ class TableData:
     notes: list[str] = field(default_factory=list)
     index: Sequence[int] = ()  # the last columns, where they hold a pandas frame's index
     starts_with_ends: bool = False  # whether its first two columns are known to be the ends of edges
+    json_lines: Splits[list[bytes]] | None = None  # the rows as they are written, if that is the format
 
     @property
     def is_text(self) -> bool:

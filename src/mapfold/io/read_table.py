@@ -73,7 +73,7 @@ def open_files(name: str, files: list[File], options: ReadOptions, expect: Expec
         return open_lines(name, files, options)
     if format_name == "jsonl":
         options.refuse_for("JSON Lines", allowed=("format", "encoding", "decimal", *also))
-        return open_json_lines(name, files, options.decimal)
+        return open_json_lines(name, files, options.decimal, expect.headers[0] if expect.only_those else ())
     if format_name == "xlsx":
         options.refuse_for("a workbook", allowed=("format", "sheet", "decimal", "skip_rows", "header", *also))
         files = world().on_root(lambda: [_with_sheet(file, options) for file in files])

@@ -1,5 +1,6 @@
 """Pieces of text: their lines, their words, and the line number of anything in them."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -80,7 +81,12 @@ class Text:
         if self.data.isascii():
             return self
         self.check_encoding()
-        return replace(self, data=self.data.replace(BOM, b""), file_ends=())
+        may_have_bom = BOM[0] in self.data  # one byte is found many times faster
+        return replace(self, data=self.data.replace(BOM, b"") if may_have_bom else self.data, file_ends=())
+
+    def lines(self) -> list[bytes]:
+        """With their ends."""
+        return self.data.splitlines(keepends=True) if _CR in self.data else io.BytesIO(self.data).readlines()
 
     def as_array(self, offsets: Array) -> pa.Array:
         return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(self.data))

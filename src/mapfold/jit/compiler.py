@@ -30,7 +30,12 @@ def inlined_kernel(function: F) -> F:
     return kernel(function, lean=True, forceinline=True)
 
 
-def kernel(function: F, *, lean: bool = False, **flags: bool) -> F:
+def bounding_kernel(function: F) -> F:
+    """A lean kernel whose sums may be taken in any order, and so on vectors. Their last digits must decide nothing."""
+    return kernel(function, lean=True, fastmath={"reassoc", "nsz"})
+
+
+def kernel(function: F, *, lean: bool = False, **flags: Any) -> F:
     private = {"_nrt": False} if lean and _can_be_lean() else {}
     dispatcher = numba.njit(error_model="numpy", **{"nogil": True, **private, **flags})(function)
     with suppress(ImportError, AttributeError, TypeError, RuntimeError):  # the last if no folder can be written

@@ -27,9 +27,8 @@ def register_tile(features: str) -> RegisterTile:
 
 
 # Numba keys its cache by the same features.
-HOST_TILE = register_tile(
-    codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-)
+HOST_FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+HOST_TILE = register_tile(HOST_FEATURES)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

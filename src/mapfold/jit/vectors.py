@@ -3,6 +3,7 @@
 The row's width is fixed, and LLVM divides it among whatever registers the processor has.
 """
 
+from functools import partial
 from typing import Any
 
 import numba
@@ -10,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-ROW_BYTES = 128
+ROW_BYTES, LARGEST_OF = 128, 256
 
 
 class _Lanes(numba.types.Type):  # type: ignore[misc]
@@ -108,3 +109,81 @@ def added_where(typing: Any, total: Any, terms: Any, bits: Any) -> Any:
         return builder.fadd(arguments[0], chosen)
 
     return total(total, total, numba.uint64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def bits_at_least(typing: Any, lanes: Any, least: Any) -> Any:
+    """A bit for each of 64 unsigned lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        passed = builder.icmp_unsigned(">=", arguments[0], _repeated(builder, arguments[1], arguments[0].type))
+        return builder.bitcast(passed, ir.IntType(64))
+
+    return numba.uint64(lanes, lanes.dtype), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def largest_of(typing: Any, table: Any, run: Any) -> Any:
+    """In that run of LARGEST_OF unsigned integers. A loop would make each step wait for the last."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(element := context.get_value_type(table.dtype), LARGEST_OF)
+        start = builder.bitcast(context.make_array(table)(context, builder, arguments[0]).data, vector.as_pointer())
+        name = f"llvm.vector.reduce.umax.v{LARGEST_OF}i{element.width}"
+        largest = cgutils.get_or_insert_function(builder.module, ir.FunctionType(element, [vector]), name)
+        return builder.call(largest, [builder.load(builder.gep(start, [arguments[1]]), align=element.width // 8)])
+
+    return table.dtype(table, numba.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def dense_dot(typing: Any, left: Any, right: Any) -> Any:
+    """Of two contiguous rows, in float64. The order of the sum is fixed, whatever the processor's registers."""
+    return numba.float64(left, right), partial(
+        _sum_of_terms, _added_product if left.dtype == right.dtype == numba.float32 else _added_rounded_product
+    )
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def squared_distance(typing: Any, left: Any, right: Any) -> Any:
+    """As `dense_dot`, for the squares of the differences."""
+
+    def added(builder: Any, total: Any, one: Any, other: Any) -> Any:
+        return _added_rounded_product(builder, total, gap := builder.fsub(one, other), gap)
+
+    return numba.float64(left, right), partial(_sum_of_terms, added)
+
+
+def _added_rounded_product(builder: Any, total: Any, one: Any, other: Any) -> Any:
+    return builder.fadd(total, builder.fmul(one, other))
+
+
+def _added_product(builder: Any, total: Any, one: Any, other: Any) -> Any:
+    """A product of two float32 is exact in float64, so fusing it with the sum changes nothing."""
+    return builder.fadd(total, builder.fmul(one, other, flags=["contract"]), flags=["contract"])
+
+
+def _sum_of_terms(add_term: Any, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Eight running sums, and then those in order, and then the terms that are left over."""
+    rows = [
+        context.make_array(kind)(context, builder, own) for kind, own in zip(signature.args, arguments, strict=True)
+    ]
+    count, double = builder.extract_value(rows[0].shape, 0), ir.DoubleType()
+
+    def added(total: Any, start: Any, stop: Any, lanes: int) -> Any:
+        sums = cgutils.alloca_once_value(builder, total)
+        with cgutils.for_range_slice(builder, start, stop, count.type(lanes)) as (place, _):
+            operands = []
+            for row, kind in zip(rows, signature.args, strict=True):
+                vector = ir.VectorType(context.get_data_type(kind.dtype), lanes)
+                own = builder.load(builder.bitcast(builder.gep(row.data, [place]), vector.as_pointer()), align=4)
+                operands.append(own if vector == total.type else builder.fpext(own, total.type))
+            builder.store(add_term(builder, builder.load(sums), *operands), sums)
+        return builder.load(sums)
+
+    whole = builder.and_(count, count.type(-8))
+    sums, total = added(ir.VectorType(double, 8)(None), count.type(0), whole, 8), double(0)
+    for lane in range(8):
+        total = builder.fadd(total, builder.extract_element(sums, ir.IntType(32)(lane)))
+    rest = added(_repeated(builder, total, ir.VectorType(double, 1)), whole, count, 1)
+    return builder.extract_element(rest, ir.IntType(32)(0))

@@ -3,8 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, TypeVar
 
+from mapfold.data.matrix import Entries
 from mapfold.runtime import terminal
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle
@@ -43,6 +45,17 @@ class Pieces:
 
     def then(self, step: Callable[[Any], Any]) -> "Pieces":
         return Pieces(self.count, lambda span: self.fetch(span).then(step), self.computed_bytes)
+
+    def then_together(self, step: Callable[[Entries], Any]) -> "Pieces":
+        """For pieces of entries, and a collective step that makes a row of each. It takes a rank's wave at once."""
+
+        def fetch(span: slice) -> Splits[Any]:
+            own = tasks("write", splits := self.fetch(span), lambda _, piece: piece)
+            rows, ends = step(Entries.join(list(own.values()))), accumulate(map(len, own.values()))
+            parts = {index: rows[end - len(piece) : end] for (index, piece), end in zip(own.items(), ends, strict=True)}
+            return Splits(splits.owners, parts.__getitem__)
+
+        return Pieces(self.count, fetch)
 
     def held(self) -> Splits[Any]:
         """Each piece, made once and kept on its rank within the budget. Collective."""

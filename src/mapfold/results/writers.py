@@ -19,6 +19,8 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note, plural
 
 MATRIX_ENDINGS = (*TABLE_ENDINGS, ".npy", ".mtx")
+#: That of a table whose rows are JSON Lines already.
+JSON_LINES = pa.schema({"line": pa.large_binary()}, {"is_json": "true"})
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,9 @@ def table_writer(ending: str, schema: pa.Schema, *, verbatim: bool) -> Writer:
     kind = ending.removesuffix(".gz")
 
     def encode(table: pa.Table) -> Encoded:
-        if kind == ".jsonl":
+        if kind == ".jsonl" and schema.equals(JSON_LINES, check_metadata=True):
+            data, defused = b"\n".join([*table.column(0).to_pylist(), b""]), 0
+        elif kind == ".jsonl":
             data, defused = json_lines(table), 0
         else:
             data, defused = delimited_lines(table, "\t" if kind == ".tsv" else ",", verbatim=verbatim)

@@ -85,12 +85,12 @@ class Classes:
     def runs(self, starts: Array, counts: Array) -> tuple[Array, Array]:
         """The members in these runs of `members`, each with the number of its run."""
         runs = np.repeat(np.arange(len(counts)), counts)
-        return self.members[np.arange(len(runs)) + (starts - np.cumsum(counts) + counts)[runs]], runs
+        return self.members.take(np.arange(len(runs)) + (starts - np.cumsum(counts) + counts).take(runs)), runs
 
-    def of(self, labels: Array, most: int | None = None) -> tuple[Array, Array]:
-        """As `runs`, for the members of these classes, or the first few of each."""
-        sizes = self.sizes[labels]
-        return self.runs(self.ends[labels] - sizes, sizes if most is None else np.minimum(sizes, most))
+    def of(self, labels: Array) -> tuple[Array, Array]:
+        """As `runs`, for the members of these classes."""
+        sizes = self.sizes.take(labels)
+        return self.runs(self.ends.take(labels) - sizes, sizes)
 
 
 def read_only(array: Array, dtype: npt.DTypeLike | None = None) -> Array:

@@ -50,6 +50,7 @@ class Option:
         flag: Its spelling on the command line, if not the usual one. "" keeps it out of the command.
         repeats: Whether the command takes it several times.
         is_input: Whether it may name files to read, which the output must then not replace.
+        is_output: Whether it names a further file to write, which must not be an input or another output.
         decides: Whether it bears on the progress that a checkpoint holds.
     """
 
@@ -63,6 +64,7 @@ class Option:
     flag: str | None = None
     repeats: bool = False
     is_input: bool = False
+    is_output: bool = False
     decides: bool = True
 
 

@@ -14,13 +14,13 @@ from mapfold.data.matrix import Entries
 from mapfold.data.nodes.routing import Routed, homes_by_range
 from mapfold.results.pieces import PIECE_BYTES, Pieces
 from mapfold.runtime import statistics
-from mapfold.runtime.arrays import Array, Classes, run_starts, stable_order
+from mapfold.runtime.arrays import Array, Classes, run_starts
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
+from mapfold.similarity.best import best_of
 from mapfold.similarity.copies import Copies, Known
-from mapfold.similarity.measures import standing
 
 _PIECE_PAIRS = PIECE_BYTES // 16
 _ROUTED_PAIRS = 1 << 19
@@ -104,7 +104,7 @@ class LocalExpansion:
         """The rows that these matches give pairs to, and about how many."""
         by_class = np.zeros(len(self.classes.labels), np.int64)
         for matches in (self._directed(part.get()) for part in found):
-            np.add.at(by_class, matches.rows, self.classes.sizes[matches.columns])
+            np.add.at(by_class, matches.rows, self.classes.sizes[matches.columns].astype(np.int64))
         rows = np.flatnonzero(lengths := by_class[self.classes.labels])
         return self.known.numbers(rows), lengths[rows]
 
@@ -121,44 +121,20 @@ class LocalExpansion:
         cuts = run_starts(np.cumsum(self.classes.sizes[matches.rows], dtype=np.int64) // _ROUTED_PAIRS)
         for part in map(matches.take, map(slice, cuts[:-1], cuts[1:])):
             rows, runs = self.classes.of(part.rows)
-            yield Entries(rows, part.columns[runs], part.values[runs])
+            yield Entries(rows, part.columns.take(runs), part.values.take(runs))
 
     @cached_property
     def _member_keys(self) -> Array:
         return self.classes.labels[self.classes.members].astype(np.int64) << 31 | self.classes.members
 
-    def _contenders(self, halves: Entries) -> Entries:
-        """Drops each match whose row already has `top` better ones, counting every copy in a class."""
-        if (self.classes.sizes[halves.columns] == 1).all():
-            return halves
-        halves = best_of(halves, len(halves))
-        before = np.cumsum(sizes := self.classes.sizes[halves.columns], dtype=np.int64) - sizes
-        ties, rows = run_starts(halves.rows, standing(halves.values)), run_starts(halves.rows)
-        better = np.repeat(before[ties[:-1]], np.diff(ties)) - np.repeat(before[rows[:-1]], np.diff(rows))
-        return halves.take(better <= self.top)
-
     def pairs(self, halves: Entries) -> Entries:
         halves = self.known.local(halves)
+        if self.top:
+            return self.known.original(best_of(halves, self.top, self.classes))
         if self.once:
             starts = np.searchsorted(self._member_keys, halves.columns.astype(np.int64) << 31 | halves.rows, "right")
             rights, runs = self.classes.runs(starts, self.classes.ends[halves.columns] - starts)
         else:
-            halves = self._contenders(halves) if self.top else halves
-            rights, runs = self.classes.of(halves.columns, self.top + 1 if self.top else None)
+            rights, runs = self.classes.of(halves.columns)
         pairs = Entries(halves.rows[runs], rights, halves.values[runs])
-        pairs = pairs.take(np.flatnonzero(pairs.rows != pairs.columns))
-        return self.known.original(best_of(pairs, self.top) if self.top else pairs.take(stable_order(_places(pairs))))
-
-
-def _places(pairs: Entries) -> Array:
-    return pairs.rows.astype(np.int64) << 31 | pairs.columns
-
-
-def best_of(pairs: Entries, top: int) -> Entries:
-    """For each left row in turn, its best few, with ties to the earlier right row."""
-    bits = (0.0 - standing(pairs.values)).view(np.int64) >> 16  # the standing has no more
-    order = stable_order(pairs.columns)
-    order = order[stable_order(np.where(bits < 0, -(1 << 47) - bits, bits)[order])]
-    order = order[stable_order(pairs.rows[order])]
-    starts = run_starts(pairs.rows[order])
-    return pairs.take(order[np.arange(len(order)) - np.repeat(starts[:-1], np.diff(starts)) < top])
+        return self.known.original(pairs.take(pairs.rows != pairs.columns).sorted())

@@ -1,7 +1,8 @@
 """The measures, and what each allows a search to skip.
 
 All are functions of two rows' dot product and of their masses, which are their squared norms. The measures of sets
-take each entry as 1, so that the product counts the shared items and a mass is a size.
+take each entry as 1, so that the product counts the shared items and a mass is a size. A distance counts as a
+negative score, so that more is always better.
 """
 
 import math
@@ -9,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapfold.jit.compiler import helper, lean_kernel
+from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
 from mapfold.runtime.arrays import Array
-from mapfold.similarity.options import MEASURES
+from mapfold.similarity.options import MEASURES, Matching
 
-COSINE, DOT, JACCARD, DICE, OVERLAP = range(len(MEASURES))
+COSINE, DOT, EUCLIDEAN, JACCARD, DICE, OVERLAP = range(len(MEASURES))
 
 #: A score this close below the threshold is taken to be at it, since sums round.
-TOLERANCE = 1e-12
+_TOLERANCE = 1e-12
 #: Where terms cancel, a cosine this small is what rounding leaves of zero.
 _NOISE = 1e-14
 
@@ -27,6 +28,19 @@ class Query(NamedTuple):
     top: int  # 0 for all
     cancels: bool = False  # whether rounding could pass for a match: with negative values and no threshold
 
+    @staticmethod
+    def of(options: Matching, top: int | None = None) -> "Query":
+        measure = MEASURES.index(str(options.measure))
+        if options.threshold is None:
+            return Query(measure, -math.inf, top or 0)
+        return Query(
+            measure, options.threshold * (-1 - _TOLERANCE if measure == EUCLIDEAN else 1 - _TOLERANCE), top or 0
+        )
+
+    def column(self, scores: Array) -> dict[str, Array]:
+        """As results show them."""
+        return {"distance": 0.0 - scores} if self.measure == EUCLIDEAN else {"similarity": scores}
+
     @property
     def of_sets(self) -> bool:
         return self.measure >= JACCARD
@@ -36,6 +50,8 @@ class Query(NamedTuple):
 def score(query: Query, dot: float, left: float, right: float) -> float:
     """NaN, which passes no test, for no match. Identical rows score exactly 1, as sqrt(x * x) is x."""
     measure, norms = query.measure, math.sqrt(left * right)
+    if measure == EUCLIDEAN:  # right only for a row with itself; others are subtracted first
+        return -math.sqrt(left + right - 2 * dot)
     if abs(dot) <= query.cancels * _NOISE * norms:
         return np.nan
     if measure == COSINE:
@@ -130,8 +146,13 @@ def offer(query: Query, rows: Array, values: Array, size: int, row: int, value: 
             place = (place - 1) // 2
         rows[place], values[place] = row, value
         return size + 1
-    if _is_worse(row, value, rows[0], values[0]):
-        return size
+    if not _is_worse(row, value, rows[0], values[0]):
+        _replace_worst(rows, values, size, row, value)
+    return size
+
+
+@inlined_kernel
+def _replace_worst(rows: Array, values: Array, size: int, row: int, value: float) -> None:
     place = 0
     while 2 * place + 1 < size:
         below = 2 * place + 1
@@ -141,7 +162,15 @@ def offer(query: Query, rows: Array, values: Array, size: int, row: int, value: 
             break
         rows[place], values[place], place = rows[below], values[below], below
     rows[place], values[place] = row, value
-    return size
+
+
+@inlined_kernel
+def sort_heap(rows: Array, values: Array, size: int) -> None:
+    """The best first."""
+    for last in range(size - 1, 0, -1):
+        row, value = rows[0], values[0]
+        _replace_worst(rows, values, last, rows[last], values[last])
+        rows[last], values[last] = row, value
 
 
 @helper

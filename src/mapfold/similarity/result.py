@@ -1,7 +1,6 @@
 """The results of `similar`: pairs of rows, or each row's group."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
@@ -23,36 +22,29 @@ from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import check_ranks
 from mapfold.runtime.splits import Splits
-from mapfold.runtime.tasks import hold, tasks
-from mapfold.similarity.measures import DOT, Query
-from mapfold.similarity.sources import Source
+from mapfold.runtime.tasks import hold
+from mapfold.similarity.measures import DOT, EUCLIDEAN, Query
+from mapfold.similarity.reading.sources import Source
 
 if TYPE_CHECKING:
     import scipy.sparse
 
 
-def pair_table(sources: Sequence[Source], pairs: Entries) -> pa.Table:
+def pair_table(sources: Sequence[Source], query: Query, pairs: Entries) -> pa.Table:
     """Collective, unless the names and texts are at hand."""
     left, right = sources[0], sources[-1]
     rights = pairs.columns - len(left.names) * (len(sources) - 1)
-    columns = {"left": left.names.take(pairs.rows), "right": right.names.take(rights), "similarity": pairs.values}
+    columns = {"left": left.names.take(pairs.rows), "right": right.names.take(rights), **query.column(pairs.values)}
     if left.texts is not None and right.texts is not None:
         columns |= {"left_text": left.texts.take(pairs.rows), "right_text": right.texts.take(rights)}
     return pa.table(columns)
 
 
-def _pair_tables(sources: Sequence[Source], pairs: Pieces) -> Pieces:
+def _pair_tables(sources: Sequence[Source], query: Query, pairs: Pieces) -> Pieces:
     """Names are fetched for a wave of pieces at a time."""
     if all(own.is_at_hand for source in sources for own in (source.names, source.texts) if own is not None):
-        return pairs.then(lambda own: pair_table(sources, own))
-
-    def fetch(span: slice) -> Splits[pa.Table]:
-        own = tasks("write", splits := pairs.fetch(span), lambda _, piece: piece)
-        table, ends = pair_table(sources, Entries.join(list(own.values()))), accumulate(map(len, own.values()))
-        tables = {index: table[end - len(piece) : end] for (index, piece), end in zip(own.items(), ends, strict=True)}
-        return Splits(splits.owners, tables.__getitem__)
-
-    return Pieces(pairs.count, fetch)
+        return pairs.then(lambda own: pair_table(sources, query, own))
+    return pairs.then_together(lambda own: pair_table(sources, query, own))
 
 
 def group_table(sources: Sequence[Source], rows: Array, firsts: Array) -> pa.Table:
@@ -95,10 +87,11 @@ class SimilarPairs(Result, GraphSource):
     """The pairs that `similar` found.
 
     As a graph, they are undirected edges among all the rows, matched or not, with the similarity as their strength.
+    Distances give edges of no weight.
     """
 
     def __init__(self, sources: Sequence[Source], query: Query, pieces: Pieces) -> None:
-        super().__init__(pair_table(sources, Entries.join([])).schema, _pair_tables(sources, pieces))
+        super().__init__(pair_table(sources, query, Entries.join([])).schema, _pair_tables(sources, query, pieces))
         self._sources, self._query, self._pairs = sources, query, pieces
 
     @overload
@@ -110,8 +103,8 @@ class SimilarPairs(Result, GraphSource):
 
         Args:
             root: The one rank that gets it, where the others get None. By default, every rank gets it.
-            distances: Hold 1 - similarity, with the zeros stored and the nearest first, as scikit-learn's
-                metric="precomputed" expects.
+            distances: Hold 1 - similarity or the distance, with the zeros stored and the nearest first, as
+                scikit-learn's metric="precomputed" expects.
         """
         import scipy.sparse
 
@@ -119,16 +112,17 @@ class SimilarPairs(Result, GraphSource):
             if distances and self._query.measure == DOT:
                 raise InputError("dot products are not bounded by 1, so they make no distances; use cosine")
             pairs = Entries.join([p for wave in self._pairs.stream(lambda p: p, checked_root(root)) for p in wave])
+            is_similarity = self._query.measure != EUCLIDEAN
             rows, columns = (len(self._sources[side].names) for side in (0, -1))
             if len(self._sources) > 1:
                 pairs = Entries(pairs.rows, pairs.columns - np.int32(rows), pairs.values)
             else:
                 own = np.arange(rows * distances, dtype=np.int32)
-                pairs = Entries.join([pairs.mirrored(), Entries(own, own)])
+                pairs = Entries.join([pairs.mirrored(), Entries(own, own, np.full(len(own), float(is_similarity)))])
             pairs = pairs.take(np.unique(pairs.rows.astype(np.int64) << 31 | pairs.columns, return_index=True)[1])
             pairs = pairs.take(np.lexsort((-pairs.values, pairs.rows))) if distances else pairs
             offsets = np.searchsorted(pairs.rows, np.arange(rows + 1)).astype(np.int32 if len(pairs) < 2**31 else int)
-            values = 1 - pairs.values if distances else pairs.values
+            values = is_similarity - pairs.values if distances or not is_similarity else pairs.values
             return answer(scipy.sparse.csr_array((values, pairs.columns, offsets), (rows, columns)), root)
 
     def _as_graph(self) -> GraphData:
@@ -151,5 +145,7 @@ class SimilarPairs(Result, GraphSource):
 
         arrived = shuffle("read", found, cut, homes.owners)
         edges = hold("read", homes, lambda _, home: Entries.of_stored(arrived.pop(home, [])).sorted(np.maximum))
+        if not (weighted := self._query.measure != EUCLIDEAN):
+            edges = edges.then(lambda own: Entries(own.rows, own.columns))
         arcs = Matrix("the similar pairs", (len(names), len(names)), edges.then(Entries.mirrored))
-        return GraphData(names, arcs, directed=False, weighted=True, holds_strengths=True)
+        return GraphData(names, arcs, directed=False, weighted=weighted, holds_strengths=weighted)

@@ -7,18 +7,22 @@ import numpy as np
 
 from mapfold.data.matrix import Entries
 from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.intrinsics import prefetch
+from mapfold.jit.vectors import dense_dot
 from mapfold.runtime.arrays import Array, plain, run_starts, stable_order
 
 _NO_FEATURES, NO_VALUES = np.empty(0, np.uint32), np.empty(0)
+_AHEAD = 16
 
 
 class SparseRows(NamedTuple):
-    """No row is empty. Sparse rows list their features from the rarest; dense ones list none."""
+    """Sparse rows list their features from the rarest; dense ones list none. Only for distances may a row be empty."""
 
     ids: Array  # int32: places in the input
     offsets: Array  # int64
     features: Array  # uint32
     values: Array  # none if all are 1
+    blocks: Array = _NO_FEATURES  # of dense rows, if only those of one block can match
 
     @property
     def size(self) -> int:
@@ -42,23 +46,27 @@ class SparseRows(NamedTuple):
         return rows
 
     @staticmethod
-    def dense(first: int, cells: Array) -> "SparseRows":
-        filled = np.flatnonzero(cells.any(axis=1))
-        offsets = np.arange(len(filled) + 1) * cells.shape[1]
-        return SparseRows((first + filled).astype(np.int32), offsets, _NO_FEATURES, cells[filled].ravel())
+    def dense(first: int, cells: Array, *, has_origin: bool) -> "SparseRows":
+        filled = np.flatnonzero(has_origin | cells.any(axis=1))
+        offsets, values = (
+            np.arange(len(filled) + 1) * cells.shape[1],
+            cells if len(filled) == len(cells) else cells[filled],
+        )
+        return SparseRows((first + filled).astype(np.int32), offsets, _NO_FEATURES, plain(values).ravel())
 
     @staticmethod
     def join(parts: "Sequence[SparseRows]") -> "SparseRows":
         if not parts:
             return SparseRows(np.empty(0, np.int32), np.zeros(1, np.int64), _NO_FEATURES, NO_VALUES)
-        ids, _, features, values = zip(*parts, strict=True)
+        ids, _, *others = zip(*parts, strict=True)
         offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
-        return SparseRows(np.concatenate(ids), offsets, np.concatenate(features), np.concatenate(values))
+        return SparseRows(np.concatenate(ids), offsets, *map(np.concatenate, others))
 
     def part(self, span: slice) -> "SparseRows":
         offsets = self.offsets[span.start : span.stop + 1]
         entries = slice(offsets[0], offsets[-1])
-        return SparseRows(self.ids[span], offsets - offsets[0], self.features[entries], self.values[entries])
+        arrays = self.features[entries], self.values[entries], self.blocks[span]
+        return SparseRows(self.ids[span], offsets - offsets[0], *arrays)
 
     def take(self, rows: Array) -> "SparseRows":
         starts = self.offsets[rows]
@@ -68,7 +76,8 @@ class SparseRows(NamedTuple):
             _copy_runs(array, starts, offsets, copy := np.empty(offsets[-1] if len(array) else 0, array.dtype))
             return copy
 
-        return SparseRows(self.ids[rows], offsets, taken(self.features), taken(self.values))
+        blocks = self.blocks[rows] if len(self.blocks) else self.blocks
+        return SparseRows(self.ids[rows], offsets, taken(self.features), taken(self.values), blocks)
 
     def entries(self) -> Entries:
         lengths = np.diff(self.offsets)
@@ -80,7 +89,7 @@ class SparseRows(NamedTuple):
         """Squared norms, summed as a row's product with its copy is."""
         masses = np.diff(self.offsets).astype(np.float64)
         if len(self.values):
-            _masses(self.offsets, self.values, masses)
+            (_masses if len(self.features) else _dense_masses)(self.offsets, self.values, masses)
         return masses
 
 
@@ -116,6 +125,7 @@ def _order_features(
 @lean_kernel
 def _copy_runs(source: Array, starts: Array, offsets: Array, copy: Array) -> None:
     for row in range(len(starts) if len(copy) else 0):
+        prefetch(source, starts[np.uint64(min(row + _AHEAD, len(starts) - 1))])
         start, place = np.uint64(starts[row]), np.uint64(offsets[row])
         for entry in range(np.uint64(offsets[row + 1]) - place):
             copy[place + entry] = source[start + entry]
@@ -128,3 +138,10 @@ def _masses(offsets: Array, values: Array, masses: Array) -> None:
         for value in values[offsets[row] : offsets[row + 1]]:
             mass += np.float64(value) * np.float64(value)
         masses[row] = mass
+
+
+@lean_kernel
+def _dense_masses(offsets: Array, values: Array, masses: Array) -> None:
+    for row in range(len(masses)):
+        own = values[offsets[row] : offsets[row + 1]]
+        masses[row] = dense_dot(own, own)

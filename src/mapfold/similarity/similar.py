@@ -1,6 +1,5 @@
 """`similar`: the pairs of texts, sets, nodes or vectors that reach a threshold, or each one's best."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, ParamSpec, Protocol, cast, overload
 
@@ -10,21 +9,21 @@ from mapfold.data.matrix import Entries
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.results.result import Result
 from mapfold.runtime import terminal
-from mapfold.runtime.checkpoint.resume import fingerprint, identify
 from mapfold.runtime.comm.ranks import world
-from mapfold.runtime.job import note, note_method, plural
+from mapfold.runtime.job import note, note_method
 from mapfold.runtime.memory.store import Stored
 from mapfold.similarity.copies import Copies
 from mapfold.similarity.expansion import Expansion
 from mapfold.similarity.groups import first_of_groups, forest
-from mapfold.similarity.inputs import open_sources
-from mapfold.similarity.measures import TOLERANCE, Query
-from mapfold.similarity.options import MEASURES, SimilarOptions
-from mapfold.similarity.outer import outer_search
-from mapfold.similarity.pruned import PrunedSearch
+from mapfold.similarity.measures import Query
+from mapfold.similarity.one_to_one import one_to_one
+from mapfold.similarity.options import SimilarOptions
+from mapfold.similarity.reading.inputs import input_kind, inputs_of, open_sources
+from mapfold.similarity.reading.sources import Source
+from mapfold.similarity.reading.vectors import Survey, Vectors, surveyed, vectors
 from mapfold.similarity.result import SimilarPairs, group_result, group_table, pair_table, refuse_repeated_ids
-from mapfold.similarity.sources import Source
-from mapfold.similarity.vectors import Survey, Vectors, survey, vectors
+from mapfold.similarity.search.outer import outer_search
+from mapfold.similarity.search.pruned import PrunedSearch
 from mapfold.toolkit import job
 
 P = ParamSpec("P")
@@ -54,33 +53,24 @@ def similar(options: SimilarOptions) -> Result:
 
     The rows are vectors (a matrix, a table of numbers, or a table's `vector` column), texts (a list, or a table's
     `text` column), `sets`, or the nodes of a `graph`. The result is `SimilarPairs` or, with `groups`, a `Result` of
-    `id` and `group`.
+    `id` and `group`. By the `euclidean` measure, the last column is `distance`.
     """
-    kind, sources = open_sources(options)
+    inputs = inputs_of(options.source, options, may_be_texts=not (options.sets or options.graph))
+    kind = input_kind(inputs[0], options)
+    sources, blocks = open_sources(inputs, kind, options, options.show_text)
     has_ids = options.id or options.against_id or kind == "vector"
     for source in sources if options.groups and has_ids else ():
         refuse_repeated_ids(source.name, source.names, "a group")
-    rows = vectors(sources, query := _query(options), tf_idf=kind == "text")
-    surveys = list(map(survey, rows.sides))
-    _note_rows(sources, surveys)
+    query, may_be_dense = Query.of(options, options.top), options.method != "outer" or blocks is None
+    rows = vectors(sources, blocks, query, tf_idf=kind == "text", may_be_dense=may_be_dense)
+    surveys = surveyed(sources, rows)
     cancels = options.threshold is None and any(found.signed for found in surveys)
     query = query._replace(top=min(query.top, max(rows.counts[-1], 1)), cancels=cancels)
-    identify(lambda: {"the input": fingerprint([found.checksums for found in surveys])})
     expansion, found = _search(sources, rows, surveys, query, options.method, options.groups)
     if options.groups:
         return group_result(sources, _groups(expansion, found))
-    return SimilarPairs(sources, query, expansion.pieces(found))
-
-
-def _query(options: SimilarOptions) -> Query:
-    least = -math.inf if options.threshold is None else options.threshold * (1 - TOLERANCE)
-    return Query(MEASURES.index(str(options.measure)), least, options.top or 0)
-
-
-def _note_rows(sources: Sequence[Source], surveys: Sequence[Survey]) -> None:
-    for source, found in zip(sources, surveys, strict=True):
-        empty = len(source.names) - found.rows
-        note(f"{source.name}: {plural(len(source.names), 'row')}" + (f", of which {empty:,} empty" if empty else ""))
+    pieces = expansion.pieces(found)
+    return SimilarPairs(sources, query, one_to_one(pieces, sum(rows.counts)) if options.one_to_one else pieces)
 
 
 def _search(
@@ -100,7 +90,7 @@ def _search(
         return search.expansion, search.matches()
     estimate = search.estimate()
     remedy = "ask for --groups, for each row's best with --top, or for a higher --threshold"
-    sample = pair_table(sources, estimate.examples)
+    sample = pair_table(sources, query, estimate.examples)
     forecast(size := OutputSize(lambda: (estimate.least, estimate.most), lambda: sample, 0, remedy))
     if world().rank == 0 and count >= _ANNOUNCED_FROM_ROWS and terminal.is_terminal("stderr"):
         terminal.notice(f"Going by a sample, there are {size.row_count()} pairs.")

@@ -32,6 +32,7 @@ class Expect:
     edges: bool = False  # cells name nodes, so they recur
     names: bool = False  # a list of names, whose first is a header only if it is a usual one
     blanks: bool = True  # whether blanks may separate cells
+    only_those: bool = False  # whether the job needs no other columns than those of the first of `headers`
 
 
 @dataclass(frozen=True)

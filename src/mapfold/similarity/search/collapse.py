@@ -10,6 +10,7 @@ import numpy as np
 
 from mapfold.data.matrix import Entries
 from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.hashing import mixed
 from mapfold.runtime.arrays import Array, positions_by_label, stable_order
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.memory.store import Store, Stored
@@ -22,7 +23,7 @@ _LARGEST_PARTITION_BYTES = 1 << 24
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def collapse(blocks: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows], Entries]:
+def collapse(batches: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows], Entries]:
     """Partitions of the first rows, and this rank's pairs of (first row, copy). `size` is in bytes. Collective."""
     count = max(min(size // _PARTITION_BYTES, _MOST_PARTITIONS), size // _LARGEST_PARTITION_BYTES, 1)
     partitions, store = Splits.of(range(count)).dealt(), Store()
@@ -30,12 +31,14 @@ def collapse(blocks: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows],
     def cut(rows: SparseRows) -> Iterator[tuple[int, SparseRows]]:
         return ((part, rows.take(at)) for part, at in positions_by_label((_hashes(rows) >> 24) % count))
 
-    arrived = shuffle("collate", blocks, cut, partitions.owners)
+    arrived = shuffle("collate", batches, cut, partitions.owners)
 
     def merge(part: int, _: int) -> tuple[Stored[SparseRows], Array]:
         rows = SparseRows.join([piece.get() for piece in arrived.pop(part, [])])
         order = stable_order(_hashes(rows))
         _mark_firsts(rows.offsets, rows.features, rows.values, order, is_first := np.ones(rows.size, bool))
+        if len(rows.blocks):
+            is_first[1:] |= np.diff(rows.blocks[order]) != 0
         ids, kept = rows.ids[order], rows.take(order[is_first])
         return store.put(kept), np.array([ids, kept.ids[np.cumsum(is_first) - 1]])[:, ~is_first]
 
@@ -45,9 +48,13 @@ def collapse(blocks: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows],
 
 
 def _hashes(rows: SparseRows) -> Array:
-    words = rows.values.view(np.uint32).reshape(len(rows.values), rows.values.itemsize // 4)
-    _hash(rows.offsets, rows.features, words, hashes := np.empty(rows.size, np.int64))
-    return hashes
+    words, hashes = rows.values.view(np.uint32), np.empty(rows.size, np.int64)
+    if len(rows.features) or not rows.size:
+        _hash(rows.offsets, rows.features, words.reshape(len(rows.values), rows.values.itemsize // 4), hashes)
+    else:
+        words = words.reshape(rows.size, -1)
+        _hash_dense(words, np.random.default_rng(0).integers(2**32, size=words.shape[1], dtype=np.uint32), hashes)
+    return hashes ^ rows.blocks if len(rows.blocks) else hashes
 
 
 @lean_kernel
@@ -55,12 +62,21 @@ def _hash(offsets: Array, features: Array, words: Array, hashes: Array) -> None:
     for row in range(len(hashes)):
         total = np.uint64(0)
         for entry in range(offsets[row], offsets[row + 1]):
-            term = np.uint64(features[entry] if len(features) else entry - offsets[row]) + _ODD
+            term = np.uint64(features[entry]) + _ODD
             if len(words):
                 term = term * _ODD + (np.uint64(words[entry, 0]) << np.uint64(29) ^ np.uint64(words[entry, -1]))
             term *= _ODD
             total += (term ^ term >> np.uint64(32)) * _ODD ^ term >> np.uint64(23)
         hashes[row] = total * _ODD >> np.uint64(18)
+
+
+@lean_kernel
+def _hash_dense(words: Array, factors: Array, hashes: Array) -> None:
+    for row in range(len(hashes)):
+        total, own = np.uint64(0), words[row]
+        for column in range(len(own)):
+            total += np.uint64(own[column]) * np.uint64(factors[column])
+        hashes[row] = mixed(total, 0) >> np.uint64(18)
 
 
 @lean_kernel

@@ -1,4 +1,4 @@
-"""Blocks of whole rows, whose features are still named as the input names them."""
+"""Batches of whole rows, whose features are still named as the input names them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from mapfold.runtime.arrays import Array
 
 
 @dataclass(frozen=True)
-class Block:
+class Batch:
     """Entries by row, without repeats or zeros. Rows count from 0; columns index `features`."""
 
     rows: int
@@ -26,13 +26,13 @@ class Block:
         return self.entries.nbytes + sum(a.nbytes for a in (self.features, self.ids, self.texts) if a is not None)
 
 
-def block_of(count: int, rows: Array, features: pa.Array, values: Array | None, *, adds: bool) -> Block:
+def batch_of(count: int, rows: Array, features: pa.Array, values: Array | None, *, adds: bool) -> Batch:
     """The entries are by row. Repeats add up, or else count once."""
     return _merged(count, rows.astype(np.int32), *_encoded(features), values, adds)
 
 
-def joined(parts: Sequence[Block]) -> Block:
-    """Parts of one block, in order. They may share a row, whose repeats add up. The first has the ids and texts."""
+def joined(parts: Sequence[Batch]) -> Batch:
+    """Parts of one batch, in order. They may share a row, whose repeats add up. The first has the ids and texts."""
     if len(parts) == 1:
         return parts[0]
     distinct, places = _encoded(pa.concat_arrays([part.features for part in parts]))
@@ -43,12 +43,12 @@ def joined(parts: Sequence[Block]) -> Block:
     return replace(whole, ids=parts[0].ids, texts=parts[0].texts)
 
 
-def _merged(count: int, rows: Array, distinct: pa.Array, columns: Array, values: Array | None, adds: bool) -> Block:
+def _merged(count: int, rows: Array, distinct: pa.Array, columns: Array, values: Array | None, adds: bool) -> Batch:
     values = np.ones(len(rows)) if values is None else np.array(values)
     kept = _merge_repeats(rows, columns, values, np.zeros(len(distinct), np.int64), adds)
     entries = Entries(*(part if kept == len(part) else part[:kept].copy() for part in (rows, columns, values)))
     entries = entries if entries.values.all() else entries.take(entries.values != 0)
-    return Block(count, replace(entries, stated=None) if (entries.values == 1).all() else entries, distinct)
+    return Batch(count, replace(entries, stated=None) if (entries.values == 1).all() else entries, distinct)
 
 
 def _encoded(features: pa.Array) -> tuple[pa.Array, Array]:

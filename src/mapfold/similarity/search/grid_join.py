@@ -28,9 +28,9 @@ from mapfold.runtime.processor import one_library_thread
 from mapfold.runtime.splits import Splits, balanced, spans
 from mapfold.runtime.tasks import all_tasks, rounds, tasks
 from mapfold.runtime.threads import thread_count
-from mapfold.similarity.dense_index import DenseSearch
 from mapfold.similarity.rows import SparseRows
-from mapfold.similarity.sparse_index import SparseSearch
+from mapfold.similarity.search.dense_index import DenseSearch
+from mapfold.similarity.search.sparse_index import SparseSearch
 
 Search = SparseSearch | DenseSearch
 #: Rows, with the turn of each in the order of the search.
@@ -69,16 +69,24 @@ class _Side:
 
 
 class GridJoin:
-    """Every method is collective. `reduce` may shrink the matches that one band has found so far."""
+    """Every method is collective. `reduce` may shrink the matches that one band has found so far.
+
+    With `is_whole`, every rank indexes all rows.
+    """
 
     def __init__(
-        self, search: Search, sides: Sequence[Splits[SparseRows]], reduce: Callable[[Entries], Entries] | None
+        self,
+        search: Search,
+        sides: Sequence[Splits[SparseRows]],
+        reduce: Callable[[Entries], Entries] | None,
+        *,
+        is_whole: bool,
     ):
         surveyed = [_survey(search, side) for side in sides]
         self._search, self._left, self._right, self._reduce = search, surveyed[0], surveyed[-1], reduce
-        self._columns = self._grid_columns()
+        self._columns = self._grid_columns(is_whole)
         self._store, self._results = Store(), SavedResults(journal("matches"), Entries)
-        self._index = self._build_index()
+        self.index = self._build_index()
         self.sample, self.rest = self._bands()
         self.searching = sum(self._left.sizes)
 
@@ -102,7 +110,7 @@ class GridJoin:
         grid_rows = balanced([band.work for band in bands], ranks.size // columns)
 
         def search(_: int, number: int) -> tuple[int, list[Stored[Entries]]]:
-            matches = self._reduced(self._index.matches(*arrived[number * columns + ranks.rank % columns][0].get()))
+            matches = self._reduced(self.index.matches(*arrived[number * columns + ranks.rank % columns][0].get()))
             parts = [self._store.put(part) for part in matches if len(part)]
             if not in_waves:
                 self._results.add(bands[number].name, parts)
@@ -150,11 +158,13 @@ class GridJoin:
                 pending = []
         yield self._reduce(Entries.join([kept, *pending])) if self._reduce else Entries.join(pending)
 
-    def _grid_columns(self) -> int:
+    def _grid_columns(self, is_whole: bool) -> int:
         size, rows = world().size, sum(self._right.sizes)
         held, each = self._search.held_bytes(sum(self._right.bytes)), thread_count() * self._search.thread_bytes(0)
         held += thread_count() * self._search.thread_bytes(rows) - each
         require(f"the index of {rows:,} distinct rows", divided=held, each=each)
+        if is_whole:
+            return 1
         divisors = [columns for columns in range(1, size + 1) if size % columns == 0]
         squarest = max(columns for columns in divisors if columns * columns <= size)
         fitting = min((columns for columns in divisors if held / columns + each <= budget() / 2), default=size)

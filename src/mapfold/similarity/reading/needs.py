@@ -1,11 +1,11 @@
-"""What a search for similar rows must hold, counted from its blocks before any of it is built."""
+"""What a search for similar rows must hold, counted from its batches before any of it is built."""
 
 from mapfold.data.nodes.extent import extent
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import thread_count
-from mapfold.similarity.blocks import Block
+from mapfold.similarity.reading.batches import Batch
 
 ROW_BYTES = 48
 _ENTRY_BYTES, _LABEL_COPIES = 12, 3
@@ -17,20 +17,20 @@ def similarity_needs(rows: float, entries: float) -> float:
 
 
 def _index_needs(rows: float, entries: float, features: float) -> float:
-    return (4.5 * (16 * rows + _ENTRY_BYTES * entries) + thread_count() * (24 * rows + 8 * features)) / world().size
+    return (4.5 * (16 * rows + _ENTRY_BYTES * entries) + thread_count() * (28 * rows + 8 * features)) / world().size
 
 
-def require_room(blocks: Splits[list[Block]]) -> None:
-    """For the rows' numbers, ids and texts, and for the vocabulary. Each split has a block's parts. Collective."""
+def require_room(batches: Splits[list[Batch]]) -> None:
+    """For the rows' numbers, ids and texts, and for the vocabulary. Each split has a batch's parts. Collective."""
 
-    def sizes(parts: list[Block]) -> list[int]:
+    def sizes(parts: list[Batch]) -> list[int]:
         labels = sum(column.nbytes for column in (parts[0].ids, parts[0].texts) if column is not None)
         entries, features = sum(len(part.entries) for part in parts), [part.features for part in parts]
         return [parts[0].rows, labels, entries, sum(map(len, features)), sum(named.nbytes for named in features)]
 
-    found = [split for own in world().allgather(list(map(sizes, blocks.mine()))) for split in own]
+    found = [split for own in world().allgather(list(map(sizes, batches.mine()))) for split in own]
     rows, labels, entries, features, feature_bytes = map(sum, zip([0] * 5, *found, strict=True))
-    vocabulary = extent(blocks.then(lambda parts: [part.features for part in parts]), features, feature_bytes)
+    vocabulary = extent(batches.then(lambda parts: [part.features for part in parts]), features, feature_bytes)
     held, size = ROW_BYTES * rows + _LABEL_COPIES * labels, world().size
     later = (held + 8 * vocabulary.count) / size + _index_needs(rows, entries, vocabulary.count)
     require(f"numbering {rows:,} rows and their features", divided=held + vocabulary.table_bytes, later=later)

@@ -14,7 +14,7 @@ from mapfold.runtime.arrays import Array, run_starts
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.splits import Splits
-from mapfold.similarity.blocks import Block
+from mapfold.similarity.reading.batches import Batch
 
 
 class Frequencies(NamedTuple):
@@ -31,15 +31,15 @@ class Frequencies(NamedTuple):
         return self.counts[np.searchsorted(self.starts, features, "right") - 1]
 
 
-def numbered_features(blocks: Splits[Block]) -> tuple[Frequencies, Callable[[int], Array]]:
-    """The function gives the numbers of the features of one of this rank's blocks. Ties go by name. Collective."""
-    has_text = world().any(any(block.features.type == TEXT for block in blocks.mine()))
+def numbered_features(batches: Splits[Batch]) -> tuple[Frequencies, Callable[[int], Array]]:
+    """The function gives the numbers of the features of one of this rank's batches. Ties go by name. Collective."""
+    has_text = world().any(any(batch.features.type == TEXT for batch in batches.mine()))
     directory = Directory(TEXT if has_text else pa.int64())
 
-    def enter(_: int, block: Block) -> tuple[int, list[Array]]:
-        return directory.code([block.features], np.bincount(block.entries.columns, minlength=len(block.features)))
+    def enter(_: int, batch: Batch) -> tuple[int, list[Array]]:
+        return directory.code([batch.features], np.bincount(batch.entries.columns, minlength=len(batch.features)))
 
-    coded = directory.hold("map", blocks, enter)
+    coded = directory.hold("map", batches, enter)
     with statistics.phase("collate"):
         require("numbering the features", divided=directory.extent().table_bytes * world().size)
         features, counts = directory.contents()

@@ -16,10 +16,10 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
-from mapfold.similarity.expansion import best_of
+from mapfold.similarity.best import best_of
 from mapfold.similarity.measures import Query, scores
+from mapfold.similarity.reading.vectors import Vectors
 from mapfold.similarity.rows import SparseRows
-from mapfold.similarity.vectors import Vectors
 
 
 def outer_search(vectors: Vectors, query: Query) -> list[Stored[Entries]]:

@@ -12,15 +12,16 @@ from mapfold.runtime.job import note, note_method, plural
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import tasks
-from mapfold.similarity.collapse import collapse
 from mapfold.similarity.copies import Copies
-from mapfold.similarity.dense_index import DenseSearch
 from mapfold.similarity.expansion import Expansion
-from mapfold.similarity.grid_join import GridJoin, Search
 from mapfold.similarity.measures import Query, scores
+from mapfold.similarity.reading.vectors import Survey, Vectors
 from mapfold.similarity.rows import SparseRows
-from mapfold.similarity.sparse_index import SparseSearch
-from mapfold.similarity.vectors import Survey, Vectors
+from mapfold.similarity.search.collapse import collapse
+from mapfold.similarity.search.dense_index import DenseSearch
+from mapfold.similarity.search.grid_join import GridJoin, Search
+from mapfold.similarity.search.mutual import is_worthwhile, mutual_matches
+from mapfold.similarity.search.sparse_index import SparseSearch
 
 _SHOWN_MATCHES = 4096
 
@@ -47,7 +48,14 @@ class PrunedSearch:
         note_method(search.name)
         self.expansion, self._top = Expansion(copies, query.top, once), query.top
         self._within = _within_classes(*collapsed[0], query) if len(collapsed) == 1 else []
-        self._join = GridJoin(search, [partitions for partitions, _ in collapsed], reduce)
+        self._is_mutual = (
+            isinstance(search, DenseSearch)
+            and len(collapsed) == 1
+            and bool(query.top)
+            and not vectors.has_blocks
+            and is_worthwhile(search, surveys[0].rows - copies.count, surveys[0].nbytes)
+        )
+        self._join = GridJoin(search, [partitions for partitions, _ in collapsed], reduce, is_whole=self._is_mutual)
         self._sampled = self._join.matches(self._join.sample)
         self._left_rows = vectors.counts[0]
 
@@ -77,15 +85,18 @@ class PrunedSearch:
 
     def matches(self) -> list[Stored[Entries]]:
         """This rank's share. It ends the search."""
-        found = [*self._within, *self._sampled, *self._join.matches(self._join.rest)]
+        if self._is_mutual and not world().any(self._join.index.frame.unit is None):
+            found = [*self._within, *mutual_matches(self._join.index)]
+        else:
+            found = [*self._within, *self._sampled, *self._join.matches(self._join.rest)]
         del self._join, self._within, self._sampled
         return found
 
 
 def _search(vectors: Vectors, surveys: list[Survey], query: Query, once: bool) -> Search:
-    if vectors.frequencies is None:
-        return DenseSearch(query, vectors.width, vectors.counts[-1], once)
     extremes = min(survey.least_mass for survey in surveys), max(survey.most_mass for survey in surveys)
+    if vectors.frequencies is None:
+        return DenseSearch(query, vectors.width, vectors.counts[-1], extremes[1], once)
     return SparseSearch(query, vectors.frequencies, extremes, once)
 
 

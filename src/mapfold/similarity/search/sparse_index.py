@@ -8,12 +8,14 @@ A search adds up each candidate's product so far. What it has not seen is bounde
 a 64-bit signature of their features. The few candidates that could still match are scored exactly. For the best K, the
 threshold rises to the Kth best score so far.
 
-Bounds use float32 and absolute values, with a margin, so they can only let too much through.
+Bounds use float32 and absolute values, with a margin, so they can only let too much through. Where a trial
+shows that they rule out little, `sparse_scan` takes over.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +23,7 @@ import numpy as np
 from mapfold.data.matrix import Entries
 from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
 from mapfold.jit.integer_set import IntegerSet
-from mapfold.jit.intrinsics import bit_count
+from mapfold.jit.intrinsics import bit_count, prefetch
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, stable_order
 from mapfold.runtime.comm.ranks import world
@@ -33,19 +35,29 @@ from mapfold.similarity.measures import (
     least_wanted,
     needed_dot,
     needed_mass,
-    offer,
-    score,
 )
+from mapfold.similarity.reading.vocabulary import Frequencies
 from mapfold.similarity.rows import SparseRows
-from mapfold.similarity.vocabulary import Frequencies
+from mapfold.similarity.search.sparse_scan import LONGEST_ROW, Scan, ScanSpace, scan_rows, scan_steps
+from mapfold.similarity.search.sparse_scores import (
+    FETCHED,
+    Matches,
+    Searcher,
+    end_search,
+    entry_value,
+    fetch_rows,
+    start_search,
+    verify,
+)
 
 #: Prefixes end at one of this many features, so that a search can tabulate its own tail from each.
 _ZONES = 64
 #: A quarter of a cache line. The norm is over the largest, and the tail is in steps of the mass, rounded up.
 _FACTS = np.dtype([("signature", np.uint64), ("norm", np.float32), ("tail", np.uint16), ("zone", np.uint16)])
-_TAIL_STEP = 1 / 65_000
+_TAIL_STEP, _REST_STEPS = 1 / 65_000, 254
 _LEAST_WEIGHT = 1e-15  # so that no product is lost to underflow
-_SPARE_MATCHES = 1 << 16
+#: So many rows try the search. One of its steps takes as long as so many of a scan, which is used if it is quicker.
+_TRIAL_ROWS, _STEP_COST = 32, 3
 #: A list is long if it holds this many rows for each candidate. Shorter ones cost less to read than to do without.
 _LONG = 6
 #: Before a long list, candidates are scored if they have this share of what they need, which may spare the list.
@@ -61,6 +73,7 @@ class _Index(NamedTuple):
     starts: Array  # of each feature's list
     holders: Array
     weights: Array  # absolute, over the row's norm
+    rests: Array  # the norm from that feature on, likewise, in a byte
     extremes: tuple[float, float]  # of the masses
     most_tail: float = 0.0
 
@@ -68,12 +81,15 @@ class _Index(NamedTuple):
 class _Space(NamedTuple):
     sums: Array  # by candidate: 0 if it is none, and minus infinity once it is scored
     candidates: Array
-    spread: Array  # the searching row's values, by feature
+    seen: Array  # their sums
     bit_masses: Array
     zone_places: Array
-    lefts: Array
-    rights: Array
-    values: Array
+    tails: Array
+
+    @staticmethod
+    def of(rows: int, longest: int) -> "_Space":
+        scratch = np.zeros(rows, np.float32), np.empty(rows + 1, np.uint32), np.empty(rows + 1, np.float32)
+        return _Space(*scratch, np.zeros(64), np.zeros(_ZONES, np.int64), np.empty((3, longest + 1)))
 
 
 @dataclass(frozen=True)
@@ -91,7 +107,7 @@ class SparseSearch:
         return 4.5 * size
 
     def thread_bytes(self, rows: int) -> float:
-        return 24 * rows + 8 * self.frequencies.width / world().size
+        return 28 * rows + 8 * self.frequencies.width / world().size
 
     def turns_and_work(self, rows: SparseRows, before: int) -> tuple[Array, Array]:
         """Rows whose prefix ends earlier come first. Then a row's prefix covers those of all that it meets."""
@@ -110,37 +126,60 @@ class SparseSearch:
         facts, starts = np.zeros(rows.size, _FACTS), np.zeros(width + 2, np.int64)
         facts["zone"] = np.searchsorted(edges, ends)
         _count_holders(rows, facts, edges, starts)
-        masses, lists = rows.masses(), (np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
-        index = _Index(rows, masses, facts, edges, starts, *lists, self.extremes)
+        masses, lists = rows.masses(), [np.empty(starts[-1], kind) for kind in (np.uint32, np.float32, np.uint8)]
+        index = _Index(rows, masses, facts, edges, starts, lists[0], lists[1], lists[2], self.extremes)
         _fill_lists(index)
         index = index._replace(most_tail=int(facts["tail"].max(initial=0)) * _TAIL_STEP)
-        return SparseIndex(self, index, turns[order], own)
+        return SparseIndex(self, self._quicker(index, width), width, turns[order], own)
+
+    def _quicker(self, index: _Index, width: int) -> _Index | Scan:
+        rows = index.rows
+        if not 0 < (longest := _longest(rows)) <= LONGEST_ROW:
+            return index
+        picked = np.arange(rows.size - 1, -1, -max(rows.size // _TRIAL_ROWS, 1))
+        sample, limits = rows.take(picked), np.full(len(picked), rows.size)
+        space = _Space.of(rows.size, longest), Matches.of(rows.size, width)
+        row = steps = 0
+        while row < sample.size:
+            row, _, more = _search(self.query, index, *space, sample, index.masses[picked], limits, row)
+            steps += more
+        counts = np.bincount(rows.features, minlength=width)
+        if _STEP_COST * steps <= scan_steps(rows.size, counts, sample):
+            return index
+        return Scan.of(rows, index.masses, self.extremes, counts)
 
 
 @dataclass(frozen=True)
 class SparseIndex:
     search: SparseSearch
-    index: _Index
+    index: _Index | Scan
+    width: int
     turns: Array
     features: IntegerSet | None  # if not all
     _own: PerThread = field(default_factory=PerThread)
 
     def matches(self, rows: SparseRows, turns: Array) -> Iterator[Entries]:
-        count, space = len(self.turns), self._own.get("space", self._space)
+        if self.search.once:  # neighbours then share lists
+            rows, turns = rows.take(order := stable_order(turns)), turns[order]
+        count, masses, row = len(self.turns), rows.masses(), 0
         limits = np.searchsorted(self.turns, turns) if self.search.once else np.full(rows.size, count)
-        tails = np.empty((3, int(np.diff(rows.offsets).max(initial=0)) + 1))
-        row, masses = 0, rows.masses()
         rows = rows if self.features is None else _only(rows, self.features)
+        found = self._own.get("matches", lambda: Matches.of(count, self.width))
+        if isinstance(self.index, Scan):
+            search = partial(scan_rows, self.search.query, self.index, ScanSpace.of(_longest(rows)))
+        else:
+            space = self._own.get("space", lambda: _Space.of(count, 0))._replace(
+                tails=np.empty((3, _longest(rows) + 1))
+            )
+            search = partial(_search, self.search.query, self.index, space)
         while row < rows.size:
-            row, found, steps = _search(self.search.query, self.index, space, rows, masses, limits, tails, row)
+            row, size, steps = search(found, rows, masses, limits, row)
             statistics.count("steps", steps)
-            yield Entries(space.lefts[:found].copy(), space.rights[:found].copy(), space.values[:found].copy())
+            yield Entries(found.lefts[:size].copy(), found.rights[:size].copy(), found.values[:size].copy())
 
-    def _space(self) -> _Space:
-        count, room = len(self.turns), len(self.turns) + _SPARE_MATCHES
-        scratch = np.zeros(count, np.float32), np.empty(count + 1, np.uint32), np.zeros(len(self.index.starts))
-        matches = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
-        return _Space(*scratch, np.zeros(64), np.zeros(_ZONES, np.int64), *matches)
+
+def _longest(rows: SparseRows) -> int:
+    return int(np.diff(rows.offsets).max(initial=0))
 
 
 def _only(rows: SparseRows, known: IntegerSet) -> SparseRows:
@@ -149,13 +188,6 @@ def _only(rows: SparseRows, known: IntegerSet) -> SparseRows:
     kept = np.flatnonzero(known.members.take(places, mode="clip") == rows.features) if len(known) else places[:0]
     values = rows.values[kept] if len(rows.values) else rows.values
     return SparseRows(rows.ids, np.searchsorted(kept, rows.offsets), places[kept].view(np.uint32), values)
-
-
-@helper
-def _value(rows: SparseRows, entry: int) -> float:
-    if len(rows.values):
-        return float(rows.values[entry])
-    return 1.0
 
 
 @helper
@@ -177,14 +209,16 @@ def _prefixes(
     for row in range(len(masses)):
         start, stop, tail = rows.offsets[row], rows.offsets[row + 1], 0.0
         needed = needed_mass(query.measure, bar_below(query.least), masses[row], extremes)
-        while stop > start and tail + _value(rows, stop - 1) ** 2 < needed:
-            tail, stop = tail + _value(rows, stop - 1) ** 2, stop - 1
+        while stop > start and tail + entry_value(rows, stop - 1) ** 2 < needed:
+            tail, stop = tail + entry_value(rows, stop - 1) ** 2, stop - 1
         ends[row], work[row] = 0, 8 * (rows.offsets[row + 1] - start)
+        low = 0
         for feature in rows.features[start:stop]:
-            low, high = 0, len(frequencies.counts)
+            high = len(frequencies.counts)
             while high - low > 1:
                 middle = (low + high) // 2
-                low, high = (middle, high) if frequencies.starts[middle] <= feature else (low, middle)
+                is_past = frequencies.starts[np.uint64(middle)] > feature
+                low, high = low + (middle - low) * (not is_past), high - (high - middle) * is_past
             ends[row], work[row] = feature + 1, work[row] + frequencies.counts[low]
         if query.least <= 0:
             ends[row] = frequencies.starts[-1]
@@ -206,14 +240,17 @@ def _fill_lists(index: _Index) -> None:
     for row in range(len(index.facts)):
         tail, facts, norm = 0.0, index.facts[row], math.sqrt(index.masses[row])
         facts.norm = max(norm / math.sqrt(index.extremes[1]), _LEAST_WEIGHT)
-        for entry in range(rows.offsets[row], rows.offsets[row + 1]):
-            feature, weight = rows.features[entry], max(abs(_value(rows, entry)) / norm, _LEAST_WEIGHT)
+        rest = 0.0
+        for entry in range(rows.offsets[row + 1] - 1, rows.offsets[row] - 1, -1):
+            feature, weight = rows.features[entry], max(abs(entry_value(rows, entry)) / norm, _LEAST_WEIGHT)
             facts.signature |= np.uint64(1) << _bit(feature)
+            rest += weight * weight
             if feature < index.edges[facts.zone]:
                 place = index.starts[feature + 1]
                 index.starts[feature + 1], index.holders[place], index.weights[place] = place + 1, row, weight
+                index.rests[place] = int(math.sqrt(rest) * _REST_STEPS) + 1
             else:
-                tail += weight * weight
+                tail = rest
         facts.tail = math.ceil(tail / _TAIL_STEP)
 
 
@@ -222,38 +259,36 @@ def _search(
     query: Query,
     index: _Index,
     space: _Space,
+    matches: Matches,
     rows: SparseRows,
     masses: Array,
     limits: Array,
-    tails: Array,
     row: int,
 ) -> tuple[int, int, int]:
     """From `row` on, while another's matches are sure to fit. Returns the next row, the matches and the steps."""
     found = steps = 0
-    while row < len(masses) and found + len(index.masses) <= len(space.values):
-        start, stop = rows.offsets[row], rows.offsets[row + 1]
-        features, rights, values = rows.features[start:stop], space.rights[found:], space.values[found:]
-        for entry in range(start, stop):
-            space.spread[rows.features[entry]] = _value(rows, entry)
-        _measure_tails(index.edges, space, features, tails)
-        own = (features, masses[row], rows.ids[row])
-        size, count, read, looked = _gather(query, index, space, own, limits[row], tails, rights, values)
-        size = _sift(query, index, space, own, count, read, tails, rights, values, size)
-        for feature in features:
-            space.spread[feature] = 0
-        for match in range(found, found + size):
-            space.lefts[match] = rows.ids[row]
-        row, found, steps = row + 1, found + size, steps + looked + count + len(features)
+    while row < len(masses) and found + len(index.masses) <= len(matches.values):
+        own = start_search(rows, masses, row, matches, found)
+        for feature in own.features[:FETCHED]:
+            prefetch(index.holders, index.starts[feature])
+            prefetch(index.weights, index.starts[feature])
+            prefetch(index.rests, index.starts[feature])
+        _measure_tails(index.edges, space, own)
+        size, count, read, looked = _gather(query, index, space, own, limits[row])
+        size = _sift(query, index, space, own, count, read, size)
+        end_search(own, matches, found, size)
+        row, found, steps = row + 1, found + size, steps + looked + count + len(own.features)
     return row, found, steps
 
 
 @inlined_kernel
-def _measure_tails(edges: Array, space: _Space, features: Array, tails: Array) -> None:
+def _measure_tails(edges: Array, space: _Space, own: Searcher) -> None:
     """From each place on: the mass, the most of it that one bit of the signature stands for, and the signature."""
+    features, tails = own.features, space.tails
     signatures = tails[2].view(np.uint64)
     tails[0, len(features)] = tails[1, len(features)] = signatures[len(features)] = 0
     for place in range(len(features) - 1, -1, -1):
-        bit, mass = _bit(features[place]), space.spread[features[place]] ** 2
+        bit, mass = _bit(features[place]), own.spread[features[place]] ** 2
         space.bit_masses[bit] += mass
         tails[0, place], tails[1, place] = tails[0, place + 1] + mass, max(tails[1, place + 1], space.bit_masses[bit])
         signatures[place] = signatures[place + 1] | np.uint64(1) << bit
@@ -266,18 +301,9 @@ def _measure_tails(edges: Array, space: _Space, features: Array, tails: Array) -
 
 
 @inlined_kernel
-def _gather(
-    query: Query,
-    index: _Index,
-    space: _Space,
-    own: tuple[Array, float, int],
-    limit: int,
-    tails: Array,
-    rights: Array,
-    values: Array,
-) -> tuple[int, int, int, int]:
+def _gather(query: Query, index: _Index, space: _Space, own: Searcher, limit: int) -> tuple[int, int, int, int]:
     """Adds up products with the rows before `limit`. Returns the matches, candidates, features read and steps."""
-    (features, mass, _), sums = own, space.sums
+    features, mass, values, sums, tails = own.features, own.mass, own.values, space.sums, space.tails
     size, count, steps, norm = 0, 0, 0, math.sqrt(mass)
     # No row before the limit has indexed a later feature.
     reach = space.zone_places[index.facts[limit - 1].zone] if limit else 0
@@ -287,14 +313,17 @@ def _gather(
         if first == stop or index.holders[first] >= limit:
             continue
         holders, weights = index.holders[first:stop], index.weights[first:stop]
-        weight = np.float32(max(abs(space.spread[features[place]]) / norm, _LEAST_WEIGHT))
+        weight = np.float32(max(abs(own.spread[features[place]]) / norm, _LEAST_WEIGHT))
         is_long = len(holders) > _LONG * count
         for other in space.candidates[: count * (is_long and 0 < query.top <= count)]:
             if sums[other] > _PROMISING * least_cosine(query.measure, least, mass, index.extremes):
-                size, sums[other] = _verify(query, index, space, own, other, rights, values, size), -np.inf
+                size, sums[other] = verify(query, index.rows, index.masses, own, other, size), -np.inf
                 least = bar_below(least_wanted(query, values, size))
         if tails[0, place] >= needed_mass(query.measure, least, mass, index.extremes):
-            count, done = _add_list(holders, weights, weight, limit, sums, space.candidates, count)
+            cosine = least_cosine(query.measure, least, mass, index.extremes)
+            needed = int(min(cosine * norm / math.sqrt(tails[0, place]), 2.0) * _REST_STEPS) if cosine else 0
+            lists = holders, weights, index.rests[first:stop]
+            count, done = _add_list(lists, weight, needed, limit, sums, space.candidates, count)
         elif not is_long:
             done = _update_list(holders, weights, weight, limit, sums)
         else:
@@ -305,17 +334,18 @@ def _gather(
 
 @lean_kernel
 def _add_list(
-    holders: Array, weights: Array, weight: Any, limit: int, sums: Array, candidates: Array, known: int
+    lists: tuple[Array, Array, Array], weight: Any, needed: int, limit: int, sums: Array, candidates: Array, known: int
 ) -> tuple[int, int]:
-    """Returns the number of candidates, and of the holders before the limit."""
-    count = np.uint64(known)
+    """A new candidate needs so much of its norm from here on. Returns their number, and the holders before `limit`."""
+    (holders, weights, rests), count = lists, np.uint64(known)
     for place in range(len(holders)):
         other = holders[place]
         if other >= limit:
             return int(np.int64(count)), place
         before = sums[other]
-        candidates[count], sums[other] = other, before + weight * weights[place]
-        count += np.uint64(before == 0)
+        is_new = (before == 0) & (rests[place] >= needed)
+        candidates[count], sums[other] = other, before + weight * weights[place] * np.float32(is_new | (before != 0))
+        count += np.uint64(is_new)
     return int(np.int64(count)), len(holders)
 
 
@@ -330,66 +360,43 @@ def _update_list(holders: Array, weights: Array, weight: Any, limit: int, sums: 
 
 
 @inlined_kernel
-def _sift(
-    query: Query,
-    index: _Index,
-    space: _Space,
-    own: tuple[Array, float, int],
-    count: int,
-    read: int,
-    tails: Array,
-    rights: Array,
-    values: Array,
-    size: int,
-) -> int:
-    """Scores the candidates that their bounds do not rule out."""
-    norm, signatures, is_binary = math.sqrt(own[1]), tails[2].view(np.uint64), not len(index.rows.values)
-    margin, least = 1 + 2e-7 * (len(own[0]) + 8), bar_below(least_wanted(query, values, size))
-    unseen, largest_norm = math.sqrt(max(tails[0, read] / own[1], index.most_tail)), math.sqrt(index.extremes[1])
-    floor, sums = least_cosine(query.measure, least, own[1], index.extremes) / margin - unseen, space.sums
+def _sift(query: Query, index: _Index, space: _Space, own: Searcher, count: int, read: int, size: int) -> int:
+    """Scores the candidates that their bounds do not rule out. Each step fetches what the next one needs."""
+    margin, least = _margin(own), bar_below(least_wanted(query, own.values, size))
+    unseen = math.sqrt(max(space.tails[0, read] / own.mass, index.most_tail))
+    floor, sums, kept = least_cosine(query.measure, least, own.mass, index.extremes) / margin - unseen, space.sums, 0
     for other in space.candidates[:count]:
         seen, sums[other] = sums[other], 0
-        if seen < floor:
-            continue
-        facts, other_norm = index.facts[other], index.facts[other].norm * largest_norm
-        place = min(space.zone_places[facts.zone], read)
-        own_rest = min(tails[0, place], bit_count(signatures[place] & facts.signature) * tails[1, place]) * margin
-        other_rest = (
-            (facts.tail * _TAIL_STEP if space.zone_places[facts.zone] <= read else 1.0) * other_norm**2 * margin
-        )
-        gap = max(needed_dot(query.measure, least, norm, other_norm) - seen * norm * other_norm * margin, 0.0)
-        if gap <= min(own_rest, other_rest) if is_binary else gap * gap <= own_rest * other_rest:
-            size = _verify(query, index, space, own, other, rights, values, size)
-            least = bar_below(least_wanted(query, values, size))
-            floor = least_cosine(query.measure, least, own[1], index.extremes) / margin - unseen
+        space.candidates[np.uint64(kept)], space.seen[np.uint64(kept)] = other, seen
+        kept += seen >= floor
+    for other in space.candidates[: min(kept, FETCHED)]:
+        prefetch(index.facts, other)
+    listed = 0
+    for place in range(kept):
+        prefetch(index.facts, space.candidates[np.uint64(min(place + FETCHED, kept - 1))])
+        other = space.candidates[np.uint64(listed)] = space.candidates[place]
+        listed += _may_match(query, index, space, own, other, space.seen[place], read, least)
+        if listed == FETCHED or place == kept - 1:
+            fetch_rows(index.rows, index.masses, space.candidates[:listed])
+            for other in space.candidates[:listed]:
+                size = verify(query, index.rows, index.masses, own, other, size)
+            least, listed = bar_below(least_wanted(query, own.values, size)), 0
     return size
 
 
+@helper
+def _margin(own: Searcher) -> float:
+    return 1 + 2e-7 * (len(own.features) + 8)
+
+
 @inlined_kernel
-def _verify(
-    query: Query,
-    index: _Index,
-    space: _Space,
-    own: tuple[Array, float, int],
-    other: int,
-    rights: Array,
-    values: Array,
-    size: int,
-) -> int:
-    """The product is summed in the order of the features, whichever row searches."""
-    (features, mass, own_id), rows, dot = own, index.rows, 0.0
-    start, stop = rows.offsets[other], rows.offsets[other + 1]
-    if stop - start < 32 * len(features):
-        for entry in range(start, stop):
-            dot += _value(rows, entry) * space.spread[rows.features[entry]]
-    else:
-        for feature in features:
-            high = stop - 1
-            while start < high:
-                middle = (start + high) // 2
-                start, high = (middle + 1, high) if rows.features[middle] < feature else (start, middle)
-            if rows.features[start] == feature:
-                dot += _value(rows, start) * space.spread[feature]
-    if rows.ids[other] == own_id:
-        return size
-    return offer(query, rights, values, size, rows.ids[other], score(query, dot, mass, index.masses[other]))
+def _may_match(
+    query: Query, index: _Index, space: _Space, own: Searcher, other: int, seen: float, read: int, least: float
+) -> bool:
+    norm, tails, margin, facts = math.sqrt(own.mass), space.tails, _margin(own), index.facts[other]
+    other_norm, place = facts.norm * math.sqrt(index.extremes[1]), np.uint64(min(space.zone_places[facts.zone], read))
+    shared = bit_count(np.float64(tails[2, place]).view(np.uint64) & facts.signature)
+    own_rest = min(tails[0, place], shared * tails[1, place]) * margin
+    other_rest = (facts.tail * _TAIL_STEP if space.zone_places[facts.zone] <= read else 1.0) * other_norm**2 * margin
+    gap = max(needed_dot(query.measure, least, norm, other_norm) - seen * norm * other_norm * margin, 0.0)
+    return bool(gap * gap <= own_rest * other_rest if len(index.rows.values) else gap <= min(own_rest, other_rest))

@@ -1,0 +1,1 @@
+"""Dropping each row that matches an earlier kept one."""

@@ -1,0 +1,1 @@
+"""From texts, sets, graphs and matrices to rows that can be compared."""

@@ -1,0 +1,1 @@
+"""The ways to find the matches of rows."""
