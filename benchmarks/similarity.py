@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 from SetSimilaritySearch import all_pairs
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
 from sp_matmul_rs import sp_matmul_topn
 
 import mapfold as mf
@@ -187,6 +187,24 @@ def neighbours():
                 row(work_done, peer, seconds(times[peer]), seconds(times[name]), ratio(times[peer] / times[name]))
 
 
+def few_columns():
+    """Each point's nearest ten, one core."""
+    table(*COLUMNS)
+    for width in (2, 8):
+        points = np.random.default_rng(0).random((100_000, width))
+        theirs, own = (
+            partial(kind(n_neighbors=10).fit_transform, points)
+            for kind in (KNeighborsTransformer, mf.NeighborsTransformer)
+        )
+        compare(
+            f"100,000 points of {width} values",
+            "scikit-learn",
+            theirs,
+            own,
+            lambda a, b: np.testing.assert_allclose(a.data, b.data),
+        )
+
+
 def dense():
     """The sentences' embeddings, one core."""
     table(*COLUMNS)
@@ -265,4 +283,4 @@ def live_journal():
     row(2, "8,192 MB", seconds(time), f"{peak:,.0f} MB")
 
 
-BENCHMARKS = (thresholds, best_ten, sets, files, neighbours, dense, two_cores, many_ranks, live_journal)
+BENCHMARKS = (thresholds, best_ten, sets, files, neighbours, few_columns, dense, two_cores, many_ranks, live_journal)

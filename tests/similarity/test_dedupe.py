@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from support import RANKS, mapfold, rows
 
 import mapfold as mf
-from mapfold.similarity.dedupe import verdicts
+from mapfold.similarity.dedupe import candidates, verdicts
 
 
 def shingles(text, length):
@@ -87,7 +87,8 @@ def test_exactly_the_rows_of_a_plain_loop(run, shape, length, measure, mode, spl
     options["against"] = against and {"text": against}
 
     def main():
-        return outcome(table, **options), mf.dedupe(table, text="text", **options).to_arrow()
+        with mock.patch.object(candidates, "_KEY_MASK", 7 if seed % 3 else 2**31 - 1):  # so that groups fall together
+            return outcome(table, **options), mf.dedupe(table, text="text", **options).to_arrow()
 
     (kept, dropped), unlisted = run(main, split_bytes=split_bytes)
     assert dropped == naive(texts, threshold, length, measure, against, blocks)
@@ -139,7 +140,11 @@ def test_loose_copies_are_sifted_by_their_sketches_without_loss():
         np.where(random.random(300) < 0.04 * random.random(), random.integers(999, 1020), page) for _ in range(400)
     ]
     texts = [" ".join(map(str, own)) for own in pages]
-    assert outcome({"text": texts})[1] == naive(texts, Fraction(4, 5))
+    assert (
+        outcome({"text": texts})[1]
+        == outcome({"text": texts}, memory="400K", threads=1)[1]
+        == naive(texts, Fraction(4, 5))
+    )
 
 
 def write_corpus(folder):
@@ -219,6 +224,19 @@ def test_parquet_keeps_its_types(run):
     pq.write_table(table, "t.parquet", 1)
     run(lambda: mf.dedupe("t.parquet", text="text").write("kept.parquet"))
     assert pq.read_table("kept.parquet").to_pylist() == table.take([0, 1, 3]).to_pylist()
+
+
+def test_a_frame_keeps_its_index_and_types(run):
+    frame = pd.DataFrame({"text": ["a", "A", "b"], 5: pd.array([2**60 + 1, 1, None], "Int64")}, [30, 20, 10])
+    frame["month"] = pd.period_range("2020-01", periods=3, freq="M")
+    pd.testing.assert_frame_equal(run(lambda: mf.dedupe(frame, text="text").to_pandas()), frame.iloc[[0, 2]])
+    mf.dedupe(frame, text="text").write("kept.csv")
+    assert Path("kept.csv").read_text() == f"text,5,month\na,{2**60 + 1},2020-01\nb,,2020-03\n"
+
+
+def test_half_a_surrogate_pair_is_found(file):
+    with pytest.raises(mf.InputError, match="line 2 holds half of a surrogate pair"):
+        mf.dedupe(file("t.jsonl", '{"text": "a"}\n{"text": " cut \\ud83d"}\n'), text="text")
 
 
 def test_other_measures(run):

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from unittest import mock
 
@@ -19,7 +20,7 @@ from support import RANKS, rows
 
 import mapfold as mf
 from mapfold.jit import dot_tile
-from mapfold.similarity.search import dense_bounds, mutual
+from mapfold.similarity.search import dense_bounds, kd_tree, mutual
 
 PATHS = [[unit] for unit in dot_tile.host_units()] + [[]]
 
@@ -87,6 +88,9 @@ def check_case(paths, kind, measure, shape, wanted, linked, scale, seed):
     for units in paths:
         with by(units):
             found.append(rows(mf.similar(np.float32(left) if scale == 1 else left * scale, **options)))
+    if measure == "euclidean":
+        with mock.patch.multiple(kd_tree, _FEWEST_ROWS=1, _TRIAL_ROWS=1, _PAIR_SECONDS=1, _PAIRS_AT_ONCE=99):
+            found.append(rows(mf.similar(np.float32(left) if scale == 1 else left * scale, **options)))
     assert all(other == found[0] for other in found)
     expected = [pair for pair in sorted(scores) if linked or pair[0] < pair[1]]
     if top:
@@ -125,10 +129,11 @@ def imitated(self, sums, left, right):
     return sums
 
 
-def test_the_layout_for_x86_on_any_processor():
-    unit = dot_tile.DotUnit("imitated", 8, 8, 16, 2, offset=64, row_limit=63)
+@pytest.mark.parametrize("name", ["avx2", "avx512vnni"])
+def test_the_layouts_for_x86_on_any_processor(name):
+    unit = replace(dot_tile.UNITS[name], name=f"like {name}")
     with (
-        mock.patch.dict(dot_tile.UNITS, imitated=unit),
+        mock.patch.dict(dot_tile.UNITS, {unit.name: unit}),
         mock.patch.object(dot_tile.TileEmitter, "multiply_add", imitated),
     ):
         for seed, kind in enumerate(KINDS):
@@ -200,6 +205,15 @@ def test_a_tournament_gives_the_same_bytes_on_any_ranks_and_after_a_resume():
         found, restored = RANKS[2](main, checkpoint="ck", threads=1)
         assert found == expected
         assert restored >= 4
+
+
+@pytest.mark.parametrize("measure", ["cosine", "euclidean"])
+def test_the_sign_of_a_zero_makes_no_difference(measure):
+    cells = np.round(points(300, 2) / 2)
+    for wanted in ({"threshold": 0.9}, {"top": 3}):
+        assert rows(mf.similar(cells, measure=measure, **wanted)) == rows(
+            mf.similar(cells + 0.0, measure=measure, **wanted)
+        )
 
 
 def test_distances_in_every_form(run):

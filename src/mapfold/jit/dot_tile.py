@@ -21,12 +21,13 @@ from numba.extending import intrinsic
 from mapfold.jit.register_tile import HOST_FEATURES
 from mapfold.runtime.arrays import Array
 
-#: A pair's value is product * column[SCALE] + column[REACH] * row[REACH] + column[OFFSET] * row[SCALE].
-SCALE, REACH, OFFSET = range(3)
-#: It passes if that is above row[BAR] or, in a mutual test, if it is above row[OTHER_BAR] - column[LIFT] * row[SCALE].
-BAR, OTHER_BAR, LIFT = 2, 3, 3
-#: Holds an int32.
-START = 4
+#: A pair's value is product * column[SCALE] + column[REACH] * row[REACH] + column[OFFSET] * row[SCALE]. It passes if
+#: that is above row[BAR] or, in a mutual test, above row[OTHER_BAR] - column[LIFT] * row[SCALE].
+SCALE, REACH = 0, 1
+#: A row's other terms.
+BAR, OTHER_BAR = 2, 3
+#: A column's. The last holds an int32.
+OFFSET, LIFT, START = 2, 3, 4
 
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()
 

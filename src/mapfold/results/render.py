@@ -56,6 +56,8 @@ def _value_type(column: pa.Array) -> pa.DataType:
 
 
 def _as_text(column: pa.Array) -> pa.Array:
+    if getattr(column.type, "extension_name", "").startswith("pandas."):  # such as a period, which is stored as a count
+        return pa.array(list(map(str, column.to_pandas())), _TEXT, mask=column.is_null().to_numpy(zero_copy_only=False))
     if pa.types.is_nested(column.type):
         return _dumped(column)
     if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):

@@ -46,7 +46,7 @@ def _keep_best(
         heap = columns[starts[place] :], scores[starts[place] :]
         others = members[ends[right] - counts[right] : ends[right]] if len(members) else rights[pair : pair + 1]
         for other in others[: query.top + 1]:
-            if other != lefts[pair]:
+            if other != lefts[pair] or not len(members):
                 sizes[place] = offer(query, heap[0], heap[1], sizes[place], other, values[pair])
     count = 0
     for place in range(len(starts)):

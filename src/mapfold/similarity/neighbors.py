@@ -8,6 +8,7 @@ import scipy.sparse
 
 from mapfold.runtime.arrays import Array, run_starts
 from mapfold.runtime.errors import InputError, check_choice, check_whole, missing_extra
+from mapfold.runtime.memory.reservations import require
 from mapfold.similarity.similar import similar
 
 with missing_extra("sklearn", "NeighborsTransformer"):
@@ -16,6 +17,8 @@ with missing_extra("sklearn", "NeighborsTransformer"):
     from sklearn.preprocessing import normalize
     from sklearn.utils.validation import check_is_fitted, validate_data
 
+_DENSE_COPIES = 3
+_MODES = ("distance", "connectivity")
 _METRICS = ("euclidean", "l2", "minkowski", "sqeuclidean", "cosine")
 
 
@@ -48,7 +51,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             X: An array, a frame of numbers or a sparse matrix.
             y: Not used.
         """
-        check_choice("mode", self.mode, ("distance", "connectivity"))
+        check_choice("mode", self.mode, _MODES)
         check_choice("metric", self.metric, _METRICS)
         check_whole("n_neighbors", self.n_neighbors, 1)
         self._fitted = self._checked(X, reset=True)
@@ -61,8 +64,21 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         Args:
             X: Rows like the fitted ones.
         """
-        distances, neighbours = self.kneighbors(X, self.n_neighbors + (self.mode == "distance"))
-        values = distances.ravel() if self.mode == "distance" else np.ones(distances.size)
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> scipy.sparse.csr_matrix:
+        """As `kneighbors`, as a sparse matrix of rows by fitted rows. Collective.
+
+        Args:
+            X: As there.
+            n_neighbors: As there.
+            mode: "connectivity" stores ones, and "distance" the distances.
+        """
+        check_choice("mode", mode, _MODES)
+        distances, neighbours = self.kneighbors(X, n_neighbors)
+        values = distances.ravel() if mode == "distance" else np.ones(distances.size)
         offsets = np.arange(len(distances) + 1) * distances.shape[1]
         return scipy.sparse.csr_matrix((values, neighbours.ravel(), offsets), (len(distances), self.n_samples_fit_))
 
@@ -75,7 +91,9 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             return_distance: With False, the neighbours alone.
         """
         check_is_fitted(self)
-        rows, count = self._fitted if X is None else self._checked(X, reset=False), n_neighbors or self.n_neighbors
+        rows = self._fitted if X is None else self._checked(X, reset=False)
+        count = self.n_neighbors if n_neighbors is None else n_neighbors
+        check_whole("n_neighbors", count, 1)
         if (wanted := count + (X is None)) > self.n_samples_fit_:
             raise InputError(f"n_neighbors needs {wanted:,} fitted rows, but n_samples = {self.n_samples_fit_:,}")
         distances, neighbours = self._nearest(rows, wanted)
@@ -107,6 +125,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
 def _on_the_sphere(rows: Any, side: int) -> Array:
     """There half a squared distance is 1 - cosine. An empty row is at right angles to all of the other side."""
+    require("the rows as dense unit vectors", each=_DENSE_COPIES * 8 * rows.shape[0] * rows.shape[1])
     rows = rows.toarray() if scipy.sparse.issparse(rows) else rows
     return np.column_stack([normalize(rows.astype(np.float64)), np.outer(~rows.any(axis=1), np.eye(2)[side])])
 

@@ -56,8 +56,9 @@ def open_json_lines(name: str, files: list[File], decimal: str | None, needed: S
             cells = ([_cell(record.get(names[column])) for _, record in records] for column in wanted)
             try:
                 columns = [pa.array(column, pa.large_string()) for column in cells]
-            except UnicodeError as error:
-                raise InputError(f"{text.file.path} holds half of a surrogate pair ({error}); correct it") from None
+            except UnicodeEncodeError as error:
+                line = next(line for line, record in records if error.object in map(_cell, record.values()))
+                raise InputError(f"{text.place(line)} holds half of a surrogate pair; correct it") from None
             labels = [column_label(names, column) for column in wanted]
             return Rows(columns, labels, lambda row: text.place(records[row][0]), decimal or NOT_COMMA)
 
@@ -70,8 +71,14 @@ def open_json_lines(name: str, files: list[File], decimal: str | None, needed: S
 def typed_schema(name: str, lines: Splits[list[bytes]]) -> pa.Schema:
     """A column of one kind of value, or of lists of one kind, has that type. Any other is text. Collective."""
 
+    def loaded(line: bytes) -> Any:
+        try:
+            return json.loads(line)
+        except ValueError as error:
+            raise InputError(f"{name} has a line that is not strict JSON ({error}); write JSON Lines") from None
+
     def survey(_: int, own: list[bytes]) -> dict[str, set[Any]]:
-        return _kinds(name, ((key, _kinds_of(value)) for line in own for key, value in json.loads(line).items()))
+        return _kinds(name, ((key, _kinds_of(value)) for line in own for key, value in loaded(line).items()))
 
     kinds = _kinds(name, (entry for own in all_tasks("read", lines, survey, threaded=False) for entry in own.items()))
     return pa.schema({key: _type_of(own) for key, own in kinds.items()})

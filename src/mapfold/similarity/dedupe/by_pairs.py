@@ -41,7 +41,7 @@ def dropped_by_pairs(inputs: list[Input], kind: str, options: DedupeOptions) -> 
     found = Entries(found.rows, found.columns - count * (len(sources) - 1), found.stated)
     splits = inputs[0].table.select([0]).dealt()
     firsts = list(accumulate(all_tasks("read", splits, lambda _, own: len(own)), initial=0))
-    return Dropped.of([found], list(splits.owners), firsts, (sources[0].names, sources[-1].names))
+    return Dropped.of(Splits([0], lambda _: found), list(splits.owners), firsts, (sources[0].names, sources[-1].names))
 
 
 def _by_later_row(found: list[Stored[Entries]], count: int, is_against: bool) -> Pieces:

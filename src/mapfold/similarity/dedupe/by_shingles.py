@@ -81,7 +81,7 @@ def dropped_by_shingles(inputs: list[Input], options: DedupeOptions) -> Dropped:
     note(f"{plural(suspects.count, 'row')} might have a match")
     verdicts = Verdicts(suspects, query, firsts[start] if len(inputs) > 1 else None)
     found = verdicts.matches() if options.dropped is not None or len(inputs) > 1 else verdicts.dropped()
-    own = (Entries(part.rows - firsts[start], part.columns, part.stated) for part in found)
+    own = found.then(lambda part: Entries(part.rows - firsts[start], part.columns, part.stated))
     return Dropped.of(
         own, lots.split_owners[start:], [row - firsts[start] for row in firsts[start:]], (names[0], names[-1])
     )
@@ -109,7 +109,7 @@ def _identity(inputs: list[Input], sides: list[Splits[Any]], options: DedupeOpti
     found: dict[str, Any] = {"the tokens": repr((options.shingle, options.fold_accents))}
     for name, own, side in zip(("the table", "--against"), inputs, reversed(sides), strict=False):
         if is_path(own.source):
-            ids = options.dropped is not None and own.id_column()
+            ids = None if options.dropped is None else own.id_column()
             reading = repr((own.options, own.text_columns(), own.block_columns(), ids))
             files = stamps(find_files(own.source, is_table=True))
             found |= {

@@ -26,7 +26,8 @@ from mapfold.runtime.threads import thread_count
 from mapfold.similarity.dedupe.suspects import Suspects, Texts
 from mapfold.similarity.reading.shingles import SHINGLE_BITS
 
-#: A suspect's state is one of these, or else it asks for 2 ** state candidates from each of its groups.
+#: A suspect's state. Below WAITING, it is a level, and asks each group for 2 ** level candidates. From there up to KEPT
+#: it is WAITING and a level. The states from KEPT on are final.
 WAITING, KEPT, DROPPED, UNMATCHED = 64, 128, 129, 130
 #: A proposal is the suspect's number and then its candidate's, in 32 bits each. With this bit, that candidate is the
 #: first that a group has left out.
@@ -38,7 +39,7 @@ _MEMBER = np.dtype(
 )
 _SKETCH_WORDS, _SKETCHED_GRADE = 8, 32
 _MEMBER_COPIES, _RECENT = 3, 1 << 15
-_NUMBER = (1 << 31) - 1
+_NUMBER = _KEY_MASK = (1 << 31) - 1
 
 
 class Groups(NamedTuple):
@@ -58,7 +59,9 @@ def grouped(suspects: Suspects, least: float) -> Splits[Groups]:
         room = int((1 - least) * len(texts.shingles)) + 2 * len(texts.rows)
         members, homes = np.empty(room, _MEMBER), np.empty(room, np.uint32)
         sketches = np.zeros((len(texts.rows), _SKETCH_WORDS), np.uint64)
-        count = _join_groups(texts, suspects.numbers(lot), least, len(partitions), members, homes, sketches)
+        count = _join_groups(
+            texts, suspects.numbers(lot), least, (_KEY_MASK, len(partitions)), members, homes, sketches
+        )
         for partition, at in positions_by_label(homes[:count]):
             own = members.take(at)
             sketched = np.flatnonzero(own["sketch"] >= 0)
@@ -100,23 +103,23 @@ def distinct(keys: Array) -> Array:
 
 @lean_kernel
 def _join_groups(
-    texts: Texts, numbers: Array, least: float, partitions: int, members: Array, homes: Array, sketches: Array
+    texts: Texts, numbers: Array, least: float, bits: tuple[int, int], members: Array, homes: Array, sketches: Array
 ) -> int:
-    """A key has only some bits of its shingle. Groups that fall together for that just propose more."""
-    count = 0
+    """A key has only some bits of its shingle, so groups may fall together, and even hold a text twice."""
+    (mask, partitions), count = bits, 0
     for text in range(len(numbers)):
         size, own = texts.sizes[text], texts.shingles[texts.offsets[text] : texts.offsets[text + 1]]
         is_sketched = False
         for place in range(len(own)):
             if len(own) - place < least * size:
                 break
-            member, bits = members[count], mixed(own[place], 0)
-            member.key = np.int64(bits & np.uint64(_NUMBER)) << 31 | numbers[text]
+            member, hashed = members[count], mixed(own[place], 0)
+            member.key = np.int64(hashed & np.uint64(mask)) << 31 | numbers[text]
             member.size, member.cap = size, min((len(own) - place) * (1 + least) / least - size, _NUMBER)
             member.earlier, member.unique = own[place - 1] if place else np.uint64(numbers[text]), size - len(own)
             is_sketched = own[place] >> np.uint64(SHINGLE_BITS) >= _SKETCHED_GRADE
             member.sketch = text if is_sketched else -1
-            homes[count], count = (bits >> np.uint64(32)) * np.uint64(partitions) >> np.uint64(32), count + 1
+            homes[count], count = (hashed >> np.uint64(32)) * np.uint64(partitions) >> np.uint64(32), count + 1
         for shingle in own[: len(own) * is_sketched]:
             sketches[text, shingle % np.uint64(_SKETCH_WORDS)] ^= np.uint64(1) << (shingle >> np.uint64(8)) % np.uint64(
                 64
@@ -166,7 +169,7 @@ def _propose(
             wanted = 1 << state
             for other in lists[0, :every] if is_strong else lists[1, :strong]:
                 member = members[other]
-                if member.size > own.cap or own.size > member.cap:
+                if member.size > own.cap or own.size > member.cap or member.key == own.key:
                     continue
                 if wanted and member.earlier == own.earlier:  # that shingle's group sees to this pair
                     wanted -= 1

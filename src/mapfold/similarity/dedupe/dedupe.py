@@ -38,7 +38,7 @@ def dedupe(options: DedupeOptions) -> Result:
             listed.write_parts(path, format_of_parts(path))
         else:
             listed.write(path)
-    return kept_rows(table, dropped)
+    return kept_rows(inputs[0].source, table, dropped)
 
 
 def _kind(given: Input, options: DedupeOptions) -> str:

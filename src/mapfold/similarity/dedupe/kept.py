@@ -1,23 +1,23 @@
 """The results of `dedupe`. The kept rows are read from the input again as they are written, so they are never held."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.data.frames import is_pandas
 from mapfold.data.matrix import Entries
 from mapfold.data.nodes.routing import homes_by_range
 from mapfold.data.nodes.spread import Names
 from mapfold.data.table import TableData
 from mapfold.io.formats.json_lines import typed_schema, typed_table
 from mapfold.results.pieces import Pieces
-from mapfold.results.result import Result
+from mapfold.results.result import Result, checked_root
 from mapfold.results.writers import JSON_LINES
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array
@@ -26,6 +26,7 @@ from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import current_job
 from mapfold.runtime.splits import Splits
+from mapfold.runtime.tasks import all_tasks
 from mapfold.similarity.measures import Query
 
 
@@ -39,16 +40,17 @@ class Dropped:
     names: tuple[Names, Names]  # of the rows, and of their matches
 
     @staticmethod
-    def of(parts: Iterable[Entries], owners: list[int], firsts: list[int], names: tuple[Names, Names]) -> "Dropped":
-        """From this rank's, which may be any. Collective."""
+    def of(parts: Splits[Entries], owners: list[int], firsts: list[int], names: tuple[Names, Names]) -> "Dropped":
+        """From any division of them. Collective."""
 
         def cut(part: Entries) -> Iterator[tuple[int, Entries]]:
             return part.by_label(homes_by_range(part.rows, firsts))
 
-        own = list(parts)
-        arrived = shuffle("collate", Splits.own(own), cut, owners)
+        arrived = shuffle("collate", parts, cut, owners)
         splits = Splits(owners, lambda index: Entries.of_stored(arrived.get(index, [])).sorted())
-        return Dropped(splits, firsts, world().total(sum(map(len, own))), names)
+        return Dropped(
+            splits, firsts, world().total(sum(len(part.get()) for own in arrived.values() for part in own)), names
+        )
 
     def is_kept(self, index: int) -> Array:
         found = np.ones(self.firsts[index + 1] - self.firsts[index], bool)
@@ -66,11 +68,15 @@ def dropped_list(dropped: Dropped, query: Query) -> Result:
     return Result(table(Entries.join([])).schema, Pieces.of(dropped.splits).then_together(table))
 
 
-def kept_rows(table: TableData, dropped: Dropped) -> Result:
+def kept_rows(source: Any, table: TableData, dropped: Dropped) -> Result:
     """Collective."""
+
+    def kept_lines(index: int) -> list[bytes]:
+        assert lines is not None
+        return [line for line, is_kept in zip(lines.load(index), dropped.is_kept(index), strict=True) if is_kept]
+
     if (lines := table.json_lines) is not None:
-        kept = Splits(dropped.splits.owners, lambda index: list(compress(lines.load(index), dropped.is_kept(index))))
-        return _KeptLines(table.name, lines, kept)
+        return _KeptLines(table.name, lines, Splits(dropped.splits.owners, kept_lines))
     columns = [column for column, name in enumerate(table.names) if name or column < table.width]
     schema, splits = pa.schema([(table.names[own], table.type_of(own)) for own in columns]), table.select(columns)
 
@@ -86,7 +92,26 @@ def kept_rows(table: TableData, dropped: Dropped) -> Result:
                 f"{rows.place(0)}: a column has another type than in the first file ({error}); make them alike"
             ) from None
 
-    return Result(schema, Pieces.of(Splits(dropped.splits.owners, load)))
+    pieces = Pieces.of(Splits(dropped.splits.owners, load))
+    return (
+        _KeptFrame(schema, pieces, source, dropped)
+        if is_pandas(source) and source.ndim == 2
+        else Result(schema, pieces)
+    )
+
+
+class _KeptFrame(Result):
+    """A pandas frame comes back as its own rows, with its index and its types."""
+
+    def __init__(self, schema: pa.Schema, pieces: Pieces, frame: Any, dropped: Dropped) -> None:
+        super().__init__(schema, pieces)
+        self._frame, self._dropped = frame.copy(deep=False), dropped
+
+    def to_pandas(self, root: int | None = None) -> Any:
+        with self._job.running("to_pandas"):
+            marks = Splits(self._dropped.splits.owners, self._dropped.is_kept)
+            is_kept = np.concatenate([np.empty(0, bool), *all_tasks("gather", marks, lambda _, own: own)])
+            return self._frame[is_kept] if root is None or checked_root(root) == world().rank else None
 
 
 class _KeptLines(Result):

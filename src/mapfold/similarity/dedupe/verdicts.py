@@ -20,8 +20,10 @@ from mapfold.runtime.arrays import Array, positions_by_label, run_starts, stable
 from mapfold.runtime.checkpoint.journal import Records
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import Shuffle, shuffle
+from mapfold.runtime.errors import JobError
 from mapfold.runtime.memory.reservations import keep, require
 from mapfold.runtime.memory.store import Store, Stored
+from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import LoopState, rounds, tasks
 from mapfold.similarity.dedupe.candidates import (
     DROPPED,
@@ -39,6 +41,7 @@ from mapfold.similarity.measures import Query, bar_below, needed_dot, score
 #: The horizon of a suspect that has met all its candidates.
 _ALL = HORIZON - 1
 _MOST_LEVEL, _WAKING_ROUNDS = 31, 3
+#: By then every suspect has asked for all its candidates.
 _MOST_ROUNDS = _WAKING_ROUNDS * (_MOST_LEVEL + 1)
 _STATE_COPIES = 3
 
@@ -73,16 +76,19 @@ class Verdicts:
         else:
             self._states[: world().total(sum(int((own.get() < against).sum()) for own in self._rows.values()))] = KEPT
 
-    def dropped(self) -> Iterator[Entries]:
-        """This rank's rows, without their matches."""
-        for lot in self._rows:
-            rows = self._rows_in(lot, DROPPED)
-            yield Entries(rows, rows)
+    def dropped(self) -> Splits[Entries]:
+        """By lot. Where the matches are not wanted, each row stands in for its own."""
 
-    def matches(self) -> list[Entries]:
-        """This rank's rows that are not kept, each with the earliest kept row that it matches."""
+        def rows(lot: int) -> Entries:
+            own = self._rows_in(lot, DROPPED)
+            return Entries(own, own)
 
-        def earliest(lot: int, _: int) -> Entries:
+        return self._lots.numbers().then(rows)
+
+    def matches(self) -> Splits[Entries]:
+        """By lot, the rows that are not kept, each with the earliest kept row that it matches."""
+
+        def earliest(lot: int) -> Entries:
             known = self._known[lot].get()
             known = known.take(run_starts(known.pairs >> 32)[:-1])
             rows = self._rows[lot].get()[np.searchsorted(self._suspects.numbers(lot), known.pairs >> 32)]
@@ -90,23 +96,26 @@ class Verdicts:
 
         self._states[self._states != KEPT] = 0
         self._settle(None, only_kept=True)
-        return list(tasks("compare", self._lots.numbers(), earliest).values())
+        return self._lots.numbers().then(earliest)
 
     def _settle(self, saved: LoopState | None, *, only_kept: bool) -> None:
         for lot, rows in self._rows.items():
             nothing = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)
             self._known[lot] = self._store.put(_Known(np.zeros(len(rows.get()), np.int32), *nothing))
-        while self._is_open():  # a resumed run may have used its rounds up
+        for _ in range(2):  # a resumed run counts on from the rounds that it has done
             for number in takewhile(lambda _: self._is_open(), rounds("compare", _MOST_ROUNDS, saved)):
                 self._compare(self._fetched(self._proposed(only_kept)))
                 self._decide(only_kept, wakes=(number + 1) % _WAKING_ROUNDS == 0)
+            if not self._is_open():
+                return
+        raise JobError("the rounds of dedupe did not end, which is a fault in Mapfold")
 
     def _is_open(self) -> bool:
         return bool((self._states < KEPT).any())
 
     def _proposed(self, only_kept: bool) -> Mapping[int, list[Stored[Array]]]:
         def cut(groups: Any) -> Iterator[tuple[int, Array]]:
-            for pairs in proposals(groups, self._states, only_kept, self._lots.room // 8 + 1):
+            for pairs in proposals(groups, self._states, only_kept, self._lots.room // 32 + 1):
                 yield from ((lot, pairs[at]) for lot, at in positions_by_label(self._suspects.homes(pairs >> 32)))
 
         return shuffle("propose", self._groups, cut, self._lots.owners)
@@ -117,15 +126,15 @@ class Verdicts:
 
         def request(lot: int, _: int) -> None:
             known, numbers = self._known[lot].get(), suspects.numbers(lot)
-            pairs = _united(proposed.get(lot, []))
-            places, others = np.searchsorted(numbers, pairs >> 32), (pairs & _ALL).astype(np.int32)
-            is_horizon, horizons = (pairs & HORIZON) != 0, np.where(self._states[numbers] < WAITING, np.int32(_ALL), 0)
-            np.minimum.at(horizons, places[is_horizon], others[is_horizon])
-            is_new = ~is_horizon & (others >= known.horizons[places])
+            horizons = np.where(self._states[numbers] < WAITING, np.int32(_ALL), 0)
+            for number, pairs in enumerate(_united(proposed.get(lot, []), numbers, self._lots.room)):
+                places, others = np.searchsorted(numbers, pairs >> 32), (pairs & _ALL).astype(np.int32)
+                is_horizon = (pairs & HORIZON) != 0
+                np.minimum.at(horizons, places[is_horizon], others[is_horizon])
+                new = np.flatnonzero(~is_horizon & (others >= known.horizons[places]))
+                for home, at in positions_by_label(suspects.homes(others[new])):
+                    requests.add(home, (lot, number), (lot, pairs[new[at]]))
             self._known[lot] = self._store.put(known._replace(horizons=np.maximum(known.horizons, horizons)))
-            pairs = pairs[is_new]
-            for home, at in positions_by_label(suspects.homes(others[is_new])):
-                requests.add(home, lot, (lot, pairs[at]))
 
         def reply(home: int) -> Iterator[tuple[int, Any]]:
             if parts := requested.pop(home, []):
@@ -143,7 +152,7 @@ class Verdicts:
             if lot not in fetched:
                 return
             texts, numbers, known = self._suspects.texts[lot].get(), self._suspects.numbers(lot), self._known[lot].get()
-            found = [known[1:]]
+            found = [(known.pairs, known.rows, known.scores)]
             for pairs, others, places in map(Stored.get, fetched[lot]):
                 scores = np.empty(len(pairs))
                 _score_pairs(self._query, texts, np.searchsorted(numbers, pairs >> 32), others, places, scores)
@@ -194,14 +203,17 @@ class Verdicts:
         self._states = np.array(world().allreduce(self._states, np.maximum))
 
 
-def _united(parts: list[Stored[Array]]) -> Array:
-    """Each partition may propose the same pair, so repeats are dropped along the way."""
-    held, size = [np.empty(0, np.int64)], 0
-    for part in parts:
-        held.append(part.get())
-        if (size := size + len(held[-1])) > max(len(held[0]), 1 << 18):
-            held, size = [distinct(np.concatenate(held))], 0
-    return distinct(np.concatenate(held))
+def _united(parts: list[Stored[Array]], numbers: Array, room: int) -> Iterator[Array]:
+    """Without repeats, for so many of these suspects at a time as fill about `room` bytes."""
+    cuts = np.array([0, _ALL]) << 32
+    if sum(part.nbytes for part in parts) > room:
+        counts = sum(
+            np.diff(np.searchsorted(part.get(), np.append(numbers, _ALL).astype(np.int64) << 32)) for part in parts
+        )
+        cuts = np.append(numbers, _ALL)[run_starts(np.cumsum(counts) * 8 // room)].astype(np.int64) << 32
+    for span in pairwise(cuts):
+        pieces = (own[slice(*np.searchsorted(own, span))].copy() for own in map(Stored.get, parts))
+        yield distinct(np.concatenate([np.empty(0, np.int64), *pieces]))
 
 
 @lean_kernel

@@ -28,7 +28,7 @@ def block_keys(rows: Rows, columns: Sequence[int], fold_accents: bool) -> pa.Arr
     for column in columns:
         coded = rows.text(column).dictionary_encode()
         folded = pa.array([fold(text, fold_accents) for text in coded.dictionary.to_pylist()], TEXT)
-        parts.append(pc.replace_substring_regex(folded, r"^(-?\d+)[.,]0$", r"\1").take(coded.indices))
+        parts.append(pc.replace_substring_regex(folded, r"^(-?\d+)[.,]0{1,2}$", r"\1").take(coded.indices))
     return pc.binary_join_element_wise(*parts, pa.scalar("\0", TEXT))
 
 

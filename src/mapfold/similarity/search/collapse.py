@@ -35,8 +35,9 @@ def collapse(batches: Splits[SparseRows], size: int) -> tuple[Splits[SparseRows]
 
     def merge(part: int, _: int) -> tuple[Stored[SparseRows], Array]:
         rows = SparseRows.join([piece.get() for piece in arrived.pop(part, [])])
-        order = stable_order(_hashes(rows))
+        order = stable_order(hashes := _hashes(rows))
         _mark_firsts(rows.offsets, rows.features, rows.values, order, is_first := np.ones(rows.size, bool))
+        is_first[1:] |= np.diff(hashes[order]) != 0  # 0.0 equals -0.0, but such rows may be out of their order
         if len(rows.blocks):
             is_first[1:] |= np.diff(rows.blocks[order]) != 0
         ids, kept = rows.ids[order], rows.take(order[is_first])
@@ -53,7 +54,7 @@ def _hashes(rows: SparseRows) -> Array:
         _hash(rows.offsets, rows.features, words.reshape(len(rows.values), rows.values.itemsize // 4), hashes)
     else:
         words = words.reshape(rows.size, -1)
-        _hash_dense(words, np.random.default_rng(0).integers(2**32, size=words.shape[1], dtype=np.uint32), hashes)
+        _hash_dense(words, np.empty(words.shape[1], np.uint32), hashes)
     return hashes ^ rows.blocks if len(rows.blocks) else hashes
 
 
@@ -72,6 +73,8 @@ def _hash(offsets: Array, features: Array, words: Array, hashes: Array) -> None:
 
 @lean_kernel
 def _hash_dense(words: Array, factors: Array, hashes: Array) -> None:
+    for column in range(len(factors)):
+        factors[column] = mixed(column, 0) | np.uint64(1)
     for row in range(len(hashes)):
         total, own = np.uint64(0), words[row]
         for column in range(len(own)):

@@ -89,6 +89,7 @@ def plain_key(measure: int, length: float, score: float) -> float:
     return score if measure == COSINE else score / length / length
 
 
+#: The same, for kernels.
 key_of = helper(plain_key)
 
 

@@ -19,9 +19,10 @@ from mapfold.jit.intrinsics import lowest_bit
 from mapfold.runtime import statistics
 from mapfold.runtime.arrays import Array, stable_order
 from mapfold.runtime.splits import spans
-from mapfold.similarity.measures import Query
+from mapfold.similarity.measures import EUCLIDEAN, Query
 from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.search.dense_bounds import Frame, Terms, best_frame
+from mapfold.similarity.search.kd_tree import MOST_WIDTH, TreeIndex
 from mapfold.similarity.search.shortlists import SPARE_MATCHES, Shortlists, Side, score_shortlists, shortlist
 
 #: So many rows search at once. Of their integers, so many bytes stay in the first cache while the columns pass.
@@ -54,10 +55,13 @@ class DenseSearch:
         work = (turns if self.once else np.full(rows.size, self.count)) * self.width // 64 + 1
         return turns | rows.blocks.astype(np.int64) << _TURN_BITS if len(rows.blocks) else turns, work
 
-    def index(self, rows: SparseRows, turns: Array) -> "DenseIndex":
+    def index(self, rows: SparseRows, turns: Array) -> "DenseIndex | TreeIndex":
         order = stable_order(turns)
         rows = rows if (order == np.arange(len(order))).all() else rows.take(order)
         cells, masses = rows.values.reshape(-1, self.width), rows.masses()
+        may_use_tree = self.query.measure == EUCLIDEAN and self.width <= MOST_WIDTH and not len(rows.blocks)
+        if may_use_tree and (tree := TreeIndex.if_quicker(self.query, self.once, cells, rows.ids, turns[order])):
+            return tree
         frame = best_frame(self.query, cells, masses, self.most_mass)
         bands = spans(rows.size, _COLUMNS) or [slice(0, 0)]
         copies, terms, tests = zip(*(_columns(frame, cells[band], masses[band]) for band in bands), strict=True)

@@ -18,8 +18,9 @@ from mapfold.similarity.measures import Query, scores
 from mapfold.similarity.reading.vectors import Survey, Vectors
 from mapfold.similarity.rows import SparseRows
 from mapfold.similarity.search.collapse import collapse
-from mapfold.similarity.search.dense_index import DenseSearch
+from mapfold.similarity.search.dense_index import DenseIndex, DenseSearch
 from mapfold.similarity.search.grid_join import GridJoin, Search
+from mapfold.similarity.search.kd_tree import TreeIndex
 from mapfold.similarity.search.mutual import is_worthwhile, mutual_matches
 from mapfold.similarity.search.sparse_index import SparseSearch
 
@@ -56,6 +57,8 @@ class PrunedSearch:
             and is_worthwhile(search, surveys[0].rows - copies.count, surveys[0].nbytes)
         )
         self._join = GridJoin(search, [partitions for partitions, _ in collapsed], reduce, is_whole=self._is_mutual)
+        if world().any(isinstance(self._join.index, TreeIndex)):
+            note_method("k-d tree")
         self._sampled = self._join.matches(self._join.sample)
         self._left_rows = vectors.counts[0]
 
@@ -85,7 +88,8 @@ class PrunedSearch:
 
     def matches(self) -> list[Stored[Entries]]:
         """This rank's share. It ends the search."""
-        if self._is_mutual and not world().any(self._join.index.frame.unit is None):
+        has_integers = isinstance(self._join.index, DenseIndex) and self._join.index.frame.unit is not None
+        if self._is_mutual and not world().any(not has_integers):
             found = [*self._within, *mutual_matches(self._join.index)]
         else:
             found = [*self._within, *self._sampled, *self._join.matches(self._join.rest)]

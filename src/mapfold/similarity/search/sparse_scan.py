@@ -77,10 +77,10 @@ class ScanSpace(NamedTuple):
     weights: Array
 
     @staticmethod
-    def of(width: int) -> "ScanSpace":
+    def of(longest: int) -> "ScanSpace":
         sums, maxima = aligned((_STRETCH,), np.uint16), np.empty(_STRETCH // _CHUNK, np.uint16)
         return ScanSpace(
-            sums, maxima, np.empty(FETCHED + _CHUNK, np.uint32), np.empty(width, int), np.empty(width, np.uint16)
+            sums, maxima, np.empty(FETCHED + _CHUNK, np.uint32), np.empty(longest, int), np.empty(longest, np.uint16)
         )
 
 
