@@ -122,7 +122,8 @@ def test_texts_in_pieces_score_as_whole_ones_do(kind, joined_at_once):
     texts = {"text": [" ".join(draws.choice(words, length)) for length in draws.choice([0, 1, 2, 5, 60], 80)]}
 
     def pairs():
-        return mf.similar(texts, text="text", tokens=kind, threshold=0.1).to_arrow()
+        shingle = 2 if kind == "shingles" else None
+        return mf.similar(texts, text="text", tokens=kind, shingle=shingle, threshold=0.1).to_arrow()
 
     whole = pairs()
     with mock.patch.object(tokens, "_PIECE_BYTES", 30), mock.patch.object(sources, "_JOINED_AT_ONCE", joined_at_once):

@@ -137,14 +137,14 @@ class SparseSearch:
         if not 0 < (longest := _longest(rows)) <= LONGEST_ROW:
             return index
         picked = np.arange(rows.size - 1, -1, -max(rows.size // _TRIAL_ROWS, 1))
-        sample, limits = rows.take(picked), np.full(len(picked), rows.size)
+        sample, limits = rows.take(picked), picked.copy() if self.once else np.full(len(picked), rows.size)
         space = _Space.of(rows.size, longest), Matches.of(rows.size, width)
         row = steps = 0
         while row < sample.size:
             row, _, more = _search(self.query, index, *space, sample, index.masses[picked], limits, row)
             steps += more
         counts = np.bincount(rows.features, minlength=width)
-        if _STEP_COST * steps <= scan_steps(rows.size, counts, sample):
+        if _STEP_COST * steps <= scan_steps(rows.size, counts, sample) * limits.mean() / rows.size:
             return index
         return Scan.of(rows, index.masses, self.extremes, counts)
 
