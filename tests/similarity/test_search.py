@@ -72,7 +72,7 @@ def test_exactly_the_pairs_of_brute_force(run, measure, count, width, values, wa
     source = form(left)
 
     def main():
-        with mock.patch.object(sparse_index, "_STEP_COST", seed % 2 * 10**9):  # the prefix filter, or the scan
+        with mock.patch.multiple(sparse_index, _FEWEST_SCANNED=1, _STEP_COST=seed % 2 * 10**9):  # filter, or scan
             return [rows(mf.similar(source, groups=groups, **options)) for groups in (False, True)]
 
     found, groups = run(main)

@@ -52,7 +52,7 @@ class Groups(NamedTuple):
 def grouped(suspects: Suspects, least: float) -> Splits[Groups]:
     """`least` is a Jaccard similarity. Collective."""
     most = int((1 - least) * suspects.shingles) + suspects.count
-    partitions = suspects.lots.partitions(_MEMBER.itemsize * most)
+    partitions = suspects.lots.partitions(_MEMBER.itemsize * most, _MEMBER_COPIES)
 
     def cut(lot: int) -> Iterator[tuple[int, tuple[Array, Array]]]:
         texts = suspects.texts[lot].get()

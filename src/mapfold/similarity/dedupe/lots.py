@@ -10,8 +10,10 @@ from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import thread_count
 
 _LARGEST_LOT, _LOTS_PER_THREAD = 1 << 23, 4
+#: A task may hold a few times its room.
+_ROOMS = 4
 #: Partitions are of this size, so that they fit the caches, until there are so many. Then they grow to the budget.
-_CACHED_BYTES, _FEW_PARTITIONS, _LEAST_PART = 1 << 21, 512, 4096
+_CACHED_BYTES, _FEW_PARTITIONS, _LEAST_PART = 1 << 21, 512, 1 << 14
 
 
 class Lots:
@@ -21,7 +23,7 @@ class Lots:
         """`sizes` are in shingles."""
         self.room, self._threads = world().allreduce(working_bytes(), min), world().total(thread_count())
         self.split_owners, self.shingles = list(owners), sum(sizes)
-        size = max(min(self.room // 8, _LARGEST_LOT, self.shingles // (_LOTS_PER_THREAD * self._threads)), 1)
+        size = max(min(self.room // 4, _LARGEST_LOT, self.shingles // (_LOTS_PER_THREAD * self._threads)), 1)
         self._cheap_partitions = max(min(size // _LEAST_PART, _FEW_PARTITIONS), self._threads)
         members, totals = dict[tuple[int, int, int], list[int]](), dict[tuple[int, int], int]()
         for index, window in enumerate(((np.cumsum(sizes) - sizes) // (size * world().size)).tolist()):
@@ -37,7 +39,7 @@ class Lots:
     def numbers(self) -> Splits[int]:
         return Splits(self.owners, lambda lot: lot)
 
-    def partitions(self, size: float) -> Splits[int]:
-        """For so many bytes in all."""
-        count = max(min(size / _CACHED_BYTES, self._cheap_partitions), size / self.room)
+    def partitions(self, size: float, copies: int) -> Splits[int]:
+        """For so many bytes in all, of which a task holds so many copies."""
+        count = max(min(size / _CACHED_BYTES, self._cheap_partitions), size * copies / (_ROOMS * self.room))
         return Splits.of(range(int(count) + 1)).dealt()

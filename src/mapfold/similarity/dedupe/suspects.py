@@ -85,7 +85,7 @@ def least_jaccard(query: Query) -> float:
 
 def find_suspects(splits: Splits[Stored[Shingled]], lots: Lots, firsts: list[int], query: Query) -> Suspects:
     """`firsts` has each split's first row. Collective."""
-    partitions, store = lots.partitions(2 * _CELLS_PER_SHINGLE * lots.shingles), Store()
+    partitions, store = lots.partitions(2 * _CELLS_PER_SHINGLE * lots.shingles, 1), Store()
     cells = min(_CELLS_PER_SHINGLE * lots.shingles // len(partitions) + 1, 1 << _HALF)
     questions, answers = Shuffle[tuple[int, Array]](partitions.owners), Shuffle[Array](lots.owners)
 

@@ -58,6 +58,8 @@ _TAIL_STEP, _REST_STEPS = 1 / 65_000, 254
 _LEAST_WEIGHT = 1e-15  # so that no product is lost to underflow
 #: So many rows try the search. One of its steps takes as long as so many of a scan, which is used if it is quicker.
 _TRIAL_ROWS, _STEP_COST = 32, 3
+#: With fewer rows, a scan would save less than loading its kernels takes.
+_FEWEST_SCANNED = 1000
 #: A list is long if it holds this many rows for each candidate. Shorter ones cost less to read than to do without.
 _LONG = 6
 #: Before a long list, candidates are scored if they have this share of what they need, which may spare the list.
@@ -134,7 +136,7 @@ class SparseSearch:
 
     def _quicker(self, index: _Index, width: int) -> _Index | Scan:
         rows = index.rows
-        if not 0 < (longest := _longest(rows)) <= LONGEST_ROW:
+        if rows.size < _FEWEST_SCANNED or not 0 < (longest := _longest(rows)) <= LONGEST_ROW:
             return index
         picked = np.arange(rows.size - 1, -1, -max(rows.size // _TRIAL_ROWS, 1))
         sample, limits = rows.take(picked), picked.copy() if self.once else np.full(len(picked), rows.size)
