@@ -21,6 +21,7 @@ JOBS = {
     "pagerank": lambda: mf.pagerank("graph.csv", iterations=5),
     "components": lambda: mf.components(mf.similar(DENSE, threshold=0.75)),
     "similar texts": lambda: mf.similar("words.txt", format="lines", top=3),
+    "dedupe": lambda: mf.dedupe("words.txt", format="lines", shingle=2, threshold=0.4),
     "outer": lambda: mf.similar(SPARSE, threshold=0.2, method="outer"),
     "tree": lambda: mf.fit_tree("table.csv", "y", max_depth=5).predictions("table.csv"),
     "forest": lambda: mf.fit_tree(DENSE, 1, kind="forest", trees=2).scores(DENSE),
