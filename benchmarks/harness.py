@@ -35,7 +35,7 @@ def row(*cells: object) -> None:
 
 
 def seconds(value: float) -> str:
-    return f"{value:.3g} s"
+    return f"{value:.3g} s" if value < 999.5 else f"{round(value, -1):,.0f} s"
 
 
 def ratio(value: float) -> str:
