@@ -25,7 +25,7 @@ from mapfold.runtime.checkpoint.resume import identify
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note_method
-from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.memory.reservations import require, spare
 from mapfold.runtime.memory.store import Store, Stored
 from mapfold.runtime.processor import one_library_thread, processor_kind
 from mapfold.runtime.splits import Splits, spans
@@ -36,6 +36,8 @@ from mapfold.toolkit import job
 #: For each row of the grid of ranks. Every round sends all of the right matrix.
 _ROWS_PER_ROUND = 4 * TILE
 _STRIPE_ENTRIES = PIECE_BYTES // 16
+#: A round takes so many times the bytes of its rows of the product.
+_ROUND_COPIES = 6
 
 
 @job(MatmulOptions)
@@ -101,7 +103,8 @@ def _stripes(rows: list[slice], blocks: Pieces) -> Pieces:
 def _dense(left: Array, right: Array, semiring: Semiring) -> Pieces:
     require("a row of tiles of the product", each=2 * 8 * min(TILE, len(left)) * right.shape[1])
     inner, columns = spans(len(right), semiring.depth), spans(right.shape[1], TILE)
-    round_rows = _ROWS_PER_ROUND * Grid.of(world().size).rows
+    affordable = world().allreduce(spare(), min) // (_ROUND_COPIES * 8 * TILE * right.shape[1]) * world().size
+    round_rows = min(_ROWS_PER_ROUND * Grid.of(world().size).rows, max(affordable, 1) * TILE)
     bands, kept = spans(len(left), round_rows), Blocks("dense")
     height = min(1 << max(PIECE_BYTES // (8 * right.shape[1]), 1).bit_length() - 1, TILE)  # it divides a tile
     bands = [band for band in bands if not kept.restore(range(band.start, band.stop, height))]
