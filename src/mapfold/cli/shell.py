@@ -109,12 +109,10 @@ def produce(
         else []
     )
     with command_frame(options, inputs, [output, *beside, *further]) as results:
-        from mapfold.results.writers import MATRIX_ENDINGS, output_ending
+        from mapfold.results.writers import MATRIX_ENDINGS, check_ending
 
-        if output is not None and is_folder(output):
-            format_of_parts(output)
-        elif output is not None:
-            output_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
+        if output is not None:
+            check_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
         results.append(result := call(**options))
         if not hasattr(result, "_figures"):
             raise InputError(f"the job returned {type(result).__name__}, but a command needs a Result to write")

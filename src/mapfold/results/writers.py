@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mapfold.io.formats.sheets import sheet_writer
 from mapfold.results import parquet
-from mapfold.results.atomic import TABLE_ENDINGS, is_folder
+from mapfold.results.atomic import TABLE_ENDINGS, format_of_parts, is_folder
 from mapfold.results.render import delimited_lines, json_lines
 from mapfold.results.shared_file import Encoded, Sink
 from mapfold.runtime.errors import InputError
@@ -39,6 +39,14 @@ def output_ending(path: str, endings: tuple[str, ...]) -> str:
         raise InputError(f"cannot write the folder {path}: this is one file, which ends in one of {', '.join(endings)}")
     found = f"the ending {ending}" if (ending := os.path.splitext(path)[1]) else "no ending"
     raise InputError(f"cannot write {path}: it has {found}, and this result needs one of {', '.join(endings)}")
+
+
+def check_ending(path: str, endings: tuple[str, ...]) -> None:
+    """Of a file, or of a folder of parts."""
+    if is_folder(path):
+        format_of_parts(path)
+    else:
+        output_ending(path, endings)
 
 
 def table_writer(ending: str, schema: pa.Schema, *, verbatim: bool) -> Writer:

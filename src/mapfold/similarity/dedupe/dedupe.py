@@ -5,7 +5,7 @@ import os
 from mapfold.io.files import expand, is_path
 from mapfold.results.atomic import TABLE_ENDINGS, check_writable, format_of_parts, is_folder
 from mapfold.results.result import Result
-from mapfold.results.writers import output_ending
+from mapfold.results.writers import check_ending
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note
@@ -55,8 +55,5 @@ def _check_list(path: str, inputs: list[Input]) -> None:
         os.path.samefile(path, own) for file in read for own in (file, os.path.dirname(file) or ".")
     ):
         raise InputError(f"cannot write {path}: this job also reads it; give --dropped another path")
-    if is_folder(path):
-        format_of_parts(path)
-    else:
-        output_ending(path, TABLE_ENDINGS)
+    check_ending(path, TABLE_ENDINGS)
     check_writable(path)

@@ -80,7 +80,7 @@ class Verdicts:
         """By lot. Where the matches are not wanted, each row stands in for its own."""
 
         def rows(lot: int) -> Entries:
-            own = self._rows_in(lot, DROPPED)
+            own = self._rows[lot].get()[self._states[self._suspects.numbers(lot)] == DROPPED]
             return Entries(own, own)
 
         return self._lots.numbers().then(rows)
@@ -183,9 +183,6 @@ class Verdicts:
                     _sweep(horizons, pairs, states, only_kept, wakes)
             self._states = np.array(ranks.broadcast(states))
 
-    def _rows_in(self, lot: int, state: int) -> Array:
-        return self._rows[lot].get()[self._states[self._suspects.numbers(lot)] == state]
-
     def _save(self) -> Records:
         """By split and row, since other ranks would have other lots and suspects."""
         for lot, stored in self._rows.items():
@@ -207,10 +204,9 @@ def _united(parts: list[Stored[Array]], numbers: Array, room: int) -> Iterator[A
     """Without repeats, for so many of these suspects at a time as fill about `room` bytes."""
     cuts = np.array([0, _ALL]) << 32
     if sum(part.nbytes for part in parts) > room:
-        counts = sum(
-            np.diff(np.searchsorted(part.get(), np.append(numbers, _ALL).astype(np.int64) << 32)) for part in parts
-        )
-        cuts = np.append(numbers, _ALL)[run_starts(np.cumsum(counts) * 8 // room)].astype(np.int64) << 32
+        firsts = np.append(numbers, _ALL).astype(np.int64) << 32
+        counts = sum(np.diff(np.searchsorted(part.get(), firsts)) for part in parts)
+        cuts = firsts[run_starts(np.cumsum(counts) * 8 // room)]
     for span in pairwise(cuts):
         pieces = (own[slice(*np.searchsorted(own, span))].copy() for own in map(Stored.get, parts))
         yield distinct(np.concatenate([np.empty(0, np.int64), *pieces]))

@@ -58,10 +58,11 @@ class DenseSearch:
     def index(self, rows: SparseRows, turns: Array) -> "DenseIndex | TreeIndex":
         order = stable_order(turns)
         rows = rows if (order == np.arange(len(order))).all() else rows.take(order)
-        cells, masses = rows.values.reshape(-1, self.width), rows.masses()
+        cells = rows.values.reshape(-1, self.width)
         may_use_tree = self.query.measure == EUCLIDEAN and self.width <= MOST_WIDTH and not len(rows.blocks)
         if may_use_tree and (tree := TreeIndex.if_quicker(self.query, self.once, cells, rows.ids, turns[order])):
             return tree
+        masses = rows.masses()
         frame = best_frame(self.query, cells, masses, self.most_mass)
         bands = spans(rows.size, _COLUMNS) or [slice(0, 0)]
         copies, terms, tests = zip(*(_columns(frame, cells[band], masses[band]) for band in bands), strict=True)
