@@ -38,6 +38,11 @@ JOBS = {
     "centrality": ("centrality ../graph.csv --weights-are length --sample 1500 -o", "out.csv"),
     "pagerank": ("pagerank ../graph.csv --iterations 100 -o", "out.csv"),
     "components": ("components ../graph.csv -o", "out.csv"),
+    "structure": ("structure ../graph.csv -o", "out.csv"),
+    "communities": ("communities ../graph.csv -o", "out.csv"),
+    "spread": ("spread ../graph.csv --labels ../known.csv -o", "out.csv"),
+    "kmeans": ("kmeans ../a.npy --clusters 50 -o", "out.csv"),
+    "dedupe": ("dedupe ../words.txt --format lines --shingle 2 -o", "out.csv"),
     "similar": ("similar ../graph.csv --graph --top 20 -o", "out.csv"),
     "tree": ("tree fit ../table.parquet --target y -o", "out.json"),
     "boosted": ("tree fit ../table.parquet --target y --kind boosted --trees 20 -o", "out.json"),
@@ -59,6 +64,7 @@ def make_inputs(folder):
         mf.fit_tree(folder / "table.parquet", "y").save(folder / "model.json")
     np.save(folder / "a.npy", draws.random((1200, 1200)))
     np.savetxt(folder / "words.txt", draws.zipf(1.3, (150_000, 10)) % 100_000, "w%d")
+    (folder / "known.csv").write_text("node,label\n" + "".join(f"{node},{node % 20}\n" for node in range(40)))
     (folder / "count.py").write_text(SCRIPT)
     (folder / "site").mkdir()
     for page, links in enumerate(draws.integers(0, 500, (500, 40))):

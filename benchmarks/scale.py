@@ -16,9 +16,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet
 
 import mapfold as mf
+from benchmarks.graphs import planted
 from benchmarks.harness import ratio, row, seconds, table
+from benchmarks.kmeans import blobs
 from benchmarks.mapreduce import zipf_text
 from mapfold.runtime import statistics
 from mapfold.runtime.job import Job
@@ -94,6 +97,17 @@ def square(nodes):
     return lambda scale: np.save(f"{nodes}.npy", np.random.default_rng(0).random([int(nodes * scale**0.5)] * 2))
 
 
+def groups(scale):
+    matrix, planted_groups = planted(int(10**6 * scale), int(10**7 * scale))
+    pyarrow.parquet.write_table(pa.table(list(matrix.tocoo().coords), ["source", "target"]), "groups.parquet")
+    nodes = np.flatnonzero(np.diff(matrix.indptr))[::100]
+    pyarrow.parquet.write_table(pa.table({"node": nodes, "label": planted_groups[nodes] % 20}), "known.parquet")
+
+
+def vectors(scale):
+    np.save("vectors.npy", blobs(int(10**6 * scale), 128, 1000))
+
+
 def eighths(path):
     read = mf.read_graph(path, directed=True)
     return mf.distances(read, targets=read.nodes[::8])
@@ -122,6 +136,14 @@ JOBS = {
     "The paper's tree": (rows("paper.parquet", 500_000), lambda: mf.fit_tree("paper.parquet", "y"), "json"),
 }
 LONG_JOBS = list(JOBS)[:-1]
+CLUSTERING_JOBS = {
+    "`communities`": (groups, lambda: mf.communities("groups.parquet"), "parquet"),
+    "`structure`": (groups, lambda: mf.structure("groups.parquet", undirected=True), "parquet"),
+    "`components --strong`": (groups, lambda: mf.components("groups.parquet", directed=True, strong=True), "parquet"),
+    "`spread`": (groups, lambda: mf.spread("groups.parquet", labels="known.parquet", alpha=0.5), "parquet"),
+    "`kmeans`": (vectors, lambda: mf.kmeans("vectors.npy", clusters=256, iterations=5), "parquet"),
+}
+JOBS |= CLUSTERING_JOBS
 
 
 @cache
@@ -225,6 +247,11 @@ def memory(names=LONG_JOBS[:3], counts=(1, 4, 8, 16, 64)):
         row(name, megabytes(one), *(f"{megabytes(own)}, 1/{one / own:.1f}" for own in others))
 
 
+def clustering_memory():
+    """The same, on 10M edges in planted groups and on 1M x 128 vectors."""
+    memory(list(CLUSTERING_JOBS), (1, 8))
+
+
 def small_budget():
     """The graph of 50M links between named pages, under --memory 256M."""
     table("Job", "One rank", "16 ranks: the largest peak, of 656 MB allowed")
@@ -287,7 +314,7 @@ def on_paper(ranks=4096, nodes=1e8, edges=1e9, name=40, size=2**40):
         row(work, figure, formula, megabytes(value))
 
 
-BENCHMARKS = (work, memory, small_budget, calls, on_paper)
+BENCHMARKS = (work, memory, clustering_memory, small_budget, calls, on_paper)
 
 if __name__ == "__main__":
     serve(sys.argv[1])

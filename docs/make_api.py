@@ -18,9 +18,9 @@ must be made by every rank, in the same order. A job's keywords are its command'
 """
 ESTIMATORS = [f"{kind}{task}" for kind in ("Tree", "Forest", "Boosted") for task in ("Regressor", "Classifier")]
 SECTIONS = {
-    "Jobs": "distances route centrality pagerank components similar dedupe fit_tree cross_validate wordcount backlinks "
-    "matmul generate_graph generate_table",
-    "Results": "Result MatrixResult SimilarPairs Model load_model",
+    "Jobs": "distances route centrality pagerank components structure communities spread similar dedupe kmeans "
+    "fit_tree cross_validate wordcount backlinks matmul generate_graph generate_table",
+    "Results": "Result MatrixResult SimilarPairs Clusters Model load_model",
     "Estimators": " ".join([*ESTIMATORS, "NeighborsTransformer"]),
     "Input": "read_graph Graph read_table Table local",
     "MapReduce": "read_lines read_chunks read_words read_files list_files Pairs Groups Fields "

@@ -18,6 +18,11 @@ every_command() {
   m centrality graph.csv --unweighted
   m pagerank graph.csv
   m components graph.csv
+  m components graph.csv --strong --largest-component
+  m structure graph.csv
+  m communities graph.csv
+  m spread graph.csv --labels known.csv
+  m kmeans table.parquet --clusters 3
   m similar graph.csv --graph --top 3
   m dedupe graph.csv --text source
   m matmul distances.npy distances.npy --semiring min-plus
@@ -35,6 +40,7 @@ every_command() {
   m doctor
 }
 
+printf 'node,label\n1,a\n2,b\n' > known.csv
 echo '<a href="other.html">on</a>' > page.html
 echo 'import mapfold as mf; assert mf.Pairs.from_items([(1, 2)]).count() == 1' > job.py
 for source in ${SOURCES:-wheel git}; do

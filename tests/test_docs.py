@@ -22,6 +22,8 @@ def test_examples_run(page):
     if page.name == "linking.md":
         for path in data("similarity/dblp-acm").iterdir():
             shutil.copyfile(path, path.name)
+    if page.name == "newsgroups.md":
+        shutil.copy(data("similarity/20newsgroups-train.tab.gz"), ".")
     for language, code in blocks(page):
         if saved := re.match(r"# (\w+\.py)\n", code):
             Path(saved[1]).write_text(code)

@@ -48,6 +48,8 @@ def at_the_advised_budget(run, call):
 JOBS = {
     "components": lambda: mf.components("edges.csv"),
     "pagerank": lambda: mf.pagerank("edges.csv", undirected=True),
+    "communities": lambda: mf.communities("edges.csv"),
+    "structure": lambda: mf.structure("edges.csv", directed=True),
     "centrality": lambda: mf.centrality("edges.csv", undirected=True, sample=20),
     "distances": lambda: mf.distances("edges.csv", undirected=True, cutoff=2),
     "similar nodes": lambda: mf.similar("edges.csv", graph=True, undirected=True, top=2),

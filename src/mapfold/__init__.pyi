@@ -4,10 +4,13 @@ from .cli.main import command as command
 from .data.graph import Graph as Graph
 from .data.table import Table as Table
 from .graphs.centrality import centrality as centrality
+from .graphs.communities.communities import communities as communities
 from .graphs.components import components as components
 from .graphs.distances import distances as distances
 from .graphs.pagerank import pagerank as pagerank
 from .graphs.route import route as route
+from .graphs.spread import spread as spread
+from .graphs.structure.structure import structure as structure
 from .io.read_graph import read_graph as read_graph
 from .io.read_table import read_table as read_table
 from .mapreduce.columns.fields import Fields as Fields
@@ -31,6 +34,8 @@ from .runtime.splits import local as local
 from .runtime.supervision.remote import run as run
 from .runtime.threads import releases_gil as releases_gil
 from .similarity.dedupe.dedupe import dedupe as dedupe
+from .similarity.kmeans.kmeans import kmeans as kmeans
+from .similarity.kmeans.result import Clusters as Clusters
 from .similarity.neighbors import NeighborsTransformer as NeighborsTransformer
 from .similarity.result import SimilarPairs as SimilarPairs
 from .similarity.similar import similar as similar

@@ -1,7 +1,9 @@
 """Graphs for the tests of paths, and plain ways to their answers."""
 
+import networkx as nx
 import numpy as np
 import scipy.sparse
+from hypothesis import strategies as st
 from support import data
 
 import mapfold as mf
@@ -62,3 +64,35 @@ def random_graph(nodes, degree, weights, seed):
 def as_sparse(lengths):
     edges = np.nonzero(lengths < np.inf)
     return scipy.sparse.coo_array((lengths[edges], edges), lengths.shape)
+
+
+def public_network(name):
+    """As Mapfold reads it, and in NetworkX with its nodes' numbers and with parallel weights added."""
+    graph = mf.read_graph(data(f"graphs/{name}"), **PUBLIC[name])
+    network, arcs = nx.empty_graph(len(graph), nx.DiGraph), graph._as_graph().arcs.entries
+    for part in map(arcs.load, range(len(arcs))):
+        for *ends, weight in zip(part.rows.tolist(), part.columns.tolist(), part.values.tolist(), strict=True):
+            earlier = network.get_edge_data(*ends, {"weight": 0})["weight"]
+            network.add_edge(*ends, weight=earlier + weight if graph.weighted else 1)
+    return graph, network
+
+
+def column(result, name):
+    return result.to_arrow()[name].to_pylist()
+
+
+def firsts(parts, size):
+    """For each node, the least of its part."""
+    labels = np.arange(size)
+    for part in map(list, parts):
+        labels[part] = min(part)
+    return labels.tolist()
+
+
+@st.composite
+def small_graphs(draw, weights=(1,)):
+    """Matrices with loops, repeats and lone nodes."""
+    size = draw(st.integers(1, 12))
+    node = st.integers(0, size - 1)
+    edges = np.array(draw(st.lists(st.tuples(node, node, st.sampled_from(weights)), max_size=40))).reshape(-1, 3)
+    return scipy.sparse.coo_array((edges[:, 2], edges[:, :2].T.astype(int)), (size, size))

@@ -51,9 +51,12 @@ def test_a_report_shows_each_rank_and_keeps_names_as_text(file):
         (lambda: mf.similar(np.ones((3, 2)), threshold=0.5), "How similarity is spread, in a sample of 3 rows"),
         (lambda: mf.centrality(np.eye(3, k=1, dtype=bool), edges=True), "0 \N{RIGHTWARDS ARROW} 1"),
         (lambda: mf.components({"from": [NASTY], "to": ["a"]}), "rows: 2"),
+        (lambda: mf.communities({"from": [NASTY], "to": ["a"]}), "The largest communities"),
+        (lambda: mf.structure(np.eye(3, k=1, dtype=bool)), "How degree is spread, in a sample of 3 rows"),
+        (lambda: mf.spread(np.eye(3, k=2, dtype=bool), labels={0: NASTY}), "(none)"),
         (lambda: mf.fit_tree({NASTY: ["<i>", "b"], "y": [NASTY, "n"]}, "y", min_leaf=1), "100.0%"),
     ],
-    ids=["distances", "no rows", "similar", "edges", "components", "tree"],
+    ids=["distances", "no rows", "similar", "edges", "components", "communities", "structure", "spread", "tree"],
 )
 def test_a_report_pictures_the_result(run, job, expected):
     run(lambda: job().report("report.html"))

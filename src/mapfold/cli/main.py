@@ -13,14 +13,23 @@ from mapfold.algebra.options import MatmulOptions
 from mapfold.cli import doctor, run, tree
 from mapfold.cli.options import Output, Running
 from mapfold.cli.shell import job_command, launch_script
-from mapfold.graphs.options import CentralityOptions, ComponentsOptions, DistancesOptions, PageRankOptions, RouteOptions
+from mapfold.graphs.options import (
+    CentralityOptions,
+    CommunitiesOptions,
+    ComponentsOptions,
+    DistancesOptions,
+    PageRankOptions,
+    RouteOptions,
+    SpreadOptions,
+    StructureOptions,
+)
 from mapfold.runtime import terminal
 from mapfold.runtime.comm.launches import detect_launch, is_surely_a_rank
 from mapfold.runtime.comm.ranks import has_joined, joined_world
 from mapfold.runtime.errors import Failure, InputError, describe
 from mapfold.runtime.flags import flag, keywords, speak_flags
 from mapfold.runtime.supervision.signals import raise_on_sigterm
-from mapfold.similarity.options import DedupeOptions, SimilarOptions
+from mapfold.similarity.options import DedupeOptions, KMeansOptions, SimilarOptions
 from mapfold.synthetic.options import GenerateGraphOptions, GenerateTableOptions
 from mapfold.text.options import BacklinksOptions, WordCountOptions
 from mapfold.version import __version__
@@ -42,8 +51,12 @@ app.command("route")(job_command(RouteOptions, "route"))
 app.command("centrality")(job_command(CentralityOptions, "centrality"))
 app.command("pagerank")(job_command(PageRankOptions, "pagerank"))
 app.command("components")(job_command(ComponentsOptions, "components"))
+app.command("structure")(job_command(StructureOptions, "structure"))
+app.command("communities")(job_command(CommunitiesOptions, "communities"))
+app.command("spread")(job_command(SpreadOptions, "spread"))
 app.command("similar")(job_command(SimilarOptions, "similar"))
 app.command("dedupe")(job_command(DedupeOptions, "dedupe"))
+app.command("kmeans")(job_command(KMeansOptions, "kmeans"))
 app.add_typer(tree.app)
 app.command("wordcount")(job_command(WordCountOptions, "wordcount"))
 app.command("backlinks")(job_command(BacklinksOptions, "backlinks"))

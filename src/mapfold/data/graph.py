@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.data.matrix import Entries, Matrix
+from mapfold.data.matrix import BothWays, Entries, Matrix, each_way
 from mapfold.data.needs import require_nodes
 from mapfold.data.nodes.spread import Counting, Names
 from mapfold.runtime.comm.ranks import world
@@ -52,7 +52,7 @@ class GraphData:
         return {"the kind of graph": self.description(), "the graph": self.arcs.fingerprint()}
 
     def as_undirected(self) -> "GraphData":
-        arcs = replace(self.arcs, entries=self.arcs.entries.then(Entries.mirrored), dense=None)
+        arcs = replace(self.arcs, entries=BothWays.of_edges(self.arcs.entries), dense=None)
         return replace(self, arcs=arcs, directed=False)
 
     def for_paths(self) -> "GraphData":
@@ -62,7 +62,7 @@ class GraphData:
         return self.as_unweighted() if self.holds_counts else self
 
     def as_unweighted(self) -> "GraphData":
-        entries = self.arcs.entries.then(lambda part: Entries(part.rows, part.columns))
+        entries = each_way(self.arcs.entries, lambda part: Entries(part.rows, part.columns))
         return replace(self, arcs=replace(self.arcs, entries=entries, dense=None), weighted=False)
 
 
@@ -120,7 +120,7 @@ def gather_names(graph: GraphData) -> None:
 def numbered_graph(arcs: Matrix, *, directed: bool, weighted: bool) -> GraphData:
     """A graph whose nodes are a matrix's rows."""
     names = Counting(arcs.first, arcs.shape[0])
-    return GraphData(names, replace(arcs, entries=arcs.entries.then(finite_edges)), directed, weighted)
+    return GraphData(names, replace(arcs, entries=each_way(arcs.entries, finite_edges)), directed, weighted)
 
 
 def finite_edges(entries: Entries) -> Entries:

@@ -65,9 +65,14 @@ class Entries:
     def transposed(self) -> "Entries":
         return Entries(self.columns, self.rows, self.stated)
 
-    def mirrored(self, where: Array | bool = True, sign: float = 1) -> "Entries":
-        """With the mirror image of each entry off the diagonal."""
-        image = self.take((self.rows != self.columns) & where).transposed()
+    def mirror_image(self, where: Array | None = None) -> "Entries":
+        """Of the entries off the diagonal."""
+        kept = self.rows != self.columns if where is None else (self.rows != self.columns) & where
+        return (self if kept.all() else self.take(kept)).transposed()
+
+    def mirrored(self, where: Array | None = None, sign: float = 1) -> "Entries":
+        """With their mirror image."""
+        image = self.mirror_image(where)
         return Entries.join([self, image if sign == 1 else replace(image, stated=image.values * sign)])
 
     @staticmethod
@@ -80,6 +85,22 @@ class Entries:
             return parts[0] if parts else Entries(np.empty(0, np.int32), np.empty(0, np.int32))
         stated = None if all(part.stated is None for part in parts) else np.concatenate([p.values for p in parts])
         return Entries(np.concatenate([p.rows for p in parts]), np.concatenate([p.columns for p in parts]), stated)
+
+
+@dataclass(frozen=True)
+class BothWays(Splits[Entries]):
+    """The arcs of undirected edges. A job that has no use for both ways at once can take the edges themselves."""
+
+    edges: Splits[Entries]
+
+    @staticmethod
+    def of_edges(edges: Splits[Entries]) -> "BothWays":
+        return BothWays(edges.owners, edges.then(Entries.mirrored).load, edges)
+
+
+def each_way(arcs: Splits[Entries], step: Callable[[Entries], Entries]) -> Splits[Entries]:
+    """As `arcs.then`, for a step that treats an arc and its reverse alike."""
+    return BothWays.of_edges(arcs.edges.then(step)) if isinstance(arcs, BothWays) else arcs.then(step)
 
 
 @dataclass(frozen=True)

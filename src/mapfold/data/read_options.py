@@ -121,6 +121,7 @@ class GraphReading(TableReading, section="Reading a graph"):
     no_edge: Annotated[Any, Option("What stands for no edge in a dense matrix: 0 or inf.", "0|inf")] = None
     node_names: Annotated[str | None, Option("The attribute that names nodes, as in GraphML.", "ATTRIBUTE")] = None
     ignore_case: Annotated[bool, Option("Names that differ only in letter case are one node.")] = False
+    largest_component: Annotated[bool, Option("Keep only the largest weakly connected component.")] = False
     nodes: Annotated[Any, Option(f"Further nodes, such as those without edges: {LISTED}.", "FILE", is_input=True)] = (
         None
     )
@@ -145,6 +146,10 @@ class ReadOptions(GraphReading, DateReading):
             name for name in options._given() if options._declared[name].section and name in _NO_OPTIONS._declared
         ]
         return ReadOptions(**{name: getattr(options, name) for name in shared}) if shared else _NO_OPTIONS
+
+    def but(self, **changes: Any) -> "ReadOptions":
+        """As `dataclasses.replace`, which would check every option again."""
+        return ReadOptions(**{name: getattr(self, name) for name in self._given()} | changes)
 
     def refuse_for(self, what: str, *, allowed: tuple[str, ...] = ()) -> None:
         """An option that would be ignored is more likely a misunderstanding than a wish."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from mapfold.data.graph import GraphData, finite_edges
 from mapfold.data.matrix import Entries
 from mapfold.data.read_options import ReadOptions
-from mapfold.graphs.options import CentralityOptions
+from mapfold.graphs.options import CentralityOptions, chosen_measures
 from mapfold.graphs.paths import bit_brandes
 from mapfold.graphs.paths.arcs import Arcs, in_walk_order, prepare_on_root, search_needs
 from mapfold.graphs.paths.bit_search import LANES
@@ -30,7 +30,7 @@ from mapfold.results.forecast import forecast, node_table_size
 from mapfold.results.result import Result
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.checkpoint.resume import identify
-from mapfold.runtime.errors import InputError, check_choice
+from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note, note_method
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.settings import settings
@@ -72,12 +72,7 @@ def centrality(options: CentralityOptions) -> Result:
 
 def _columns(measures: str | Iterable[str] | None, edges: bool) -> list[str]:
     known = [name for name in MEASURES if not edges or name.startswith("betweenness")]
-    if measures is None:
-        return known
-    given = [measures] if isinstance(measures, str) else measures
-    wanted = {name.strip().lower() for names in given for name in str(names).split(",")}
-    for name in sorted(wanted) or [""]:
-        check_choice("--measures with --edges" if edges else "--measures", name, known)
+    wanted = chosen_measures(measures, known, "--measures with --edges" if edges else "--measures")
     return [name for name in known if name in wanted or name.removesuffix("_normalized") in wanted]
 
 

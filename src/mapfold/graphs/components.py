@@ -7,25 +7,32 @@ is hooked to has only neighbours that did hook to earlier ones, so it hooks next
 rounds, however long the paths are. A round sends a label for each node of another rank that a rank's edges reach.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from mapfold import Result, SharedTable, local
+from mapfold.graphs.arrays import Integers
 from mapfold.graphs.options import ComponentsOptions
+from mapfold.graphs.strong_components import strong_labels
 from mapfold.toolkit import PartitionedGraph, compiled, exact_sum, job, note, rounds
-
-Integers = NDArray[np.integer[Any]]
 
 
 @job(ComponentsOptions, method="hooking")
 def components(options: ComponentsOptions) -> Result:
-    """Each node with the first node of its weak component, as `node` and `component` in node order. Collective.
+    """Each node with the first node of its component, as `node` and `component` in node order. Collective.
 
-    Direction and weights do not matter, so the reader does not ask for them.
+    Weights do not matter, and direction only with `strong`, so the reader does not ask for them otherwise.
     """
-    graph = PartitionedGraph(options, edges="either", weighted=False, node_bytes=16)
+    if options.strong:
+        graph = PartitionedGraph(options, weighted=False, replicated=True, node_bytes=16, edge_bytes=4)
+        labels = strong_labels(graph)
+    else:
+        graph = PartitionedGraph(options, edges="either", weighted=False, node_bytes=16)
+        labels = _weak_labels(graph)
+    note(f"{exact_sum(np.count_nonzero(labels == graph.nodes)):,} component(s)")
+    return graph.result({"component": graph.names(labels)})
+
+
+def _weak_labels(graph: PartitionedGraph) -> Integers:
     trees = _trees(graph)
     labels = _least_in_tree(trees, graph.visible)[: len(graph.nodes)]
     for number in rounds(graph.size, {"roots": graph.by_node(labels)}):
@@ -36,8 +43,7 @@ def components(options: ComponentsOptions) -> Result:
             note(f"settled in {number:,} round(s)")
             break
         np.minimum(labels, _hooked(seen[offers], least[offers], graph.size).get_many(labels, graph.size), out=labels)
-    note(f"{exact_sum(np.count_nonzero(labels == graph.nodes)):,} component(s)")
-    return graph.result({"component": graph.names(labels)})
+    return labels
 
 
 def _trees(graph: PartitionedGraph) -> Integers:

@@ -4,23 +4,18 @@ They are sorted by target. Then the sources' shares, which are read at random, f
 is summed in a register; and the sums come out in order, one for each target.
 """
 
-import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mapfold import InputError
+from mapfold.graphs.arrays import Floats, Integers
+from mapfold.graphs.radix import sorted_pairs
 from mapfold.toolkit import Adjacency, PartitionedGraph, compiled
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.integer[Any]]
 
 #: Score travels as an integer in units of 1 / UNIT, so sums are exact whatever the partitions are.
 UNIT = 2.0**62
 _LAST = np.uint32(1 << 31)
-_DIGIT_BITS = 11
 
 
 @dataclass(frozen=True)
@@ -49,14 +44,8 @@ class Links:
 def _arranged(part: Adjacency, *, are_alike: bool, distinct: bool) -> Links:
     degrees, weights = np.diff(part.offsets), None if are_alike else part.weights
     sources = np.repeat(np.arange(len(degrees), dtype=np.int32), degrees)
-    packed, spare = np.empty(len(sources), np.uint64), np.empty(len(sources), np.uint64)
-    _pack(part.neighbours, sources if weights is None else np.arange(len(sources), dtype=np.int32), packed)
-    bits = max(int(part.neighbours.max(initial=0)).bit_length(), 1)
-    passes = math.ceil(bits / _DIGIT_BITS)
-    digit = math.ceil(bits / passes)
-    for shift in range(0, bits, digit):
-        _sort_by_digit(packed, spare, 32 + shift, np.zeros((1 << digit) + 1, np.int64))
-        packed, spare = spare, packed
+    payload = sources if weights is None else np.arange(len(sources), dtype=np.int32)
+    packed, spare = sorted_pairs(part.neighbours, payload)
     marked, targets = spare.view(np.uint32).reshape(2, -1)
     count, target_count = _mark(packed, distinct, marked, targets)
     marked, targets = marked[:count].copy(), targets[:target_count].astype(np.int32)
@@ -69,25 +58,6 @@ def _arranged(part: Adjacency, *, are_alike: bool, distinct: bool) -> Links:
     fractions = np.empty(count)
     _weigh(marked, sources, weights, np.where(totals, totals, 1), fractions)
     return Links(marked, targets, np.array(UNIT), fractions)
-
-
-@compiled
-def _pack(targets: Integers, payload: Integers, packed: Integers) -> None:
-    for edge in range(len(packed)):
-        packed[edge] = np.uint64(targets[edge]) << np.uint64(32) | np.uint64(payload[edge])
-
-
-@compiled
-def _sort_by_digit(packed: Integers, ordered: Integers, shift: int, starts: Integers) -> None:
-    mask = np.uint64(len(starts) - 2)
-    for word in packed:
-        starts[(word >> np.uint64(shift) & mask) + np.uint64(1)] += 1
-    for digit in range(1, len(starts)):
-        starts[digit] += starts[digit - 1]
-    for word in packed:
-        digit = word >> np.uint64(shift) & mask
-        ordered[np.uint64(starts[digit])] = word
-        starts[digit] += 1
 
 
 @compiled

@@ -1,6 +1,6 @@
 """The options of the jobs on graphs. A class's docstring is its command's help."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
@@ -8,8 +8,25 @@ from mapfold import InputError
 from mapfold.toolkit import GraphOptions, Option
 
 MEASURE_NAMES = ("betweenness", "closeness", "harmonic", "eccentricity", "reach")
+STRUCTURE_NAMES = ("degree", "triangles", "clustering", "core")
 SEARCHES, DENSE_METHODS = ("bfs", "dijkstra", "sweeps"), ("floyd-warshall", "squaring")
 _LISTED = "a file with one name a line or, in Python, a list. The result keeps their order"
+
+
+def _measures(names: Iterable[str]) -> Option:
+    return Option(f"Any of {', '.join(names)}, with commas between. Default: all.", "NAMES", repeats=True)
+
+
+def chosen_measures(given: str | Iterable[str] | None, known: Sequence[str], option: str = "--measures") -> list[str]:
+    """In the order of the known ones."""
+    if given is None:
+        return list(known)
+    lists = [given] if isinstance(given, str) else given
+    wanted = {name.strip().lower() for names in lists for name in str(names).split(",")}
+    for name in sorted(wanted) or [""]:
+        if name not in known:
+            raise InputError(f"{option} must be one of {', '.join(known)}, not {name!r}")
+    return [name for name in known if name in wanted]
 
 
 class DistancesOptions(GraphOptions):
@@ -43,10 +60,7 @@ class CentralityOptions(GraphOptions):
     """
 
     _: KW_ONLY
-    measures: Annotated[
-        str | Iterable[str] | None,
-        Option(f"Any of {', '.join(MEASURE_NAMES)}, with commas between. Default: all.", "NAMES", repeats=True),
-    ] = None
+    measures: Annotated[str | Iterable[str] | None, _measures(MEASURE_NAMES)] = None
     sample: Annotated[int | None, Option("Estimate from K sources, and add standard errors.", "K", least=2)] = None
     edges: Annotated[bool, Option("The betweenness of edges, not of nodes.")] = False
     weights_are: Annotated[
@@ -85,7 +99,53 @@ class PageRankOptions(GraphOptions):
 
 
 class ComponentsOptions(GraphOptions):
-    """Each node's weakly connected component, named by its first node.
+    """Each node's connected component, named by its first node.
 
     Example: mapfold components friends.txt -o components.csv
     """
+
+    _: KW_ONLY
+    strong: Annotated[bool, Option("Join only nodes that each have a path to the other.", decides=False)] = False
+
+
+class StructureOptions(GraphOptions):
+    """Each node's degree, triangles, clustering coefficient and core number.
+
+    Example: mapfold structure friends.txt --undirected -o structure.csv
+    """
+
+    _: KW_ONLY
+    measures: Annotated[str | Iterable[str] | None, _measures(STRUCTURE_NAMES)] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._settle(measures=chosen_measures(self.measures, STRUCTURE_NAMES))
+
+
+class CommunitiesOptions(GraphOptions):
+    """Each node's community, by the Leiden method. Weights are strengths, and direction is ignored.
+
+    Example: mapfold communities friends.txt -o communities.csv
+    """
+
+    _: KW_ONLY
+    resolution: Annotated[float, Option("More gives smaller communities.", "R", least=0, most=1e100)] = 1.0
+    iterations: Annotated[int, Option("How often to run the method, each time from its last result.", least=1)] = 2
+
+
+class SpreadOptions(GraphOptions):
+    """A label for each node, spread from the nodes that have one. Weights are strengths, and direction is ignored.
+
+    Example: mapfold spread friends.txt --labels known.csv -o labels.csv
+    """
+
+    _: KW_ONLY
+    labels: Annotated[
+        Any, Option("Nodes and their labels: a file or, in Python, a table or a dict.", "FILE", is_input=True)
+    ]
+    label_column: Annotated[
+        str | int | None, Option("That of the labels, if their table has several others.", "COLUMN", decides=False)
+    ] = None
+    alpha: Annotated[
+        float, Option("The share of a node's score that comes from its neighbours.", "A", above=0, most=0.9999)
+    ] = 0.9

@@ -13,7 +13,8 @@ import math
 import numpy as np
 
 from mapfold import InputError, Result
-from mapfold.graphs.links import UNIT, Floats, Integers, Links
+from mapfold.graphs.arrays import Floats, Integers
+from mapfold.graphs.links import UNIT, Links
 from mapfold.graphs.options import PageRankOptions
 from mapfold.toolkit import Adjacency, PartitionedGraph, compiled, exact_sum, job, note, rounds
 
@@ -35,7 +36,7 @@ def pagerank(options: PageRankOptions) -> Result:
     links, state, changes = Links.of(graph), {"ranks": graph.by_node(scores)}, []
     limit = _enough_rounds(options.damping, tolerance) if tolerance else options.iterations or 0
     for number in rounds(limit, state):
-        changes.append(_step(graph, links, scores, teleport, options.damping))
+        changes.append(step(graph, links, scores, teleport, options.damping))
         if tolerance and changes[-1] < tolerance:
             note(f"converged in {number + 1:,} round{'s' if number else ''}")
             return graph.result({"pagerank": scores})
@@ -54,10 +55,8 @@ def pagerank(options: PageRankOptions) -> Result:
     return graph.result({"pagerank": scores})
 
 
-def _step(
-    graph: PartitionedGraph, links: list[Links], scores: Floats, teleport: Floats | None, damping: float
-) -> float:
-    """Updates the scores in place, and returns how much they changed."""
+def step(graph: PartitionedGraph, links: list[Links], scores: Floats, teleport: Floats | None, damping: float) -> float:
+    """Updates the scores in place, and returns how much they changed. Collective."""
     inflow = graph.push(lambda part: links[part.number].push(scores[part.nodes]), "sum", np.int64)
     flowed = exact_sum(graph.map(lambda part: inflow[part.nodes].sum())) / UNIT
     rest = max(1 - damping * flowed, 0)

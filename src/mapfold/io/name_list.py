@@ -29,17 +29,17 @@ _USUAL_NAMES = ("node", "id", "vertex", "name", "nodes")
 
 def read_names(source: Any, encoding: str | None) -> list[pa.Array]:
     """The names in pieces, on every rank. Collective."""
-    if not _is_table(source):
+    if not is_table(source):
         return [_listed(source)]
     return _names_in(_open_names(source, encoding))
 
 
-def _is_table(source: Any) -> bool:
+def is_table(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) or (is_frame(source) and not isinstance(source, dict))
 
 
-def _open_names(source: Any, encoding: str | None, *, blanks: bool = False) -> TableData:
-    expect = Expect([[name] for name in _USUAL_NAMES], names=True, blanks=blanks)
+def _open_names(source: Any, encoding: str | None, headings: Iterable[str] = (), *, blanks: bool = False) -> TableData:
+    expect = Expect([[name] for name in (*_USUAL_NAMES, *headings)], names=True, blanks=blanks)
     return open_table(source, ReadOptions(encoding=encoding if is_path(source) else None), expect)
 
 
@@ -50,7 +50,7 @@ def _names_in(table: TableData) -> list[pa.Array]:
 
 def read_nodes(source: Any, graph: GraphData, encoding: str | None, option: str) -> Array:
     """The numbers of the nodes that a file or a sequence names, as listed. Collective."""
-    if _is_table(source):
+    if is_table(source):
         table = _open_names(source, encoding)
         place = f"{option} {table.name}"
         names = [_skipped_nodes(table, graph, place), *_names_in(table)]
@@ -96,7 +96,7 @@ def _places(wanted: pa.Array, known: pa.Array) -> Array:
 
 def read_node_weights(source: Any, graph: GraphData, encoding: str | None, option: str) -> tuple[Array, Array]:
     """The nodes in a file, dict or list, in order, and their shares. A name alone weighs 1. Collective."""
-    if _is_table(source):
+    if is_table(source):
         parts = _weights_in_table(source, graph, encoding)
     elif not isinstance(source, Iterable):
         raise InputError(f"{option} takes a file, a table, a list or a dict, not {type(source).__name__} values")
@@ -114,12 +114,18 @@ def read_node_weights(source: Any, graph: GraphData, encoding: str | None, optio
     return nodes, shares / total
 
 
-def _weights_in_table(source: Any, graph: GraphData, encoding: str | None) -> list[tuple[Array, Array]]:
-    """Blanks part a name from its weight, unless the graph's names hold blanks."""
+def open_node_values(
+    source: Any, graph: GraphData, encoding: str | None, headings: Iterable[str] = ()
+) -> tuple[TableData, int, list[int]]:
+    """A table, its column of names and its other columns. Blanks part cells, unless the graph's names hold blanks."""
     spaced = graph.names.type == pa.large_string() and pc.any(pc.match_substring(graph.names, " ")).as_py()
-    table = _open_names(source, encoding, blanks=not spaced)
+    table = _open_names(source, encoding, headings, blanks=not spaced)
     column = _column_of_names(table, 2)
-    others = [other for other in range(table.width) if other != column and table.names[other]]
+    return table, column, [other for other in range(table.width) if other != column and table.names[other]]
+
+
+def _weights_in_table(source: Any, graph: GraphData, encoding: str | None) -> list[tuple[Array, Array]]:
+    table, column, others = open_node_values(source, graph, encoding)
     if len(others) > 1:
         if (weight := table.named("weight")) is None:
             raise InputError(f"{table.name} has {table.listing()}; keep only names and weights, or head those 'weight'")

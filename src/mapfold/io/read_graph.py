@@ -28,6 +28,7 @@ from mapfold.io.formats.dimacs import read_dimacs
 from mapfold.io.formats.matrix_market import read_matrix_market
 from mapfold.io.formats.metis import read_metis
 from mapfold.io.formats.size_line import only_file
+from mapfold.io.largest_component import largest_component
 from mapfold.io.name_list import read_names
 from mapfold.io.networks import objects
 from mapfold.io.networks.edge_dicts import read_edge_dicts
@@ -75,8 +76,12 @@ def read_graph(options: ReadGraphOptions) -> Graph:
 def open_graph(source: Any, options: ReadOptions, needs: Needs, *, all_names: bool = True) -> GraphData:
     """Collective. With `all_names`, every rank can read every name."""
     source, options = with_own_options(source, options)
+    if is_cut := options.largest_component:
+        options = options.but(largest_component=False)
     with statistics.phase("read"), followed_by(needs):
         graph = _from_files(source, options) if is_path(source) else _from_memory(source, options)
+        if is_cut:
+            graph = largest_component(graph)
         if all_names:
             gather_names(graph)
         else:

@@ -34,6 +34,10 @@ class Bits:
         _list_bits(own, members)
         return members + (self._least + 64 * words.start) if len(members) else members
 
+    def holds(self, values: Array) -> Array:
+        bits = values - self._least
+        return np.asarray(self.words.take(bits >> 6) >> (bits & 63).astype(np.uint8) & np.uint64(1), bool)
+
     def places(self, values: Array) -> Array:
         """How many members are less than each."""
         _count_below(read_only(values), self._least, self.words, self.before, places := np.empty(len(values), np.int32))

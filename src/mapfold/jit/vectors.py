@@ -137,6 +137,22 @@ def largest_of(typing: Any, table: Any, run: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def add_eight(typing: Any, target: Any, source: Any, start: Any, factor: Any) -> Any:
+    """target += factor * source, for the eight float64 from `start` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), 8)
+        rows = (context.make_array(signature.args[n])(context, builder, arguments[n]).data for n in (0, 1))
+        sums, terms = (builder.bitcast(builder.gep(row, [arguments[2]]), vector.as_pointer()) for row in rows)
+        scaled = builder.fmul(builder.load(terms, align=8), _repeated(builder, arguments[3], vector))
+        builder.store(builder.fadd(builder.load(sums, align=8), scaled), sums, align=8)
+
+    if all(row.dtype == numba.float64 and row.layout == "C" for row in (target, source)):
+        return numba.void(target, source, numba.intp, numba.float64), generate
+    return None
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def dense_dot(typing: Any, left: Any, right: Any) -> Any:
     """Of two contiguous rows, in float64. The order of the sum is fixed, whatever the processor's registers."""
     return numba.float64(left, right), partial(

@@ -89,6 +89,10 @@ def intending(job: Job, output: str | None, *, dry_run: bool) -> Iterator[None]:
         _intent.reset(token)
 
 
+def is_forecast_wanted() -> bool:
+    return _intent.get() is not None
+
+
 def forecast(size: OutputSize) -> None:
     """Collective. A job calls this once it knows its method and has required its memory. A dry run ends here."""
     if (intent := _intent.get()) is None:

@@ -83,6 +83,9 @@ class Pieces:
 
     def stream(self, encode: Callable[[Any], T], root: int = 0, *, are_small: bool = False) -> Iterator[list[T]]:
         """Collective: each wave of encoded pieces on the root, and an empty list elsewhere."""
+        if world().size == 1 and self.count == 1:
+            yield list(tasks("write", self.fetch(slice(0, 1)), lambda _, piece: encode(piece)).values())
+            return
         ranks, width = world(), self._wave_width(to_root=not are_small)
         with terminal.progress("write", self.count, shown=ranks.rank == 0) as show:
             for span in spans(self.count, width):

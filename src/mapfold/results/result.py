@@ -162,7 +162,7 @@ class Result(TableSource):
         """
         with self._job.running("to_arrow"), statistics.phase("gather"):
             waves = self._pieces.stream(self._plain_table, checked_root(root))
-            table = pa.concat_tables([self._schema.empty_table(), *(table for wave in waves for table in wave)])
+            table = pa.concat_tables([table for wave in waves for table in wave] or [self._schema.empty_table()])
             return answer(table, root)
 
     @overload
@@ -233,7 +233,8 @@ class Result(TableSource):
         return piece
 
     def _plain_table(self, piece: Any) -> pa.Table:
-        return self._table(piece).cast(self._schema)
+        table = self._table(piece)
+        return table if table.schema.equals(self._schema, check_metadata=True) else table.cast(self._schema)
 
     def _open(self, files: ExitStack, path: str, ending: str) -> BinaryIO:
         return files.enter_context(whole_file(path))

@@ -15,7 +15,7 @@ from numbers import Number
 from typing import Any
 
 from mapfold.runtime import statistics
-from mapfold.runtime.comm.ranks import refuse_other_threads, world, world_so_far
+from mapfold.runtime.comm.ranks import neighbours_so_far, refuse_other_threads, world, world_so_far
 from mapfold.runtime.comm.world import World
 from mapfold.runtime.errors import InputError, InputWarning
 from mapfold.runtime.flags import flag, respelled
@@ -29,6 +29,8 @@ _MEASURES = ("bytes_sent", "messages", "bytes_spilled", "tasks_run", "tasks_rest
 _BY_RANK = (*_MEASURES[:4], "steps", "collectives")
 _TIMES = ("seconds", "working_seconds", "waiting_seconds")
 _PLAIN, _LONGEST_OPTION = (str, Number, os.PathLike, type, type(None)), 1000
+#: A rank's measures, threads, peak memory, notes and warnings. A lone one looks up its peak when that is asked for.
+_Report = tuple[statistics.Reading, int, int | None, list[str], list[str]]
 _enclosing: ContextVar[tuple["Job", ...]] = job_variable("jobs", ())
 
 
@@ -62,10 +64,19 @@ class Job:
         self.needs: dict[str, float] = {}  # bytes on a rank, by what they hold
         self.kept: dict[str, float] = {}
         self.reserved = 0.0  # the largest of its own needs, as against those of jobs within it
-        self.stats: dict[str, Any] = {}
+        self._stats: dict[str, Any] = {}
+        self._unread: tuple[str | None, list[_Report]] | None = None
+        self._told: list[str] = []
         self.resume = ResumeState()
         self._checks: list[Callable[[], None]] = []
         self._spent: statistics.Reading = defaultdict(int)
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """As of the end of its last call. They are put together only for those who ask."""
+        if unread := self._unread:
+            self._stats, self._unread = _summarised(*unread), None
+        return self._stats
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -105,39 +116,42 @@ class Job:
                 for key, amount in statistics.reading().items():
                     if amount != before.get(key, 0):
                         self._spent[key] += amount - before.get(key, 0)
-                told = self.stats.get("warnings", [])
-                report = dict(self._spent), thread_count(), statistics.peak_memory(), self.notes, self.warnings
-                self.stats = self._summarise(world().allgather(report))
+                lines = list(self.notes), list(self.warnings)
+                peak = statistics.peak_memory() if world().size > 1 else None
+                reports = world().allgather((dict(self._spent), thread_count(), peak, *lines))
+                self._unread = self.method, reports
+                told, self._told = self._told, sorted({line for *_, warned in reports for line in warned})
                 if world().rank == 0 and _enclosing.get() == (self,) and not self.is_summarised:
-                    _issue([line for line in self.stats["warnings"] if line not in told])
+                    _issue([line for line in self._told if line not in told])
         finally:
             _enclosing.reset(token)
 
-    def _summarise(self, reports: list[tuple[statistics.Reading, int, int, list[str], list[str]]]) -> dict[str, Any]:
-        readings, threads, peaks, notes, warned = zip(*reports, strict=True)
-        names = dict.fromkeys(name for reading in readings for name, _ in reading)
 
-        def total(reading: statistics.Reading, measure: str) -> float:
-            return sum(reading.get((name, measure), 0) for name in names)
+def _summarised(method: str | None, reports: list[_Report]) -> dict[str, Any]:
+    readings, threads, peaks, notes, warned = zip(*reports, strict=True)
+    names = dict.fromkeys(name for reading in readings for name, _ in reading)
 
-        def by_rank(name: str) -> dict[str, Any]:
-            counts = {m: [int(reading.get((name, m), 0)) for reading in readings] for m in _BY_RANK}
-            return {m: [_seconds(reading.get((name, m), 0)) for reading in readings] for m in _TIMES} | counts
+    def total(reading: statistics.Reading, measure: str) -> float:
+        return sum(reading.get((name, measure), 0) for name in names)
 
-        return {
-            "ranks": len(reports),
-            "threads": threads[0],
-            "method": self.method,
-            "seconds": round(max(total(reading, "seconds") for reading in readings), 6),
-            **{measure: int(sum(total(reading, measure) for reading in readings)) for measure in _MEASURES},
-            "collectives": int(max(total(reading, "collectives") for reading in readings)),
-            **{measure: [_seconds(total(reading, measure)) for reading in readings] for measure in _TIMES[1:]},
-            "peak_memory": list(peaks),
-            "phases": {name: by_rank(name) for name in names},
-            "counters": counted(readings),
-            "notes": list(dict.fromkeys(line for lines in notes for line in lines)),
-            "warnings": sorted({line for lines in warned for line in lines}),
-        }
+    def by_rank(name: str) -> dict[str, Any]:
+        counts = {m: [int(reading.get((name, m), 0)) for reading in readings] for m in _BY_RANK}
+        return {m: [_seconds(reading.get((name, m), 0)) for reading in readings] for m in _TIMES} | counts
+
+    return {
+        "ranks": len(reports),
+        "threads": threads[0],
+        "method": method,
+        "seconds": round(max(total(reading, "seconds") for reading in readings), 6),
+        **{measure: int(sum(total(reading, measure) for reading in readings)) for measure in _MEASURES},
+        "collectives": int(max(total(reading, "collectives") for reading in readings)),
+        **{measure: [_seconds(total(reading, measure)) for reading in readings] for measure in _TIMES[1:]},
+        "peak_memory": [peak or statistics.peak_memory() for peak in peaks],
+        "phases": {name: by_rank(name) for name in names},
+        "counters": counted(readings),
+        "notes": list(dict.fromkeys(line for lines in notes for line in lines)),
+        "warnings": sorted({line for lines in warned for line in lines}),
+    }
 
 
 def _seconds(amount: float) -> float:
@@ -223,6 +237,17 @@ def _alone() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def in_this_process() -> Iterator[None]:
+    """For a call that knows nothing of ranks, as one through another library. It saves and prints nothing."""
+    if in_task():
+        yield
+        return
+    (alone := World(neighbours_so_far())).is_inner = True
+    with afresh(), in_force(replace(settings(), world=alone, checkpoint=None, quiet=True)):
+        yield
+
+
 def calling_ranks() -> World:
     """Those on which a public call would run now."""
     return world().inner if in_task() else world()
@@ -286,7 +311,11 @@ def note(line: str) -> None:
 
 
 def warn(line: str) -> None:
-    """As `note`. Python prints no summary, so there it is an InputWarning when the outermost job ends."""
+    """As `note`. Python prints no summary, so there it is an InputWarning when the outermost job ends.
+
+    Args:
+        line: What the user must know.
+    """
     note(line := respelled(line))
     for job in _enclosing.get():
         if line not in job.warnings:
@@ -309,6 +338,11 @@ def _issue(lines: list[str]) -> None:
 
 
 def note_method(method: str) -> None:
+    """Say in the summary which algorithm the job in progress has chosen.
+
+    Args:
+        method: Its name.
+    """
     for job in _enclosing.get():
         job.method = method
 

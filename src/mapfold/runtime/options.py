@@ -160,9 +160,11 @@ class OptionGroup:
     # These are written once. Having dataclasses generate them for each class would add 40 ms to every command.
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         refuse_unknown(keywords, self._declared)
-        given = self._bound.bind(*arguments, **{k: v for k, v in keywords.items() if k in self._bound.parameters})
+        if arguments or self._bound.parameters:
+            named = {name: value for name, value in keywords.items() if name in self._bound.parameters}
+            keywords |= self._bound.bind(*arguments, **named).arguments
         vars(self).update(self._defaults)
-        for name, value in (keywords | given.arguments).items():
+        for name, value in keywords.items():
             vars(self)[name] = self._declared[name].checked(value)
         for name, factory in self._factories.items():
             if vars(self)[name] is self._defaults[name]:

@@ -56,18 +56,22 @@ def count_restored_instead() -> None:
     count("tasks_run", -1)
 
 
-@contextmanager
-def phase(name: str) -> Iterator[None]:
-    """Charge the block to `name`, less what inner phases take."""
-    ledger = _ledger.get()
-    with ledger.lock:
-        ledger.charge_time()
-        ledger.phases.append(name)
-    try:
-        yield
-    finally:
-        with ledger.lock:
-            ledger.charge_time()
+class phase:
+    """Charges a block to `name`, less what inner phases take. A class, since even a small job enters dozens."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._ledger = name, _ledger.get()
+
+    def __enter__(self) -> None:
+        with (ledger := self._ledger).lock:
+            if ledger.phases[-1] != self._name:
+                ledger.charge_time()
+            ledger.phases.append(self._name)
+
+    def __exit__(self, *_: object) -> None:
+        with (ledger := self._ledger).lock:
+            if ledger.phases[-1] != ledger.phases[-2]:
+                ledger.charge_time()
             ledger.phases.pop()
 
 

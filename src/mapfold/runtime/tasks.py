@@ -50,7 +50,10 @@ def tasks(phase: str, splits: Splits[T], work: Callable[[int, T], R], *, threade
 
     Collective. Returns this rank's results by index, in rising order. `work` must not communicate.
     """
-    ranks = world()
+    if (ranks := world()).size == 1 and len(splits) == 1:  # as most of a small job's are
+        with statistics.phase(phase):
+            (result,) = parallel(lambda index: _run(lambda: work(index, splits.load(index))), [0], 1)
+        return {0: result}
     unowned = [index for index, owner in enumerate(splits.owners) if owner == ANYONE]
     owned = [index for index, owner in enumerate(splits.owners) if owner == ranks.rank]
     drawn = (unowned[ticket] for ticket in ranks.tickets(len(unowned)))
@@ -60,12 +63,10 @@ def tasks(phase: str, splits: Splits[T], work: Callable[[int, T], R], *, threade
 
         def run(index: int) -> tuple[int, R]:
             try:
-                result = _without_exit(lambda: work(index, splits.load(index)))
+                result = _run(lambda: work(index, splits.load(index)))
             except Exception as error:
                 ranks.report(error, index)
                 raise
-            statistics.count("tasks_run", 1)
-            drop_pages()
             show(index + 1)
             return index, result
 
@@ -77,6 +78,8 @@ def tasks(phase: str, splits: Splits[T], work: Callable[[int, T], R], *, threade
 def all_tasks(phase: str, splits: Splits[T], work: Callable[[int, T], R], *, threaded: bool = True) -> list[R]:
     """As `tasks`, for small results that every rank needs: all of them, in split order."""
     mine = tasks(phase, splits, work, threaded=threaded)
+    if world().size == 1:
+        return list(mine.values())
     with statistics.phase(phase):
         merged = world().merge(mine)
     return [merged[index] for index in range(len(splits))]
@@ -152,9 +155,12 @@ def _progress(phase: str, count: int) -> Any:
     return terminal.progress(phase, count, shown=world().rank == 0)
 
 
-def _without_exit(task: Callable[[], R]) -> R:
+def _run(task: Callable[[], R]) -> R:
     """sys.exit(0) in a task would end the run with its work undone and a status that says otherwise."""
     try:
-        return task()
+        result = task()
     except SystemExit as stop:
         raise JobError(f"a task called sys.exit({stop.code!r}) before the job was done") from None
+    statistics.count("tasks_run", 1)
+    drop_pages()
+    return result

@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
@@ -80,6 +80,8 @@ def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = N
     """
     if in_task():
         return [work(item) for item in items]
+    if (threads := threads or thread_count()) == 1 or (isinstance(items, Sized) and len(items) < 2):
+        return contextvars.copy_context().run(_in_turn, work, items)
     queue: Iterator[tuple[int, T]] = enumerate(items)
     lock = threading.Lock()
     results: dict[int, R] = {}
@@ -99,7 +101,7 @@ def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = N
         except BaseException as error:
             errors[position] = error
 
-    extra = (threads or thread_count()) - 1
+    extra = threads - 1
     helpers = [_pool(extra).submit(contextvars.copy_context().run, drain) for _ in range(extra)]
     contextvars.copy_context().run(drain)
     for error in list(errors.values()):
@@ -109,6 +111,11 @@ def parallel(work: Callable[[T], R], items: Iterable[T], threads: int | None = N
     if errors:
         raise errors[min(errors)]
     return [results[position] for position in range(len(results))]
+
+
+def _in_turn(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    _inside.set(1)
+    return [work(item) for item in items]
 
 
 @cache

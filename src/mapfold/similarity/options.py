@@ -1,4 +1,4 @@
-"""The options of `similar` and `dedupe`. A class's docstring is its command's help."""
+"""The options of `similar`, `dedupe` and `kmeans`. A class's docstring is its command's help."""
 
 from dataclasses import KW_ONLY
 from typing import Annotated, Any
@@ -118,3 +118,28 @@ class DedupeOptions(TableReading, Matching, Options):
             measure=self.measure or "cosine", threshold=_NEAR_COPY if self.threshold is None else self.threshold
         )
         self._check_threshold()
+
+
+class KMeansOptions(TableReading, Options):
+    """Each vector's cluster, by k-means, and its distance from that cluster's centre.
+
+    Example: mapfold kmeans embeddings.npy --clusters 20 --centres centres.csv -o clusters.csv
+    """
+
+    vectors: Annotated[Any, input_option("VECTORS", "a matrix, or a table of numbers or with a column of lists")]
+    _: KW_ONLY
+    clusters: Annotated[int | None, Option("How many. Default: as many as --init has rows.", "K", least=1)] = None
+    init: Annotated[
+        Any, Option("The centres to start from, one a row: a file or, in Python, a matrix.", "FILE", is_input=True)
+    ] = None
+    iterations: Annotated[int, Option("The most rounds.", least=0)] = 300
+    centres: Annotated[
+        Any, Option("Where to save the centres, as a table or as .npy.", "FILE", is_output=True, decides=False)
+    ] = None
+    vector: Annotated[ColumnName | None, column_option("The lists of numbers to cluster")] = None
+    id: Annotated[ColumnName | None, column_option("What names the rows, in place of their numbers from 0")] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.clusters is None and self.init is None:
+            raise InputError("give --clusters, the number of clusters to find, or --init, the centres to start from")

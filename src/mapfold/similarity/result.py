@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.graph import GraphData, GraphSource
-from mapfold.data.matrix import Entries, Matrix
+from mapfold.data.matrix import BothWays, Entries, Matrix
 from mapfold.data.nodes.names import in_node_order
 from mapfold.data.nodes.routing import Routed, equal_bounds, fetched, homes_by_hash
 from mapfold.data.nodes.spread import Names
@@ -147,5 +147,5 @@ class SimilarPairs(Result, GraphSource):
         edges = hold("read", homes, lambda _, home: Entries.of_stored(arrived.pop(home, [])).sorted(np.maximum))
         if not (weighted := self._query.measure != EUCLIDEAN):
             edges = edges.then(lambda own: Entries(own.rows, own.columns))
-        arcs = Matrix("the similar pairs", (len(names), len(names)), edges.then(Entries.mirrored))
+        arcs = Matrix("the similar pairs", (len(names), len(names)), BothWays.of_edges(edges))
         return GraphData(names, arcs, directed=False, weighted=weighted, holds_strengths=weighted)

@@ -8,7 +8,9 @@ from mapfold.data.read_options import GraphOptions as GraphOptions
 from mapfold.data.read_options import TableOptions as TableOptions
 from mapfold.runtime.errors import is_users
 from mapfold.runtime.job import note as note
-from mapfold.runtime.job import note_method, running_job
+from mapfold.runtime.job import note_method as note_method
+from mapfold.runtime.job import running_job
+from mapfold.runtime.job import warn as warn
 from mapfold.runtime.options import Option as Option
 from mapfold.runtime.options import Options as Options
 from mapfold.runtime.options import takes

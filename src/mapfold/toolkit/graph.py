@@ -1,13 +1,10 @@
 """A graph whose nodes are divided among the ranks, for jobs that work in rounds on values by node.
 
-A rank holds the edges that leave its own nodes. The other nodes that those edges reach are its ghosts, and the lists of
-who sends which ghosts' values to whom are made once. A `pull` or a `push` then sends one value for each ghost.
+A rank holds the edges that leave its own nodes, and sees the nodes that those reach (`ghosts.py`).
 """
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -15,14 +12,14 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from mapfold.data.graph import gather_names
-from mapfold.data.matrix import Entries
-from mapfold.data.read_options import ReadOptions, with_own_options
+from mapfold.data.matrix import BothWays, Entries
+from mapfold.data.read_options import ColumnName, ReadOptions, with_own_options
 from mapfold.io.name_list import read_node_weights
+from mapfold.io.node_labels import read_node_labels
 from mapfold.io.read_graph import open_graph
-from mapfold.jit.integer_set import IntegerSet
 from mapfold.mapreduce.columns.column import compacted
 from mapfold.mapreduce.columns.fields import as_column
-from mapfold.results.forecast import forecast, node_table_size
+from mapfold.results.forecast import forecast, is_forecast_wanted, node_table_size
 from mapfold.results.pieces import Pieces, rows_per_piece
 from mapfold.results.result import Result
 from mapfold.runtime import statistics
@@ -34,14 +31,18 @@ from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.flags import flag
 from mapfold.runtime.job import check_ranks, collective, refuse_in_task
 from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import parallel
 from mapfold.tables.dense_updates import Overflows, Updates, dense_accumulator
-from mapfold.toolkit.adjacency import Adjacency, arrange
+from mapfold.toolkit.adjacency import Adjacency, arrange, joined
+from mapfold.toolkit.ghosts import all_nodes, reached
 from mapfold.toolkit.locality import locality_order
 from mapfold.toolkit.ownership import ByNode, Listed, Order, Scattered
+from mapfold.toolkit.survey import survey
 
 R = TypeVar("R")
 
+_DIRECTIONS = {"out": None, "both": False, "either": True}
 _NODE_BYTES, _EDGE_BYTES, _WEIGHT_BYTES, _GHOST_BYTES = 32, 4, 8, 32
 #: Sums of int64 cannot wrap while the ranks' largest, in these units, add up to less than `_SAFE_UNITS`.
 _UNIT_BITS, _SAFE_UNITS = 24, 1 << 39
@@ -59,6 +60,11 @@ class PartitionedGraph:
             ends. "either" ignores direction too, and gives it to at least one.
         weighted: False ignores the weights, so that the user is not asked about them. They may not be negative.
         placement: "range" gives a rank a range of nodes, and "hash" scatters them.
+        replicated: For a job that keeps a value for every node on every rank. All nodes are then visible, in node
+            order, so `part.neighbours` are their numbers.
+        loops: False leaves out the edges from a node to itself.
+        repeats: False counts a repeated edge once, if there are no weights. Where direction is ignored, it also counts
+            each edge once if the input lists them all both ways.
         node_bytes: What the job will hold for each node, for the memory check.
         edge_bytes: What it will hold for each edge. That counts twice if there are weights.
 
@@ -69,9 +75,12 @@ class PartitionedGraph:
         weighted: Whether the input has weights.
         weight_range: The least and the greatest weight.
         nodes: The numbers of this rank's own nodes. An array "by own node" has a value for each.
-        visible: The numbers of those, and then of the other nodes that their edges reach.
+        visible: The numbers of those, and then of the other nodes that their edges reach; if replicated, of all nodes.
+        own: Where the own nodes lie among the visible ones, as a slice.
         parts: This rank's edges, as an `Adjacency` for each of its partitions.
     """
+
+    parts: list[Adjacency]
 
     def __init__(
         self,
@@ -80,28 +89,30 @@ class PartitionedGraph:
         edges: Literal["out", "both", "either"] = "out",
         weighted: bool = True,
         placement: Literal["range", "hash"] = "range",
+        replicated: bool = False,
+        loops: bool = True,
+        repeats: bool = True,
         node_bytes: float = 32,
         edge_bytes: float = 0,
     ) -> None:
         with collective("PartitionedGraph"):
             check_choice("edges", edges, ("out", "both", "either"))
             check_choice("placement", placement, ("range", "hash"))
-            source, reading = with_own_options(source, ReadOptions())
-            if edges != "out":
-                reading = replace(reading, directed=edges == "either")
+            if replicated and placement != "range":
+                raise InputError("a replicated graph keeps its nodes in their order; leave placement= out")
+            self._is_replicated, self._loops, self._repeats = replicated, loops, repeats
+            source, reading = with_own_options(source, ReadOptions(directed=_DIRECTIONS[edges]))
             if not weighted and reading.weight_column is None:
-                reading = replace(reading, unweighted=True)
-            self._node_bytes, self._edge_bytes, self._encoding = _NODE_BYTES + node_bytes, edge_bytes, reading.encoding
+                reading = reading.but(unweighted=True)
+            self._node_bytes, self._edge_bytes, self._encoding = node_bytes, edge_bytes, reading.encoding
             graph = open_graph(source, reading, self._needs, all_names=False)
             self._ranks = world()
             identify(graph.identity)
             self._graph = graph if weighted else graph.as_unweighted()
-            self.size, self.directed, self.weighted = (
-                len(graph),
-                graph.directed and edges == "out",
-                self._graph.weighted,
-            )
-            self._survey()
+            self.size, self.weighted = len(graph), self._graph.weighted
+            self.directed = graph.directed and edges == "out"
+            arcs = self._graph.arcs.entries
+            self._survey(arcs.edges if edges == "either" and isinstance(arcs, BothWays) else arcs)
             self._arrange(Scattered(self.size) if placement == "hash" else Order())
 
     def map(self, function: Callable[[Adjacency], R]) -> list[R]:
@@ -113,6 +124,16 @@ class PartitionedGraph:
         statistics.count("tasks_run", len(self.parts))
         return parallel(function, self.parts)
 
+    def joined(self) -> Adjacency:
+        """All of this rank's edges as one partition, for a kernel that follows them from node to node.
+
+        `parts` then share its memory.
+        """
+        if len(self.parts) == 1:
+            return self.parts[0]
+        whole, self.parts = joined(self.parts)
+        return whole
+
     def pull(self, values: Array) -> Array:
         """A new array with the value of each visible node, which `part.neighbours` indexes. Collective.
 
@@ -120,8 +141,23 @@ class PartitionedGraph:
             values: An array by own node.
         """
         self._check("pull", values)
-        ghosts = world().exchange({rank: values[own] for rank, own in self._wanted.items()})
-        return np.concatenate([values, *ghosts.values()])
+        seen = np.empty((len(self.visible), *values.shape[1:]), values.dtype)
+        seen[self.own] = values
+        self._ghosts.refresh(seen)
+        return seen
+
+    def refresh(self, seen: Array) -> None:
+        """As `pull`, in place, which spares a loop the copies. Collective.
+
+        Args:
+            seen: An array by visible node. The values of other ranks' nodes become those that their owners have.
+        """
+        self._check("refresh")
+        if len(seen) != len(self.visible):
+            raise InputError(
+                f"refresh takes a value for each of {len(self.visible):,} visible nodes, not {len(seen):,}"
+            )
+        self._ghosts.refresh(seen)
 
     def push(
         self,
@@ -156,14 +192,14 @@ class PartitionedGraph:
 
         self.map(send)
         received: dict[int, Array] = {}
-        outgoing = ((rank, totals.states[span]) for rank, span in self._ghosts.items())
+        outgoing = ((rank, totals.states[span]) for rank, span in self._ghosts.spans.items())
         units = _units(totals.states, overflows) if how == "sum" and kind == np.int64 else 0
         may_wrap = world().deliver(outgoing, received.__setitem__, number=units) >= _SAFE_UNITS
         for rank, states in received.items():
-            combine.merge(totals.states, self._wanted[rank], states)
+            combine.merge(totals.states, self._ghosts.indices_for(rank), states)
         if may_wrap:
             overflows.settle()
-        return combine.finish(totals.states[: len(self.nodes)])
+        return combine.finish(totals.states[self.own])
 
     def fetch(self, values: Array, nodes: Array) -> Array:
         """The values of any nodes, such as those that a label points to. Collective.
@@ -204,8 +240,37 @@ class PartitionedGraph:
         gather_names(self._graph)
         nodes, shares = read_node_weights(source, self._graph, self._encoding, flag(option))
         identify(lambda: {flag(option): fingerprint(checksum(nodes, shares))})
-        places = np.minimum(np.searchsorted(nodes, self.nodes), len(nodes) - 1)
-        return np.where(nodes[places] == self.nodes, shares[places], 0)
+        return self._of_own(nodes, shares, 0)
+
+    def labels(self, source: Any, option: str, column: ColumnName | None = None) -> tuple[Array, pa.Array]:
+        """The labels that a user has given to some nodes. Collective.
+
+        Returns each own node's place among the distinct labels, or -1, and those labels in order.
+
+        Args:
+            source: A file or a table of names and labels, or a dict.
+            option: The keyword that took it, for messages.
+            column: That of the labels, in a table that has several others.
+        """
+        self._check("labels")
+        gather_names(self._graph)
+        nodes, classes, labels = read_node_labels(source, self._graph, self._encoding, flag(option), column)
+        identify(lambda: {flag(option): fingerprint(checksum(nodes, classes))})
+        return self._of_own(nodes, classes, -1), labels
+
+    def undirected(self) -> "PartitionedGraph":
+        """The same graph as `edges="both"` would give, without reading it again. Collective.
+
+        Its nodes may have other owners; `fetch(values, other.nodes)` carries values over.
+        """
+        self._check("undirected")
+        if not self.directed:
+            return self
+        other = copy.copy(self)
+        other.directed = False
+        other._survey(BothWays.of_edges(self._arcs))
+        other._arrange(self._ownership.order)
+        return other
 
     def by_locality(self) -> "PartitionedGraph":
         """The same graph with neighbours placed on one rank, or this one if that gains nothing. Collective.
@@ -214,7 +279,9 @@ class PartitionedGraph:
         every node on every rank, so a large graph stays as it is if a rank has fewer than two edges for each.
         """
         self._check("by_locality")
-        if world().size == 1 or (order := locality_order(self._graph.arcs.entries, self.size, self.edge_count)) is None:
+        if world().size == 1 or self._is_replicated:
+            return self
+        if (order := locality_order(self._arcs, self.size, self.edge_count)) is None:
             return self
         (placed := copy.copy(self))._arrange(Listed(order))
         return placed
@@ -234,69 +301,58 @@ class PartitionedGraph:
                     raise InputError(f"a result's columns are flat arrays, and none is named 'node'; change {name!r}")
             names, own = self._graph.node_names, [compacted(values) for values in columns.values()]
             bands = self._ownership.in_node_order(own, rows_per_piece(1 + len(columns)), names)
-            empty = pa.table([pa.array([], names.type), *(values[:0] for values in own)], ["node", *columns])
-            return Result(empty.schema, Pieces.of(bands.then(lambda band: pa.table(band[1], empty.column_names))))
+            kinds = (values.type if isinstance(values, pa.Array) else pa.array(values[:0]).type for values in own)
+            schema = pa.schema(list(zip(["node", *columns], [names.type, *kinds], strict=True)))
+            return Result(schema, Pieces.of(bands.then(lambda band: pa.Table.from_arrays(band[1], schema=schema))))
+
+    def _of_own(self, nodes: Array, values: Array, default: float) -> Array:
+        """From the values of some nodes, which are in order."""
+        places = np.minimum(np.searchsorted(nodes, self.nodes), len(nodes) - 1)
+        return np.where(nodes[places] == self.nodes, values[places], default)
 
     def _needs(self, nodes: float, arcs: float) -> float:
-        divided = self._node_bytes * nodes + (_EDGE_BYTES + _WEIGHT_BYTES + 2 * self._edge_bytes) * arcs
-        return divided / world().size + _ghost_bytes(nodes, arcs)
+        divided, each = self._bytes(nodes, arcs, weighted=True)
+        return divided / world().size + each
 
-    def _survey(self) -> None:
+    def _bytes(self, nodes: float, arcs: float, *, weighted: bool) -> tuple[float, float]:
+        """Those that the ranks divide, and those that each holds besides."""
+        divided = _NODE_BYTES * nodes + (_EDGE_BYTES + self._edge_bytes) * arcs
+        if weighted:
+            divided += (_WEIGHT_BYTES + self._edge_bytes) * arcs
+        if self._is_replicated:
+            return divided, self._node_bytes * nodes
+        ghosts = min(nodes, arcs / world().size) * (1 - 1 / world().size)
+        return divided + self._node_bytes * nodes, _GHOST_BYTES * ghosts
+
+    def _survey(self, arcs: Splits[Entries]) -> None:
         """Finds the number of edges and the range of the weights, and checks the memory."""
-
-        def measure(part: Entries) -> tuple[int, float, float, list[int]]:
-            if not len(part) or part.stated is None:
-                return (len(part), 1, 1, []) if len(part) else (0, np.inf, 0, [])
-            at = part.stated.argmin()
-            return len(part), float(part.stated[at]), float(part.stated.max()), [part.rows[at], part.columns[at]]
-
         graph = self._graph
-        counts, lows, highs, lightest = zip(*graph.arcs.survey(measure) or [(0, 1, 1, [])], strict=True)
-        if ends := next((ends for low, ends in zip(lows, lightest, strict=True) if low < 0), None):
-            source, target = graph.node_names.take(np.array(ends)).to_pylist()
+        self._arcs, found = survey(arcs, may_be_mirrored=not self._repeats)
+        if found.least < 0:
+            source, target = graph.node_names.take(np.array(found.lightest)).to_pylist()
             raise InputError(
                 f"{graph.name}: the edge from {source} to {target} has a negative weight, which this job cannot use; "
                 "remove such edges, or give --unweighted"
             )
-        self.edge_count = sum(counts)
-        self.weight_range: tuple[float, float] = (min(lows), max(highs)) if self.edge_count else (1, 1)
-        edge_bytes = _EDGE_BYTES + self._edge_bytes
-        if self.weight_range != (1, 1):
-            edge_bytes += _WEIGHT_BYTES + self._edge_bytes
-        require(
-            f"the {self.size:,} nodes and {self.edge_count:,} edges of {graph.name}",
-            divided=self._node_bytes * self.size + edge_bytes * self.edge_count,
-            each=_ghost_bytes(self.size, self.edge_count),
-        )
-        last = graph.node_names.take(np.arange(max(self.size - 1024, 0), self.size * (world().rank == 0)))
-        forecast(node_table_size(last, ["value"], self.size))
+        self.edge_count = found.count
+        self.weight_range: tuple[float, float] = (found.least, found.greatest)
+        divided, each = self._bytes(self.size, self.edge_count, weighted=self.weight_range != (1, 1))
+        require(f"the {self.size:,} nodes and {self.edge_count:,} edges of {graph.name}", divided=divided, each=each)
+        if is_forecast_wanted():
+            last = graph.node_names.take(np.arange(max(self.size - 1024, 0), self.size * (world().rank == 0)))
+            forecast(node_table_size(last, ["value"], self.size))
 
     def _arrange(self, order: Order) -> None:
-        arcs, weighted = self._graph.arcs.entries, self.weight_range != (1, 1)
-        self._ownership, self.parts = arrange(arcs, self.size, self.edge_count, order, weighted=weighted)
-        self.nodes = self.visible = self._ownership.own_nodes()
-        #: By rank: where its nodes lie among the visible ones, and the own nodes that are its ghosts.
-        self._ghosts: dict[int, slice] = {}
-        self._wanted: dict[int, Array] = {}
-        if world().size > 1:
-            with statistics.phase("arrange"):
-                self._find_ghosts()
-
-    def _find_ghosts(self) -> None:
-        """Also turns the neighbours from positions into indices of visible nodes."""
-        own, ends = self._ownership.own, [part.neighbours for part in self.parts]
-        reached = IntegerSet(ends, sum(map(len, ends)), self.size)
-        first, stop = np.searchsorted(reached.members, [own.start, own.stop])
-        ghosts = np.delete(reached.members, slice(first, stop))
-        indices = np.arange(len(self.nodes), len(self.nodes) + len(ghosts), dtype=np.int32)
-        indices = np.concatenate([indices[:first], reached.members[first:stop] - np.int32(own.start), indices[first:]])
-        parallel(lambda neighbours: indices.take(reached.places(neighbours), out=neighbours, mode="clip"), ends)
-        self.visible = np.concatenate([self.nodes, self._ownership.order.nodes(ghosts)])
-        cuts = np.searchsorted(ghosts, self._ownership.rank_bounds).tolist()
-        runs = {rank: (start, stop) for rank, (start, stop) in enumerate(pairwise(cuts)) if start < stop}
-        self._ghosts = {rank: slice(len(self.nodes) + a, len(self.nodes) + b) for rank, (a, b) in runs.items()}
-        asked = world().exchange({rank: ghosts[start:stop] for rank, (start, stop) in runs.items()})
-        self._wanted = {rank: positions - np.int32(own.start) for rank, positions in asked.items()}
+        kept = {"loops": self._loops, "repeats": self._repeats or self.weighted}
+        self._ownership, self.parts = arrange(
+            self._arcs, self.size, self.edge_count, order, weighted=self.weight_range != (1, 1), **kept
+        )
+        if not all(kept.values()):
+            self.edge_count = world().total(sum(len(part.neighbours) for part in self.parts))
+        with statistics.phase("arrange"):
+            self._ghosts = all_nodes(self._ownership) if self._is_replicated else reached(self._ownership, self.parts)
+        self.visible, self.own = self._ghosts.visible, self._ghosts.own
+        self.nodes = self.visible[self.own]
 
     def _check(self, call: str, values: Array | pa.Array | None = None) -> None:
         refuse_in_task(call)
@@ -316,10 +372,6 @@ class PartitionedGraph:
 def _are_below(indices: Array, stop: int) -> bool:
     is_flat = indices.ndim == 1 and indices.dtype.kind in "iu"
     return is_flat and (not len(indices) or bool(indices.min() >= 0 and indices.max() < stop))
-
-
-def _ghost_bytes(nodes: float, arcs: float) -> float:
-    return _GHOST_BYTES * min(nodes, arcs / world().size) * (1 - 1 / world().size)
 
 
 def _units(sums: Array, overflows: Overflows) -> int:

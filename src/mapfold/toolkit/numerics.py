@@ -7,8 +7,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import numpy.typing as npt
 
-from mapfold.jit import sums
-from mapfold.jit.compiler import kernel
+from mapfold.jit import intrinsics, sums
+from mapfold.jit.compiler import inlined_kernel, kernel
+from mapfold.jit.hashing import mixed
+from mapfold.jit.vectors import add_eight
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
@@ -31,6 +33,53 @@ def compiled(function: F) -> F:
     return kernel(function)
 
 
+def lean(function: F) -> F:
+    """As `compiled`, for a kernel that makes no arrays. It may take and pass on many of them at no cost.
+
+    Args:
+        function: It is compiled into the kernels that call it. Python may call it too.
+    """
+    return inlined_kernel(function)
+
+
+@inlined_kernel
+def prefetch(array: Array, index: Any) -> None:
+    """In a kernel, starts to load an element that will soon be read.
+
+    Args:
+        array: A contiguous array.
+        index: The element's place in it, as if it were flat. It need not exist.
+    """
+    intrinsics.prefetch(array, np.int64(index))
+
+
+@inlined_kernel
+def add_scaled(target: Array, source: Array, factor: float, count: int) -> None:
+    """In a kernel, adds a multiple of one short row to another, on the processor's vectors.
+
+    Args:
+        target: A contiguous row of float64.
+        source: Another, which does not overlap it.
+        factor: What the source is multiplied by.
+        count: How many values. It is quickest as a constant multiple of 8.
+    """
+    for start in range(0, count - 7, 8):
+        add_eight(target, source, start, factor)
+    for place in range(count - count % 8, count):
+        target[place] += factor * source[place]
+
+
+@inlined_kernel
+def random_bits(key: Any, salt: Any) -> np.uint64:
+    """64 random bits that depend on two integers alone, and so not on the ranks. Kernels may call it.
+
+    Args:
+        key: Such as a node's number.
+        salt: Such as the seed, or bits that were drawn from the seed and the round.
+    """
+    return mixed(key, salt)
+
+
 def exact_sum(terms: npt.ArrayLike) -> Any:
     """The sum of all ranks' terms, on every rank. No order or division of the terms changes it. Collective.
 
@@ -40,6 +89,8 @@ def exact_sum(terms: npt.ArrayLike) -> Any:
     """
     refuse_in_task("exact_sum")
     is_integers = isinstance(terms, list | tuple) and all(isinstance(term, int) for term in terms)
+    if is_integers and world().size == 1:
+        return sum(cast(list[int], terms))
     values = np.ravel([] if is_integers else terms)  # NumPy would make floats of large ones
     if values.dtype.kind not in "biuf":
         raise InputError(f"exact_sum adds integers of up to 64 bits, and floats, not {values.dtype} values")

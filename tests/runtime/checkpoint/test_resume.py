@@ -42,6 +42,11 @@ JOBS = {
     "backlinks": lambda: mf.backlinks("site"),
     "pagerank": lambda: mf.pagerank(ROADS),
     "components": lambda: mf.components(PATH),
+    "strong": lambda: mf.components(ROADS, strong=True),
+    "structure": lambda: mf.structure(SPARSE),
+    "communities": lambda: mf.communities(ROADS, largest_component=True),
+    "spread": lambda: mf.spread(ROADS, labels={node: node % 9 for node in range(50)}, alpha=0.2),
+    "kmeans": lambda: mf.kmeans(DENSE, clusters=7, iterations=6),
 }
 
 
@@ -67,7 +72,15 @@ def test_a_stopped_job_resumes(file, name):
 
     whole = RANKS[1](main, "whole.parquet")
     # Blocks of a product are saved as they are finished, and some of these products have few.
-    saves = {"dense matmul": 8, "outer": 1, "sparse matmul": 1}.get(name, 2)
+    saves = {
+        "dense matmul": 8,
+        "outer": 1,
+        "sparse matmul": 1,
+        "strong": 1,
+        "structure": 1,
+        "communities": 8,
+        "kmeans": 4,
+    }.get(name, 2)
     with pytest.raises(RuntimeError, match="stopped at save"):
         RANKS[1 if "matmul" in name or name in ("outer", "near pairs") else 3](
             main, "never.parquet", saves, checkpoint="ck", checkpoint_every=0, threads=1

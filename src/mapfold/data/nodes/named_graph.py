@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mapfold.data.graph import GraphData, finite_edges
-from mapfold.data.matrix import Entries, Matrix
+from mapfold.data.matrix import BothWays, Entries, Matrix, each_way
 from mapfold.data.nodes.numbering import NamedEdges, Numbered, number_nodes
 from mapfold.data.read_options import ReadOptions
 from mapfold.runtime.arrays import Array, positions_by_label
@@ -44,7 +44,7 @@ def named_graph(
         raise InputError(f"{name} is empty: it holds no edges; check the path")
     directed, entries = _arcs(name, numbered, directed if options.directed is None else options.directed)
     arcs, notes = (
-        Matrix(name, (nodes, nodes), entries.then(finite_edges)),
+        Matrix(name, (nodes, nodes), each_way(entries, finite_edges)),
         [f"{name}: {plural(numbered.edges, 'edge')}{about}"],
     )
     return GraphData(numbered.names, arcs, directed, False, notes=notes, ignores_case=options.ignore_case)
@@ -61,7 +61,7 @@ def _arcs(name: str, numbered: Numbered, directed: bool | None) -> tuple[bool, S
             f"{name} does not say whether its edges have a direction, and no pair appears both ways; "
             "give --directed or --undirected"
         )
-    return directed is not False, entries.then(Entries.mirrored) if directed is False else entries
+    return directed is not False, BothWays.of_edges(entries) if directed is False else entries
 
 
 def _has_pair_both_ways(entries: Splits[Entries], count: int) -> bool:

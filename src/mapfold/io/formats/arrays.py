@@ -22,6 +22,9 @@ from mapfold.runtime.memory.reservations import keep, require
 from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
 from mapfold.runtime.tasks import tasks
 
+#: Of a mapped file, since a sample from all over it would map most of it.
+_SAMPLED_ROWS = 16
+
 
 def is_sparse(source: Any) -> bool:
     return hasattr(unwrap(source)[0], "tocoo")
@@ -102,7 +105,7 @@ def dense_matrix(name: str, source: Any, absent: float, *, infinity: bool) -> Ma
     array = as_numbers(part, name)
     top, shape = _stacked(name, source, array.shape)
     if not isinstance(source, Local):
-        check_same(array, name)
+        check_same(array[:_SAMPLED_ROWS] if isinstance(part, np.memmap) else array, name)
 
     def check(_: int, span: slice) -> None:
         def place(cell: int) -> str:

@@ -18,7 +18,12 @@ Each = Callable[[Callable[[pa.Table], Any], int | None], list[Any]]
 _SHOWN, _MOST_WHOLE_BINS = 15, 40
 _SAMPLED_PIECES, _SAMPLED_VALUES = 16, 1 << 16
 _NAMES = ("node", "word", "feature", "metric")
-_GROUPS = {"component": "The largest components", "group": "The largest groups"}
+_GROUPS = {
+    "component": "The largest components",
+    "community": "The largest communities",
+    "cluster": "The largest clusters",
+    "group": "The largest groups",
+}
 
 
 def overview(schema: pa.Schema, each: Each) -> list[Figure]:
@@ -29,12 +34,15 @@ def overview(schema: pa.Schema, each: Each) -> list[Figure]:
         return _spread("prediction", each) if is_number else _commonest("The predicted classes", "prediction", each)
     if group := next((name for name in names if name in _GROUPS), None):
         return _commonest(_GROUPS[group], group, each)
+    if names == ["node", "label", "confidence"]:
+        return _commonest("The commonest labels", "label", each) + _spread("confidence", each)
     if names == ["target", "source"]:
         return _commonest("The most linked pages", "target", each)
     if names[0] in _NAMES or "betweenness" in names:
         keys = names[:1] if names[0] in _NAMES else names[:2]
         scores = [name for name in numbers if name not in keys and not name.endswith(("_error", "_normalized"))]
-        return [figure for name in scores[:3] for figure in _top(keys, name, each)]
+        degrees = _spread("degree", each) if "degree" in scores else []
+        return degrees + [figure for name in scores[:3] for figure in _top(keys, name, each)]
     return _spread(numbers[-1], each) if numbers else []
 
 
@@ -46,7 +54,10 @@ def _commonest(title: str, column: str, each: Each) -> list[Figure]:
         return []
     counts = pa.concat_tables(parts).group_by(column, use_threads=False).aggregate([("count_all", "sum")])
     counts = counts.sort_by([("count_all_sum", "descending")])[:_SHOWN]
-    labels, sizes = counts[column].to_pylist(), counts["count_all_sum"].to_pylist()
+    labels, sizes = (
+        ["(none)" if own is None else own for own in counts[column].to_pylist()],
+        counts["count_all_sum"].to_pylist(),
+    )
     return [(title, charts.bars(labels, {"rows": sizes}))] if counts else []
 
 

@@ -49,6 +49,11 @@ def world_so_far() -> World | None:
     return settings().world or _joined
 
 
+def neighbours_so_far() -> list[set[int]] | None:
+    """The launch's `neighbours`, or a guess at them that is not collective."""
+    return _joined.neighbours if _joined else [allowed_cores()] * ranks_on_node()
+
+
 def joined_world() -> World:
     """One through which the run can be ended."""
     return _given[0] if _given and _joined is None else _launched()
@@ -64,7 +69,7 @@ def world_of(comm: Any) -> World:
     if comm == MPI.COMM_WORLD:
         return _launched()
     if (found := comm.Get_attr(_world_key())) is None:
-        neighbours = _joined.neighbours if _joined else [allowed_cores()] * ranks_on_node()
+        neighbours = neighbours_so_far()
         if comm.size == 1:
             found = World(neighbours)
         elif MPI.Query_thread() < MPI.THREAD_MULTIPLE:

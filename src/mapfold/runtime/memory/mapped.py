@@ -5,7 +5,11 @@ import threading
 import weakref
 from typing import Any
 
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.budget import budget
+
+#: Of a file that several ranks read, each would come to hold all.
+_SHARED_BYTES = 1 << 28
 
 _large: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 _lock = threading.Lock()
@@ -13,7 +17,8 @@ _lock = threading.Lock()
 
 def watch(array: Any) -> Any:
     """Returns the array, which NumPy has mapped for reading."""
-    if array.nbytes > budget() // 8 and isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+    is_large = array.nbytes > budget() // 8 or (world().size > 1 and array.nbytes > _SHARED_BYTES)
+    if is_large and isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
         with _lock:
             _large.add(array.base)
     return array
@@ -21,6 +26,8 @@ def watch(array: Any) -> Any:
 
 def drop_pages() -> None:
     """They stay in the system's cache, if it has room."""
+    if not _large:
+        return
     with _lock:
         for mapping in _large:
             mapping.madvise(mmap.MADV_DONTNEED)

@@ -66,8 +66,13 @@ def _unblocked(sources: Sequence[Source], query: Query, tf_idf: bool, may_be_den
     may_be_dense &= bool(matrices and matrices[0].shape[1]) and not query.of_sets
     if may_be_dense and (has_origin or all(map(_is_dense, matrices))):
         dtype = np.float32 if all(map(_is_narrow, matrices)) else np.float64
-        sides = [_dense_rows(source, start, dtype, has_origin) for source, start in zip(sources, starts, strict=False)]
-        return Vectors([s.then(partial(_scaled, query)) for s in sides], counts, matrices[0].shape[1], None)
+
+        def dense(start: int, band: tuple[int, Array]) -> SparseRows:
+            cells = band[1].astype(dtype, copy=False)
+            return _scaled(query, SparseRows.dense(start + band[0], cells, has_origin=has_origin))
+
+        sides = [_filled(source).then(partial(dense, start)) for source, start in zip(sources, starts, strict=False)]
+        return Vectors(sides, counts, matrices[0].shape[1], None)
     batches = [source.batches() for source in sources]
     if not sources[0].is_sized:
         require_room(Splits.chain(batches).then(lambda batch: [batch]))
@@ -113,20 +118,26 @@ def _is_dense(matrix: Matrix) -> bool:
     return filled > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1]
 
 
-def _dense_rows(source: Source, start: int, dtype: type, has_origin: bool) -> Splits[SparseRows]:
+def dense_bands(source: Source) -> tuple[Splits[tuple[int, Array]], int]:
+    """Whole rows of floats, each band with the number of its first; and the bytes of a value. Collective."""
     assert source.matrix is not None
-    bands, width = _bands(source.matrix), source.matrix.shape[1]
-    dense = partial(SparseRows.dense, has_origin=has_origin)
-    if bands is not None:
-        return bands.then(lambda band: dense(start + band[0], band[1].astype(dtype, copy=False)))
-    require(f"{source.name}, as dense rows", divided=_DENSE_COPIES * 8 * source.matrix.shape[0] * width)
-    tops = firsts(batches := source.batches(), start)
+    dtype = np.dtype(np.float32 if _is_narrow(source.matrix) else np.float64)
+    return _filled(source).then(lambda band: (band[0], band[1].astype(dtype, copy=False))), dtype.itemsize
 
-    def fill(index: int) -> SparseRows:
+
+def _filled(source: Source) -> Splits[tuple[int, Array]]:
+    assert source.matrix is not None
+    if (bands := _bands(source.matrix)) is not None:
+        return bands
+    count, width = source.matrix.shape
+    require(f"{source.name}, as dense rows", divided=_DENSE_COPIES * 8 * count * width)
+    tops = firsts(batches := source.batches(), 0)
+
+    def fill(index: int) -> tuple[int, Array]:
         batch = batches.load(index)
         cells = np.zeros((batch.rows, width))
         cells[batch.entries.rows, batch.features.to_numpy()[batch.entries.columns]] = batch.entries.values
-        return dense(tops[index], cells)
+        return tops[index], cells
 
     return Splits(batches.owners, fill)
 

@@ -93,11 +93,16 @@ def plain_key(measure: int, length: float, score: float) -> float:
 key_of = helper(plain_key)
 
 
+def length_for(most_mass: float) -> float:
+    """A power of two, by which dividing is exact."""
+    return math.ldexp(1, math.frexp(math.sqrt(most_mass))[1])
+
+
 def best_frame(query: Query, cells: Array, masses: Array, most_mass: float) -> Frame:
     """The cheapest, going by a sample of the rows. Rounding to int8 does not pay where it blurs too many pairs."""
     picked, width = slice(None, None, max(len(cells) // _SAMPLE_ROWS, 1)), cells.shape[1]
     sample, masses = np.ascontiguousarray(cells[picked]), masses[picked]
-    length = math.ldexp(1, math.frexp(math.sqrt(most_mass))[1])  # a power of two, by which dividing is exact
+    length = length_for(most_mass)
     scaled = sample * _factors(query.measure, length, masses)[:, None]
     centre = np.sort(scaled, axis=0)[len(scaled) // 2] if len(scaled) else np.zeros(width)
     if centre @ centre > 4:  # as where each row has other columns at 0

@@ -65,12 +65,12 @@ class DenseSearch:
         masses = rows.masses()
         frame = best_frame(self.query, cells, masses, self.most_mass)
         bands = spans(rows.size, _COLUMNS) or [slice(0, 0)]
-        copies, terms, tests = zip(*(_columns(frame, cells[band], masses[band]) for band in bands), strict=True)
+        copies, terms, tests = zip(*(packed_columns(frame, cells[band], masses[band]) for band in bands), strict=True)
         side = Side(cells, masses, rows.ids, Terms(*map(np.concatenate, zip(*terms, strict=True))))
         return DenseIndex(self, frame, turns[order], side, np.concatenate(copies), np.concatenate(tests))
 
 
-def _columns(frame: Frame, cells: Array, masses: Array) -> tuple[Array, Terms, Array]:
+def packed_columns(frame: Frame, cells: Array, masses: Array) -> tuple[Array, Terms, Array]:
     """The copies, and the terms of their tests by panel. Columns that fill up a panel pass none."""
     copies, terms = frame.copies(cells, masses, are_left=False)
     size = frame.unit.columns if frame.unit else _SCAN

@@ -93,13 +93,18 @@ def _below(value: float, share: float) -> float:
 
 
 @inlined_kernel
+def tested_bar(own: Terms, row: Any, bar: float) -> float:
+    """What a tile's value must pass for the row's key to pass the bar."""
+    return _below((bar - own.offsets[row] - own.slacks[row]) / own.scales[row], _SINGLE)
+
+
+@inlined_kernel
 def _raise_bar(lists: Shortlists, own: Terms, row: Any, key: float) -> None:
     """No pair is wanted whose key is clearly below this one."""
     bar = _below(key + lists.base, _TIE) - lists.base
     if bar > lists.bars[row]:
         lists.bars[row], place, size = bar, np.uint32(row), np.uint32(lists.tests.shape[2])
-        tested = (bar - own.offsets[row] - own.slacks[row]) / own.scales[row]
-        lists.tests[place // size, BAR, place % size] = _below(tested, _SINGLE)
+        lists.tests[place // size, BAR, place % size] = tested_bar(own, row, bar)
         if len(lists.column_tests):
             size = np.uint32(lists.column_tests.shape[2])
             lists.column_tests[place // size, LIFT, place % size] = -_below(bar, _SINGLE)

@@ -1,0 +1,1 @@
+"""`communities`: the Leiden method."""

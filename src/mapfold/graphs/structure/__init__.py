@@ -1,0 +1,1 @@
+"""`structure`: degrees, triangles, clustering coefficients and core numbers."""

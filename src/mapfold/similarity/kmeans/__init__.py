@@ -1,0 +1,1 @@
+"""`kmeans`: Lloyd's algorithm, from k-means‖."""
