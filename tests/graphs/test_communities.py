@@ -87,6 +87,16 @@ def test_planted_groups_are_found_alike_on_any_ranks_and_after_a_stop():
     assert RANKS[2](main, checkpoint="ck") == found
 
 
+def test_loops_change_nothing_between_ranks_and_threads():
+    ends = np.random.default_rng(0).integers(0, 9000, (2, 20_000))
+    ends[1, ::5] = ends[0, ::5]
+
+    def main():
+        return mf.communities({"from": ends[0], "to": ends[1]}).to_arrow()
+
+    assert RANKS[1](main, threads=1) == RANKS[1](main, threads=2) == RANKS[3](main)
+
+
 def test_a_graph_means_the_same_however_it_is_listed():
     network = nx.karate_club_graph()
     network.add_edge(3, 3, weight=9)

@@ -63,7 +63,7 @@ def test_it_agrees_with_scikit_learn_on_any_ranks():
 
 def test_a_tie_goes_to_the_earlier_label_and_scores_that_vanish_are_told_of():
     assert column(mf.spread(nx.path_graph(2001), labels={0: "z", 2000: "a"}), "label") == ["z"] * 1000 + ["a"] * 1001
-    with pytest.warns(mf.InputWarning, match="raise alpha"):
+    with pytest.warns(mf.InputWarning, match="scores vanish"):
         assert column(mf.spread(nx.path_graph(400), labels={0: "a"}, alpha=0.01), "label")[-1] is None
 
 
@@ -79,10 +79,14 @@ EDGES = [("a", "b"), ("b", "c"), ("c", "d"), ("x", "y")]
         ",name,age,class\n0,a,5,red\n1,d,6,blue\n",
         {"a": "red", "d": "blue", "b": None},
         {"node": ["a", "d"], "colour": ["red", "blue"]},
+        ",label\na,red\nd,blue\n",
+        ",0\na,red\nd,blue\n",
+        "class,user\nred,a\nblue,d\n",
+        pd.DataFrame({"colour": ["red", "blue"]}, ["a", "d"]),
         pd.Series({"a": "red", "b": np.nan, "d": "blue"}),
         pd.DataFrame({"colour": ["red", "blue"]}, pd.Index(["a", "d"], name="node")),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_labels_as_users_give_them(run, file, labels):
     labels = file("known.csv", labels) if isinstance(labels, str) else labels
@@ -95,9 +99,12 @@ def test_labels_as_users_give_them(run, file, labels):
     [
         ("node,label\na,red\nq,blue\n", "line 3: 'q' is not a node"),
         ("node,label\na,red\na,blue\n", "'a' two labels, 'red' and 'blue'"),
-        ("node,label\na,\n", "no node a label|only one column"),
+        ("node,label\na,\n", "no node a label"),
         ("node,x,y\na,1,2\n", "label_column"),
         ({"q": 1}, "labels=: 'q' is not a node"),
+        ("person,party\na,red\n", "line 1.*header"),
+        (pd.DataFrame({"friend": ["b", "c"], "label": [1, 2]}, ["a", "d"]), "head .* 'node'"),
+        ({"a": ("b", "c"), "d": (3, 4)}, "label"),
         ({}, "no node a label"),
         (["a"], "not a list"),
     ],
@@ -106,6 +113,10 @@ def test_bad_labels_are_refused(run, file, labels, message):
     labels = file("known.csv", labels) if isinstance(labels, str) else labels
     with pytest.raises(mf.InputError, match=message):
         run(lambda: mf.spread(EDGES, labels=labels))
+
+
+def test_one_number_is_one_label(file):
+    assert set(column(mf.spread(EDGES, labels=file("known.csv", "node,label\na,1\nx,1.0\n")), "label")) == {1}
 
 
 def test_the_command_takes_a_column_and_warns_of_odd_labels(file):

@@ -85,6 +85,11 @@ def test_a_mean_is_exact_where_floats_would_cancel():
     assert mf.kmeans(cells, clusters=1).centres[0, 0] == pytest.approx(float(mean), rel=3e-16)
 
 
+def test_a_huge_value_costs_the_others_no_digits(run):
+    centres = run(lambda: mf.kmeans(np.array([[9.97e36, 0], [1, 0], [1.1, 0], [3, 0], [3.3, 0]]), clusters=3).centres)
+    assert sorted(centres[:, 0]) == pytest.approx([1.05, 3.15, 9.97e36], rel=3e-16)
+
+
 REPEATS = np.repeat([[0.1, 0.7], [0.3, -0.0], [0.3, 0.0], [1e-3, 5.0]], 50, axis=0)
 
 

@@ -30,6 +30,7 @@ class GraphData:
     holds_counts: bool = False  # whether it says that they count an edge's repeats, and so are no lengths
     holds_strengths: bool = False  # whether it says that more is closer
     ignores_case: bool = False
+    is_cut: bool = False  # whether it is only the largest component of what was read
 
     def __len__(self) -> int:
         return len(self.node_names)

@@ -147,5 +147,5 @@ class SpreadOptions(GraphOptions):
         str | int | None, Option("That of the labels, if their table has several others.", "COLUMN", decides=False)
     ] = None
     alpha: Annotated[
-        float, Option("The share of a node's score that comes from its neighbours.", "A", above=0, most=0.9999)
+        float, Option("The share of a node's score that comes from its neighbours.", "A", least=1e-6, most=0.9999)
     ] = 0.9

@@ -104,7 +104,8 @@ class _Scores:
         """Returns how many nodes had not settled. Collective."""
         seen, new = self._iterates[step % 2], self._iterates[1 - step % 2]
         if self._has_ghosts:
-            self._seen[: len(seen)], seen = seen, self._seen
+            self._seen[: len(seen)] = seen
+            seen = self._seen
         self._graph.refresh(seen)
         terms = first, _chebyshev_weight(self._alpha, step), _TOLERANCE * (1 - self._alpha)
 
@@ -164,7 +165,7 @@ def _enough_rounds(alpha: float) -> int:
 def _result(graph: PartitionedGraph, best: _Best, labels: pa.Array) -> Result:
     is_unreached = best.totals < _FLOOR
     if exact_sum(is_unreached & (best.totals != 0)):
-        warn("some nodes are so far from every label that their scores vanish, so they have none; raise --alpha")
+        warn("some nodes are so far from every label that their scores vanish, so they have none; label more nodes")
     if unreached := exact_sum(is_unreached):
         note(f"no label reaches {unreached:,} node(s)")
     confidence = np.minimum(best.scores / np.maximum(best.totals, _FLOOR), 1)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mapfold.graphs.arrays import Flags, Integers
+from mapfold.graphs.arrays import Flags, Integers, first_nodes, offsets_of
 from mapfold.toolkit import (
     Adjacency,
     PartitionedGraph,
@@ -41,12 +41,15 @@ def strong_labels(graph: PartitionedGraph) -> Integers:
         _join(part.offsets, part.neighbours, reached[graph.own][part.nodes], joined[graph.own][part.nodes], joined)
 
     for number in rounds(2, {"reached": reached, "joined": joined}):
-        _sweep(graph, *((forward, reached), (backward, joined))[number])
+        if number == 0:
+            _sweep(graph, forward, reached)
+        else:
+            _sweep(graph, backward, joined)
     return _search_on_root(graph, joined)
 
 
 def _hub(graph: PartitionedGraph) -> int:
-    degrees = np.concatenate([*(np.diff(part.offsets) for part in graph.parts), [-1]])
+    degrees = np.append(graph.degrees(), -1)
     return int(min(allgather((-degrees.max(), graph.own.start + degrees.argmax())))[1])
 
 
@@ -71,9 +74,8 @@ def _search_on_root(graph: PartitionedGraph, joined: Flags) -> Integers:
     labels = {}
     if gathered := exchange({0: (graph.own, rest)}):
         degrees, neighbours = zip(*(part for _, parts in gathered.values() for part in parts), strict=True)
-        numbers = search(np.cumsum(np.concatenate([[0], *degrees])), np.concatenate(neighbours))
-        firsts = np.full(numbers.max() + 1, graph.size, np.int32)
-        np.minimum.at(firsts, numbers, graph.visible)
+        numbers = search(offsets_of(degrees), np.concatenate(neighbours))
+        firsts = first_nodes(numbers)
         labels = {rank: firsts.take(numbers[own]) for rank, (own, _) in gathered.items()}
     return exchange(labels)[0]
 
@@ -81,7 +83,7 @@ def _search_on_root(graph: PartitionedGraph, joined: Flags) -> Integers:
 @lean
 def _reach(offsets: Integers, neighbours: Integers, own: Flags, expanded: Flags, reached: Flags) -> None:
     for node in range(len(own)):
-        if own[node] > expanded[node]:
+        if own[node] and not expanded[node]:
             expanded[node] = True
             for edge in range(offsets[node], offsets[node + 1]):
                 reached[np.uint32(neighbours[np.uint64(edge)])] = True
@@ -90,7 +92,7 @@ def _reach(offsets: Integers, neighbours: Integers, own: Flags, expanded: Flags,
 @lean
 def _join(offsets: Integers, neighbours: Integers, is_reached: Flags, own: Flags, joined: Flags) -> None:
     for node in range(len(own)):
-        if is_reached[node] > own[node]:
+        if is_reached[node] and not own[node]:
             for edge in range(offsets[node], offsets[node + 1]):
                 if joined[np.uint32(neighbours[np.uint64(edge)])]:
                     own[node] = True

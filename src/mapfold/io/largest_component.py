@@ -35,9 +35,8 @@ def largest_component(graph: GraphData) -> GraphData:
 
     arcs = each_way(graph.arcs.entries, within)
     own = names.own.filter(pa.array(kept.holds(np.arange(names.start, names.stop))))
-    return replace(
-        graph, node_names=Names(own), arcs=Matrix(f"the largest component of {graph.name}", (size, size), arcs)
-    )
+    name = f"the largest component of {graph.name}"
+    return replace(graph, node_names=Names(own), arcs=Matrix(name, (size, size), arcs), is_cut=True)
 
 
 def _components(graph: GraphData) -> tuple[Array, Array]:

@@ -24,7 +24,8 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.tasks import all_tasks
 
-_USUAL_NAMES = ("node", "id", "vertex", "name", "nodes")
+USUAL_NAMES = ("node", "id", "vertex", "name", "nodes")
+Headers = Iterable[list[str]]
 
 
 def read_names(source: Any, encoding: str | None) -> list[pa.Array]:
@@ -38,8 +39,8 @@ def is_table(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) or (is_frame(source) and not isinstance(source, dict))
 
 
-def _open_names(source: Any, encoding: str | None, headings: Iterable[str] = (), *, blanks: bool = False) -> TableData:
-    expect = Expect([[name] for name in (*_USUAL_NAMES, *headings)], names=True, blanks=blanks)
+def _open_names(source: Any, encoding: str | None, headers: Headers = (), *, blanks: bool = False) -> TableData:
+    expect = Expect([*([name] for name in USUAL_NAMES), *headers], names=True, blanks=blanks)
     return open_table(source, ReadOptions(encoding=encoding if is_path(source) else None), expect)
 
 
@@ -81,9 +82,12 @@ def find_nodes(names: pa.Array, graph: GraphData, place: Place) -> Array:
         wanted, known = (comparable(own, ignore_case=graph.ignores_case) for own in (names, graph.names))
         nodes = np.where(nodes < 0, _places(wanted, known), nodes)
     if len(odd := np.flatnonzero(nodes < 0)):
+        where = place(int(odd[0]))
+        remedy = "correct or remove it" + (", or if it is a header make it 'node'" if where.endswith("line 1") else "")
         raise InputError(
-            f"{place(int(odd[0]))}: {names[odd[0]].as_py()!r} is not a node of {graph.name}, whose names are spelled "
-            f"like {graph.names[0].as_py()!r}; correct or remove it"
+            f"{where}: {names[odd[0]].as_py()!r} is not a node of {graph.name}, whose names are spelled "
+            f"like {graph.names[0].as_py()!r}; {remedy}"
+            + (", or leave out --largest-component" if graph.is_cut else "")
         )
     return nodes
 
@@ -114,18 +118,15 @@ def read_node_weights(source: Any, graph: GraphData, encoding: str | None, optio
     return nodes, shares / total
 
 
-def open_node_values(
-    source: Any, graph: GraphData, encoding: str | None, headings: Iterable[str] = ()
-) -> tuple[TableData, int, list[int]]:
-    """A table, its column of names and its other columns. Blanks part cells, unless the graph's names hold blanks."""
+def open_node_values(source: Any, graph: GraphData, encoding: str | None, headers: Headers = ()) -> TableData:
+    """Blanks part a name from its value, unless the graph's names hold blanks. Collective."""
     spaced = graph.names.type == pa.large_string() and pc.any(pc.match_substring(graph.names, " ")).as_py()
-    table = _open_names(source, encoding, headings, blanks=not spaced)
-    column = _column_of_names(table, 2)
-    return table, column, [other for other in range(table.width) if other != column and table.names[other]]
+    return _open_names(source, encoding, headers, blanks=not spaced)
 
 
 def _weights_in_table(source: Any, graph: GraphData, encoding: str | None) -> list[tuple[Array, Array]]:
-    table, column, others = open_node_values(source, graph, encoding)
+    column = _column_of_names(table := open_node_values(source, graph, encoding), 2)
+    others = [other for other in range(table.width) if other != column and table.names[other]]
     if len(others) > 1:
         if (weight := table.named("weight")) is None:
             raise InputError(f"{table.name} has {table.listing()}; keep only names and weights, or head those 'weight'")
@@ -151,7 +152,7 @@ def _listed(names: Iterable[Any]) -> pa.Array:
 
 
 def _column_of_names(table: TableData, most_unnamed: int) -> int:
-    column = next((column for name in _USUAL_NAMES if (column := table.named(name)) is not None), None)
+    column = next((column for name in USUAL_NAMES if (column := table.named(name)) is not None), None)
     if column is None and table.width > most_unnamed:
         raise InputError(
             f"{table.name} has {table.listing()}; list one name a line, in quotes if it holds a comma, "

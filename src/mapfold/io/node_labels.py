@@ -1,18 +1,21 @@
 """The labels that a user has given to some nodes: a file or a table of names and labels, or a dict."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.data.frames import is_pandas
 from mapfold.data.graph import GraphData
-from mapfold.data.nodes.names import as_names, joined_names
+from mapfold.data.nodes.names import as_names, comparable, joined_names
 from mapfold.data.read_options import ColumnName
 from mapfold.data.table import Rows, TableData, fold_name
 from mapfold.data.types.numbers import is_missing
-from mapfold.io.name_list import find_nodes, is_table, open_node_values
+from mapfold.io.name_list import USUAL_NAMES, find_nodes, is_table, open_node_values
 from mapfold.io.read_table import names_among
+from mapfold.jit.hashing import TEXT
 from mapfold.runtime.arrays import Array, stable_order
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import warn
@@ -25,11 +28,13 @@ def read_node_labels(
     source: Any, graph: GraphData, encoding: str | None, option: str, column: ColumnName | None
 ) -> tuple[Array, Array, pa.Array]:
     """The labelled nodes in order, the place of each one's label, and the distinct labels in order. Collective."""
+    if is_pandas(source) and source.shape[1:] == (1,) and fold_name(str(source.columns[0])) not in USUAL_NAMES:
+        source = source.iloc[:, 0]
     is_dict = not is_table(source) and not _is_dict_of_columns(source)
-    table, named, others = open_node_values(
-        _as_columns(source, option) if is_dict else source, graph, encoding, [*_USUAL_HEADINGS, *names_among([column])]
-    )
-    column = _column_of_labels(table, others) if column is None else table.find(column, "--label-column")
+    headers = [*([heading] for heading in (*_USUAL_HEADINGS, *names_among([column]))), ["", "0"]]  # pandas' is the last
+    table = open_node_values(_as_columns(source, option) if is_dict else source, graph, encoding, headers)
+    may_be_indexed = is_pandas(source) and not is_dict and not np.array_equal(source.index, np.arange(len(source)))
+    named, column = _columns(table, column, may_be_indexed=may_be_indexed)
 
     def parse(_: int, rows: Rows) -> tuple[Array, pa.Array]:
         place, texts = (lambda _: option) if is_dict else rows.place, rows.text(1)
@@ -43,6 +48,8 @@ def read_node_labels(
     if not parts:
         raise InputError(f"{option} gives no node a label; label at least one")
     nodes, given = np.concatenate([nodes for nodes, _ in parts]), joined_names([labels for _, labels in parts])
+    if given.type == TEXT:
+        given = as_names(comparable(given, ignore_case=False), lambda _: option, "a label")
     labels = pc.unique(given).sort()
     _warn_of_odd_labels(labels, option)
     order = stable_order(nodes)
@@ -56,7 +63,10 @@ def read_node_labels(
 
 
 def _is_dict_of_columns(source: Any) -> bool:
-    return isinstance(source, dict) and len(source) > 1 and all(np.ndim(own) == 1 for own in source.values())
+    if not isinstance(source, dict):
+        return False
+    headed = (own for key, own in source.items() if str(key).lower() in (*USUAL_NAMES, *_USUAL_HEADINGS))
+    return any(np.ndim(own) == 1 for own in headed)
 
 
 def _as_columns(source: Any, option: str) -> dict[str, list[Any]]:
@@ -65,23 +75,36 @@ def _as_columns(source: Any, option: str) -> dict[str, list[Any]]:
             f"{option} takes a file, a table or a dict from nodes to labels, not a {type(source).__name__}"
         )
     pairs = list(source.items())
+    if any(isinstance(label, tuple | list | set | dict) for _, label in pairs):
+        raise InputError(f"{option} gives a node several values; give each one label")
     return {"node": [str(name) for name, _ in pairs], "label": [label for _, label in pairs]}
 
 
-def _column_of_labels(table: TableData, others: list[int]) -> int:
-    if len(others) == 1:
-        return others[0]
-    if not others:
-        raise InputError(f"{table.name} has only one column; give a node's name and its label in each row")
-    found = (table.named(heading) for heading in _USUAL_HEADINGS)
-    if (column := next((column for column in found if column in others), None)) is None:
-        raise InputError(f"{table.name} has {table.listing()}; name that of the labels with --label-column")
-    return column
+def _columns(table: TableData, asked: ColumnName | None, *, may_be_indexed: bool) -> tuple[int, int]:
+    """Those of the names and of the labels: by their headings, or else the first and second of two."""
+
+    def headed(headings: Iterable[str]) -> int | None:
+        return next((column for heading in headings if (column := table.named(heading)) is not None), None)
+
+    labels = headed(_USUAL_HEADINGS) if asked is None else table.find(asked, "--label-column")
+    columns = [column for column in table.data_columns if column != labels]
+    if (names := headed(USUAL_NAMES)) is None or names == labels:
+        if len(table.data_columns) != 2 or may_be_indexed:
+            raise InputError(
+                f"{table.name} has {table.listing()}; give a node's name and its label in each row, "
+                "and head the names 'node' if there is any other column or an index"
+            )
+        names = columns[0]
+    if labels is None:
+        if len(others := [column for column in columns if column != names]) != 1:
+            raise InputError(f"{table.name} has {table.listing()}; name that of the labels with --label-column")
+        labels = others[0]
+    return names, labels
 
 
 def _warn_of_odd_labels(labels: pa.Array, option: str) -> None:
     spellings: dict[str, str] = {}
-    for label in labels.to_pylist() if labels.type == pa.large_string() else ():
+    for label in labels.to_pylist() if labels.type == TEXT else ():
         if is_missing(label):
             warn(f"{option}: {label!r} counts as a label; if it stands for none, leave the cell empty")
         if (twin := spellings.setdefault(fold_name(label), label)) != label:

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import time
 import traceback
 import warnings
 from collections import Counter, defaultdict
@@ -28,8 +29,9 @@ from mapfold.runtime.threads import in_task, thread_count, threads_at_work
 _MEASURES = ("bytes_sent", "messages", "bytes_spilled", "tasks_run", "tasks_restored")
 _BY_RANK = (*_MEASURES[:4], "steps", "collectives")
 _TIMES = ("seconds", "working_seconds", "waiting_seconds")
+_BRIEF_SECONDS = 0.005
 _PLAIN, _LONGEST_OPTION = (str, Number, os.PathLike, type, type(None)), 1000
-#: A rank's measures, threads, peak memory, notes and warnings. A lone one looks up its peak when that is asked for.
+#: A rank's measures, threads, peak memory, notes and warnings. After a brief call, the peak is looked up on request.
 _Report = tuple[statistics.Reading, int, int | None, list[str], list[str]]
 _enclosing: ContextVar[tuple["Job", ...]] = job_variable("jobs", ())
 
@@ -104,7 +106,7 @@ class Job:
     @contextmanager
     def _running(self, call: str, options: OptionGroup | None) -> Iterator[None]:
         token = _enclosing.set((*_enclosing.get(), self))
-        before = statistics.reading()
+        before, start = statistics.reading(), time.perf_counter()
         try:
             with in_force(self._settings), collective(call, options):
                 if (scope := self._settings.checkpoint) and scope.lock:
@@ -117,7 +119,8 @@ class Job:
                     if amount != before.get(key, 0):
                         self._spent[key] += amount - before.get(key, 0)
                 lines = list(self.notes), list(self.warnings)
-                peak = statistics.peak_memory() if world().size > 1 else None
+                is_brief = world().size == 1 and time.perf_counter() - start < _BRIEF_SECONDS
+                peak = None if is_brief else statistics.peak_memory()
                 reports = world().allgather((dict(self._spent), thread_count(), peak, *lines))
                 self._unread = self.method, reports
                 told, self._told = self._told, sorted({line for *_, warned in reports for line in warned})

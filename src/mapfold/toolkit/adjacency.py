@@ -25,7 +25,7 @@ from mapfold.toolkit.ownership import Order, Ownership
 _PARTITION_NODES, _PARTITION_EDGES = 1 << 17, 1 << 21
 #: Partitions are cut between stretches of nodes, so that no rank needs every node's degree. So many for each partition.
 _STRETCHES, _MOST_STRETCHES = 1 << 10, 1 << 20
-_THREADED_EDGES = 1 << 15
+_THREADED_EDGES, _GOLDEN = 1 << 15, 0x9E3779B97F4A7C1
 _SAMPLE_STEP, _LEAST_SLOTS = 13, 1 << 11
 
 
@@ -194,7 +194,7 @@ def _drop_repeats(offsets: Array, neighbours: Array, table: Array) -> int:
             slots *= 2
         for edge in range(start, stop):
             other = neighbours[np.uint64(edge)]
-            key, slot = node << 32 | other, other * 0x9E3779B97F4A7C1 >> 24 & slots - 1
+            key, slot = node << 32 | other, other * _GOLDEN >> 24 & slots - 1
             while (table[np.uint64(slot)] >> 32 == node) & (table[np.uint64(slot)] != key):
                 slot = slot + 1 & slots - 1
             neighbours[np.uint64(kept)] = other

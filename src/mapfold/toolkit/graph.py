@@ -124,6 +124,10 @@ class PartitionedGraph:
         statistics.count("tasks_run", len(self.parts))
         return parallel(function, self.parts)
 
+    def degrees(self) -> Array:
+        """The number of edges of each own node."""
+        return np.concatenate([np.diff(part.offsets) for part in self.parts])
+
     def joined(self) -> Adjacency:
         """All of this rank's edges as one partition, for a kernel that follows them from node to node.
 
@@ -258,19 +262,17 @@ class PartitionedGraph:
         identify(lambda: {flag(option): fingerprint(checksum(nodes, classes))})
         return self._of_own(nodes, classes, -1), labels
 
-    def undirected(self) -> "PartitionedGraph":
-        """The same graph as `edges="both"` would give, without reading it again. Collective.
+    def ignore_direction(self, edge_bytes: float = 0) -> None:
+        """Become what `edges="both"` would give, without reading the input again. Nodes may change owners. Collective.
 
-        Its nodes may have other owners; `fetch(values, other.nodes)` carries values over.
+        Args:
+            edge_bytes: What the job will hold for each edge from now on.
         """
-        self._check("undirected")
-        if not self.directed:
-            return self
-        other = copy.copy(self)
-        other.directed = False
-        other._survey(BothWays.of_edges(self._arcs))
-        other._arrange(self._ownership.order)
-        return other
+        self._check("ignore_direction")
+        if self.directed:
+            self.directed, self.parts, self._edge_bytes = False, [], edge_bytes
+            self._survey(BothWays.of_edges(self._arcs))
+            self._arrange(self._ownership.order)
 
     def by_locality(self) -> "PartitionedGraph":
         """The same graph with neighbours placed on one rank, or this one if that gains nothing. Collective.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mapfold import Result
-from mapfold.graphs.arrays import Integers
+from mapfold.graphs.arrays import Integers, first_nodes
 from mapfold.graphs.communities.levels import Level
 from mapfold.graphs.communities.moves import moved, refined
 from mapfold.graphs.options import CommunitiesOptions
@@ -23,7 +23,7 @@ def communities(options: CommunitiesOptions) -> Result:
 
     Each community is connected. The summary, and `.stats["notes"]`, give the modularity.
     """
-    graph = PartitionedGraph(options, edges="both", replicated=True, repeats=False, node_bytes=56, edge_bytes=24)
+    graph = PartitionedGraph(options, edges="both", replicated=True, repeats=False, node_bytes=56, edge_bytes=32)
     base, level = Level.of(graph), None
     groups = graph.nodes.copy()  # by own node, the node of the level that it is in
     place: dict[str, Any] = {"iteration": 1, "labels": graph.visible}
@@ -42,8 +42,7 @@ def communities(options: CommunitiesOptions) -> Result:
             break
     assert level is not None
     note(f"{len(level):,} communities, of modularity {_modularity(level, options.resolution):.6f}")
-    firsts = np.full(len(level), graph.size, np.int32)
-    np.minimum.at(firsts, graph.pull(groups), graph.visible)
+    firsts = first_nodes(graph.pull(groups))
     return graph.result({"community": graph.names(firsts.take(groups))})
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mapfold import world
-from mapfold.graphs.arrays import Floats, Integers
+from mapfold.graphs.arrays import Floats, Integers, offsets_of
 from mapfold.graphs.communities.tally import Rows, Tally, add_row, look_ahead, mask_for, new_tally, taken
 from mapfold.graphs.radix import sorted_places
 from mapfold.toolkit import Adjacency, PartitionedGraph, allgather, allreduce, compiled, exact_sum, exchange, lean
@@ -89,7 +89,7 @@ class Level:
         if exact_sum([len(part.rows.neighbours) for part in parts]) > MOST_WHOLE_EDGES:
             return replace(self, parts=parts, volumes=volumes)
         offsets, *edges = zip(*(rows for own in allgather([part.rows for part in parts]) for rows in own), strict=True)
-        rows = Rows(_offsets(np.concatenate(list(map(np.diff, offsets)))), *map(np.concatenate, edges))
+        rows = Rows(offsets_of(map(np.diff, offsets)), *map(np.concatenate, edges))
         return replace(self, parts=[_part(0, rows, size)], volumes=volumes, is_whole=True)
 
 
@@ -108,12 +108,6 @@ def _part(first: int, rows: Rows, size: int) -> Part:
     for row in range(len(rows.offsets) - 1):
         most = max(most, rows.offsets[row + 1] - rows.offsets[row])
     return Part(first, rows, new_tally(most, size))
-
-
-def _offsets(degrees: Integers) -> Integers:
-    offsets = np.zeros(len(degrees) + 1, np.int64)
-    np.cumsum(degrees, out=offsets[1:])
-    return offsets
 
 
 @compiled
@@ -150,7 +144,7 @@ def _gathered(graph: PartitionedGraph, pieces: list[_Piece], bounds: Integers, s
         own = (one for home, one in arrived if home == part.number)
         nodes, degrees, *edges = map(np.concatenate, zip(_empty_piece(0, 0), *own, strict=True))
         home = world().rank * each + part.number
-        merged = _merged(Rows(_offsets(degrees), *edges), nodes, identity)
+        merged = _merged(Rows(offsets_of([degrees]), *edges), nodes, identity)
         return _completed(merged, int(bounds[home]), int(bounds[home + 1]), size)
 
     return graph.map(gather)
@@ -158,7 +152,7 @@ def _gathered(graph: PartitionedGraph, pieces: list[_Piece], bounds: Integers, s
 
 def _cut(piece: _Piece, bounds: Integers) -> Iterator[tuple[int, _Piece]]:
     cuts = np.searchsorted(piece.nodes, bounds)
-    runs = zip(starmap(slice, pairwise(cuts)), starmap(slice, pairwise(_offsets(piece.degrees)[cuts])), strict=True)
+    runs = zip(starmap(slice, pairwise(cuts)), starmap(slice, pairwise(offsets_of([piece.degrees])[cuts])), strict=True)
     for home, (nodes, edges) in enumerate(runs):
         if nodes.start < nodes.stop:
             yield home, _Piece(piece.nodes[nodes], piece.degrees[nodes], piece.neighbours[edges], piece.weights[edges])
@@ -183,7 +177,8 @@ def _merge(rows: Rows, order: Integers, nodes: Integers, labels: Integers, piece
     most = length = 0
     for place in range(len(order)):
         row = order[place]
-        length *= nodes[row] == nodes[order[max(place - 1, 0)]]
+        if place and nodes[row] != nodes[order[place - 1]]:
+            length = 0
         length += rows.offsets[row + 1] - rows.offsets[row]
         most = max(most, length)
     return _merge_with(new_tally(most, len(labels)), rows, order, nodes, labels, piece)
@@ -217,8 +212,8 @@ def _volumes(first: int, rows: Rows) -> Floats:
     for row in range(len(volumes)):
         total = 0
         for edge in range(rows.offsets[row], rows.offsets[row + 1]):
-            weight = np.int64(rows.weights[np.uint64(edge)]) if len(rows.weights) else 1
-            total += weight << (rows.neighbours[np.uint64(edge)] == first + row)
+            weight = int(rows.weights[np.uint64(edge)]) if len(rows.weights) else 1
+            total += 2 * weight if rows.neighbours[np.uint64(edge)] == first + row else weight
         volumes[row] = total
     return volumes
 

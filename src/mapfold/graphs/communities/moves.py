@@ -138,10 +138,12 @@ def _choice(part: Part, state: _State, row: Any) -> tuple[Any, float]:
         return own, 0.0
     mask = mask_for(stop - start, len(state.labels))
     count = add_row(part.tally, mask, np.int64(0), part.rows, row, state.labels, np.int32(node))
-    for place in range(count if len(state.labels) > CACHED_LABELS else 0):
-        label = part.tally.labels[part.tally.used[place]]
-        prefetch(state.totals, label)
-        prefetch(state.within, label * (len(state.within) > 0))
+    if len(state.labels) > CACHED_LABELS:
+        for place in range(count):
+            label = part.tally.labels[part.tally.used[place]]
+            prefetch(state.totals, label)
+            if len(state.within):
+                prefetch(state.within, label)
     best, most, pull, kept, cost = own, -np.inf, 0.0, 0.0, state.cost * volume
     for place in range(count):
         label, weight = taken(part.tally, place)
@@ -153,10 +155,11 @@ def _choice(part: Part, state: _State, row: Any) -> tuple[Any, float]:
                 best, most, pull = label, gain, weight
     if most <= kept - cost * (state.totals[np.uint32(own)] - volume) or not pull:
         return own, 0.0
-    for edge in range(start, stop if not len(state.within) else start):
-        other = np.uint32(neighbours[np.uint64(edge)])
-        if state.labels[other] != best:
-            state.woken[other] = True
+    if not len(state.within):
+        for edge in range(start, stop):
+            other = np.uint32(neighbours[np.uint64(edge)])
+            if state.labels[other] != best and other != node:  # only some forms of a level have loops
+                state.woken[other] = True
     return best, pull - kept
 
 

@@ -8,6 +8,7 @@ from mapfold.graphs.arrays import Floats, Integers
 from mapfold.toolkit import compiled, lean, prefetch
 
 _LEAST_SLOTS, _SLOTS_PER_LABEL = 1 << 10, 4
+_GOLDEN = 0x9E3779B97F4A7C1
 CACHED_LABELS, _FEW_LABELS = 1 << 18, 1 << 15
 
 
@@ -54,11 +55,10 @@ def add_row(tally: Tally, mask: int, count: Any, rows: Rows, row: Any, labels: I
         if other == skipped:
             continue
         label = labels[np.uint32(other)]
-        slot = np.uint32(label * 0x9E3779B97F4A7C1 >> 24 & mask) if mask else np.uint32(label)
+        slot = np.uint32(label * _GOLDEN >> 24 & mask) if mask else np.uint32(label)
         held = tally.labels[slot]
-        while (
-            mask and np.uint32(held ^ label) - np.uint64(1) < 0x7FFFFFFF
-        ):  # one test, which seldom passes: taken by another
+        # Whether the slot is taken, and by another label, in one test that seldom passes.
+        while mask and np.uint32(held ^ label) - np.uint64(1) < 0x7FFFFFFF:
             slot = np.uint32(slot + 1 & mask)
             held = tally.labels[slot]
         tally.labels[slot], tally.used[np.uint64(count)] = label, slot

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import networkx as nx
@@ -12,11 +13,10 @@ from mapfold.graphs.distances import distances
 from mapfold.graphs.networkx_backend.conversion import Converted, decline
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.job import in_this_process
-from mapfold.runtime.splits import spans
 
 Lengths = dict[Any, float]
 
-_CELLS_AT_ONCE = 1 << 23
+_CELLS_AT_ONCE = 1 << 22
 _METHODS = ("unweighted", "dijkstra", "bellman-ford", "floyd-warshall", "floyd-warshall-numpy")
 
 
@@ -89,8 +89,14 @@ def _hops(cutoff: float | None) -> float | None:
 
 
 def _all_pairs(graph: Converted, cutoff: float | None) -> Iterator[tuple[Any, Lengths]]:
-    for span in spans(len(graph), max(_CELLS_AT_ONCE // max(len(graph), 1), 1)):
-        yield from zip(graph.nodes[span], _lengths(graph, range(span.start, span.stop), cutoff), strict=True)
+    """In runs of sources, which grow while they reach few nodes."""
+    top, height = 0, _CELLS_AT_ONCE // (len(graph) + 1) + 1
+    while top < len(graph):
+        sources, cells = range(top, min(top + height, len(graph))), 0
+        for source, lengths in zip(sources, _lengths(graph, sources, cutoff), strict=True):
+            cells += len(lengths)
+            yield graph.nodes[source], lengths
+        top, height = sources.stop, min(4 * height, _CELLS_AT_ONCE * height // cells + 1)
 
 
 def _from_one(graph: Converted, source: Any, cutoff: float | None) -> Lengths:
@@ -101,13 +107,12 @@ def _lengths(graph: Converted, sources: Any, cutoff: float | None) -> Iterator[L
     """Dijkstra's search rounds each sum as NetworkX's does."""
     with in_this_process():
         method = "auto" if graph.is_whole else "dijkstra"
-        matrix = distances(graph.matrix, sources=sources, cutoff=cutoff, method=method).to_numpy()
-    nodes = np.fromiter(graph.nodes, object, len(graph))
-    for source, row in zip(sources, matrix, strict=True):
-        reached = np.flatnonzero(row < np.inf if cutoff is None else row <= cutoff)
-        reached = reached[np.argsort(row[reached], kind="stable")]
-        lengths = row[reached].astype(np.int64 if graph.is_whole else np.float64)
-        found: Lengths = {graph.nodes[source]: 0}
-        found.update(zip(nodes[reached].tolist(), lengths.tolist(), strict=True))
-        found[graph.nodes[source]] = 0
-        yield found
+        found = distances(graph.matrix, sources=sources, cutoff=cutoff, method=method).to_scipy()
+    nodes, values = np.fromiter(graph.nodes, object, len(graph)), found.data.astype(int if graph.is_whole else float)
+    for source, (start, stop) in zip(sources, pairwise(found.indptr.tolist()), strict=True):
+        order = values[start:stop].argsort(kind="stable") + start
+        if cutoff is not None:
+            order = order[values[order] <= cutoff]
+        lengths: Lengths = {graph.nodes[source]: 0}
+        lengths.update(zip(nodes[found.indices[order]].tolist(), values[order].tolist(), strict=True))
+        yield lengths

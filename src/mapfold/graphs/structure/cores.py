@@ -74,7 +74,7 @@ def _lowest(peeling: _Peeling, count: int, level: Any) -> tuple[int, int, int]:
         remaining[np.uint64(kept)] = node = remaining[place]
         degree = peeling.degrees[np.uint32(node)]
         kept += degree > level
-        if np.uint64(degree - level - 1) < np.uint64(lowest - level - 1):
+        if np.uint64(degree - level - 1) < np.uint64(lowest - level - 1):  # level < degree < lowest, in one test
             lowest, queued = degree, 0
         peeling.queue[np.uint64(queued)] = node
         queued += degree == lowest

@@ -9,6 +9,8 @@ from mapfold.graphs.structure.cores import core_numbers
 from mapfold.graphs.structure.triangles import triangle_counts
 from mapfold.toolkit import PartitionedGraph, allreduce, exact_sum, job, note, rounds
 
+_EDGE_BYTES = 10
+
 
 @job(StructureOptions, method="forward counting and peeling")
 def structure(options: StructureOptions) -> Result:
@@ -19,7 +21,7 @@ def structure(options: StructureOptions) -> Result:
     """
     wanted = list(options.measures or ())
     graph, one_way = _simple_graph(options, "degree" in wanted)
-    degrees = _degrees(graph)
+    degrees = graph.degrees()
     triangles, cores = np.zeros((2, len(degrees)), np.int64)
     counts_triangles = "triangles" in wanted or "clustering" in wanted
     for number in rounds(2, {"triangles": graph.by_node(triangles), "cores": graph.by_node(cores)}):
@@ -38,7 +40,8 @@ def structure(options: StructureOptions) -> Result:
 
 def _simple_graph(options: StructureOptions, has_degrees: bool) -> tuple[PartitionedGraph, dict[str, Integers]]:
     """Also the degrees by direction. Only for those does the reader need to know whether there is one."""
-    directed = PartitionedGraph(
+    may_be_directed = has_degrees and options.directed is not False
+    graph = PartitionedGraph(
         options,
         edges="out" if has_degrees else "both",
         weighted=False,
@@ -46,19 +49,14 @@ def _simple_graph(options: StructureOptions, has_degrees: bool) -> tuple[Partiti
         loops=False,
         repeats=False,
         node_bytes=32,
-        edge_bytes=8,
+        edge_bytes=2 * _EDGE_BYTES + 4 if may_be_directed else _EDGE_BYTES,
     )
-    if not directed.directed:
-        return directed, {}
-    incoming = directed.push(lambda part: (part.neighbours, np.ones(len(part.neighbours), np.int64)), "sum", np.int64)
-    degrees = {"in_degree": incoming, "out_degree": _degrees(directed)}
-    directed.parts.clear()
-    graph = directed.undirected()
-    return graph, {name: directed.fetch(own, graph.nodes) for name, own in degrees.items()}
-
-
-def _degrees(graph: PartitionedGraph) -> Integers:
-    return np.concatenate([np.diff(part.offsets) for part in graph.parts])
+    if not graph.directed:
+        return graph, {}
+    incoming = graph.push(lambda part: (part.neighbours, np.ones(len(part.neighbours), np.int64)), "sum", np.int64)
+    degrees = {"in_degree": graph.pull(incoming), "out_degree": graph.pull(graph.degrees())}
+    graph.ignore_direction(edge_bytes=_EDGE_BYTES)
+    return graph, {name: every[graph.own].copy() for name, every in degrees.items()}
 
 
 def _largest(values: Integers) -> int:

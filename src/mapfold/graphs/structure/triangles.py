@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfold import world
-from mapfold.graphs.arrays import Integers
+from mapfold.graphs.arrays import Integers, offsets_of
 from mapfold.toolkit import Adjacency, PartitionedGraph, compiled, exchange, lean, prefetch
 
 _AHEAD = 8
@@ -48,7 +48,7 @@ def triangle_counts(graph: PartitionedGraph, degrees: Integers) -> Integers:
 def _joined(parts: list[_Forward]) -> _Forward:
     if len(parts) == 1:
         return parts[0]
-    offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]))
+    offsets = offsets_of(np.diff(part.offsets) for part in parts)
     return _Forward(parts[0].first, offsets, np.concatenate([part.neighbours for part in parts]))
 
 

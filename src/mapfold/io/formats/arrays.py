@@ -22,7 +22,7 @@ from mapfold.runtime.memory.reservations import keep, require
 from mapfold.runtime.splits import Local, Splits, row_spans, unwrap
 from mapfold.runtime.tasks import tasks
 
-#: Of a mapped file, since a sample from all over it would map most of it.
+#: Of a mapped file, since a finer sample would map most of it.
 _SAMPLED_ROWS = 16
 
 
@@ -105,7 +105,7 @@ def dense_matrix(name: str, source: Any, absent: float, *, infinity: bool) -> Ma
     array = as_numbers(part, name)
     top, shape = _stacked(name, source, array.shape)
     if not isinstance(source, Local):
-        check_same(array[:_SAMPLED_ROWS] if isinstance(part, np.memmap) else array, name)
+        check_same(array[:: len(array) // _SAMPLED_ROWS + 1] if isinstance(part, np.memmap) else array, name)
 
     def check(_: int, span: slice) -> None:
         def place(cell: int) -> str:

@@ -39,7 +39,8 @@ def kmeans(options: KMeansOptions) -> Clusters:
         centres[:] = means
     else:
         lloyd.assign(centres)
-        note(f"stopped after {options.iterations:,} round(s), before the centres had settled")
+        if options.iterations:
+            note(f"stopped after {options.iterations:,} round(s), before the centres had settled")
     clusters = Clusters(points, centres)
     note(f"{count:,} cluster(s), of inertia {clusters.inertia:.10g}")
     if options.centres is not None:
@@ -63,7 +64,7 @@ class _Lloyd:
     """The rows' clusters, and their sums. Both depend only on the last centres, so a checkpoint needs neither."""
 
     def __init__(self, points: Points, count: int) -> None:
-        self._points, self._sums = points, Sums(count, points.matrix.shape[0], points.largest)
+        self._points, self._sums = points, Sums(count, points.matrix.shape[0], points.sizes, points.digits)
         self._centres = np.full((count, points.matrix.shape[1]), np.nan)
 
     def assign(self, centres: Array) -> None:

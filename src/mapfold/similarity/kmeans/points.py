@@ -35,7 +35,7 @@ R = TypeVar("R")
 
 _ROW_BYTES, _SAMPLE_ROWS = 96, 256
 #: For each value of a centre: on a rank, with the candidates of the start, and on each thread.
-_CENTRE_BYTES, _SUM_BYTES = 160, 16
+_CENTRE_BYTES, _SUM_BYTES = 160, 24
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Points:
     bands: dict[int, Band]  # this rank's
     owners: list[int]  # of all bands
     frame: Frame
-    largest: Array  # by column, the size of its values
+    sizes: Array  # by column, the least above 0 and the largest
+    digits: int  # of the floats
 
     @staticmethod
     def of(matrix: Matrix, clusters: int, start: Array | None) -> "Points":
@@ -60,10 +61,10 @@ class Points:
         own = tasks("read", splits := splits.dealt(), lambda _, band: (band[0], read_only(band[1])))
         held = Splits(splits.owners, own.__getitem__)
         identify(lambda: {"the input": fingerprint(all_tasks("read", held, lambda _, band: checksum(band[1])))})
-        largest = _largest([cells for _, cells in own.values()], width)
+        _, largest = sizes = _sizes([cells for _, cells in own.values()], width)
         frame = _frame([cells for _, cells in own.values()], largest if start is None else _widened(largest, start))
         bands = tasks("map", held, lambda _, band: Band(frame, *band))
-        return Points(matrix, source.names, bands, list(splits.owners), frame, largest)
+        return Points(matrix, source.names, bands, list(splits.owners), frame, sizes, 24 if cell_bytes == 4 else 53)
 
     def map(self, work: Callable[[Band], R]) -> list[R]:
         """On this rank's bands, in order."""
@@ -108,12 +109,15 @@ def read_start(given: Any, options: KMeansOptions, vectors: Matrix) -> Array:
     return centres
 
 
-def _largest(bands: list[Array], width: int) -> Array:
-    def of_band(cells: Array) -> Array:
-        _raise_to_sizes(cells, sizes := np.zeros(width, cells.dtype))
-        return sizes
+def _sizes(bands: list[Array], width: int) -> Array:
+    """Collective."""
 
-    return world().allreduce(np.max([np.zeros(width), *parallel(of_band, bands)], axis=0), np.maximum)
+    def of_band(cells: Array) -> Array:
+        _note_sizes(cells, least := np.full(width, np.inf, cells.dtype), largest := np.zeros(width, cells.dtype))
+        return np.array([-least, largest])
+
+    extremes = np.max([np.full((2, width), [[-np.inf], [0]]), *parallel(of_band, bands)], axis=0)
+    return np.abs(world().allreduce(extremes, np.maximum))
 
 
 def _widened(largest: Array, start: Array) -> Array:
@@ -132,9 +136,10 @@ def _frame(bands: list[Array], largest: Array) -> Frame:
 
 
 @lean_kernel
-def _raise_to_sizes(cells: Array, sizes: Array) -> None:
+def _note_sizes(cells: Array, least: Array, largest: Array) -> None:
     for row in range(len(cells)):
         values = cells[row]
-        for column in range(len(sizes)):
+        for column in range(len(least)):
             size = abs(values[column])
-            sizes[column] = size if size > sizes[column] else sizes[column]
+            least[column] = size if (size < least[column]) & (size > 0) else least[column]
+            largest[column] = size if size > largest[column] else largest[column]
