@@ -10,6 +10,7 @@ from benchmarks import page
 SUITES = (
     "distances",
     "paths",
+    "roads",
     "similarity",
     "dedupe",
     "trees",

@@ -99,7 +99,10 @@ def structure():
     works = ("Triangles and clustering", "Core numbers", "Weak components"), ("Strong components",)
     rows = []
     for directed, own in enumerate(works):
-        for name, matrix in graphs(directed=bool(directed)):
+        for name, connected in graphs(directed=bool(directed)):
+            # igraph would remember that a graph is connected, and answer without a search.
+            matrix = scipy.sparse.block_diag([connected, [[0]]], "csr")
+            matrix.eliminate_zeros()
             with one_core():
                 built = [timed(partial(build, matrix, bool(directed))) for build in (of_igraph, of_networkit)]
             building = {"igraph": built[0][0], "NetworKit": built[1][0], "SciPy": 0}

@@ -138,15 +138,15 @@ def closeness():
 def betweenness():
     """The betweenness of nodes, one core. On cal.cedge only igraph ties lengths that differ by rounding."""
     table("Graph", *PEERS, "Mapfold", "Ratio to the fastest")
-    for name in ("facebook_combined.txt", "PGPgiantcompo.graph", "cal.cedge"):
+    for name in ("facebook_combined.txt", "PGPgiantcompo.graph", "rome99.gr", "cal.cedge"):
         peers = Peers(matrix := public_graph(name))
         calls = {"igraph": partial(peers.igraph.betweenness, weights=peers.weights)}
         if not peers.weighted:
             calls["NetworKit"] = lambda p=peers: networkit.centrality.Betweenness(p.networkit).run().scores()
             calls["rustworkx"] = lambda p=peers: list(rustworkx.betweenness_centrality(p.rustworkx, False).values())
 
-        def digest(peer, result):  # a matrix is directed, and NetworKit too counts both ways
-            return np.ravel(result) / (2 if peer in ("Mapfold", "NetworKit") else 1)
+        def digest(peer, result, directed=peers.directed):  # a matrix is directed, and NetworKit too counts both ways
+            return np.ravel(result) / (2 if peer in ("Mapfold", "NetworKit") and not directed else 1)
 
         compare(name, partial(scores, matrix, ["betweenness"]), calls, digest, 1e-9)
 

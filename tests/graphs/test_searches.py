@@ -14,8 +14,8 @@ from scipy.sparse import csgraph
 from support import RANKS, data, mapfold, rows
 
 import mapfold as mf
-from mapfold.graphs.paths.arcs import prepare_on_root
 from mapfold.graphs.paths.bit_search import BitSearch
+from mapfold.graphs.paths.prepared import Prepared
 from mapfold.graphs.paths.request import Request
 from mapfold.runtime.comm import shared_memory
 
@@ -141,7 +141,9 @@ def test_a_batch_that_outgrows_the_type_that_the_trial_suggests():
 
 def test_hops_past_16_bits():
     request = Request.of(70_000, np.arange(2), None)
-    found = prepare_on_root(mf.read_graph(chain(70_000))._as_graph(), BitSearch).rows(request.sources, request, None)
+    found = (
+        Prepared.of(mf.read_graph(chain(70_000))._as_graph()).on_root(BitSearch).rows(request.sources, request, None)
+    )
     np.testing.assert_array_equal(found, [np.arange(70_000), [np.inf, *range(69_999)]])
 
 

@@ -36,6 +36,13 @@ from mapfold.version import __version__
 
 _HELP_FLAGS = {"help_option_names": ["--help", "-h"]}
 
+
+def _take_ends(options: dict[str, Any]) -> None:
+    """A graph may be any number of files, so the parser cannot tell where they end."""
+    if options["pairs"] is None and len(options["graph"]) > 2:
+        *options["graph"], options["source"], options["target"] = options["graph"]
+
+
 generate = typer.Typer(
     name="generate",
     help="Make a graph or a table to try things on.\n\n"
@@ -47,7 +54,7 @@ generate.command("table")(job_command(GenerateTableOptions, "generate_table"))
 
 app = typer.Typer(no_args_is_help=True, context_settings=_HELP_FLAGS)
 app.command("distances")(job_command(DistancesOptions, "distances", matrix=True, names=True))
-app.command("route")(job_command(RouteOptions, "route"))
+app.command("route")(job_command(RouteOptions, "route", _take_ends))
 app.command("centrality")(job_command(CentralityOptions, "centrality"))
 app.command("pagerank")(job_command(PageRankOptions, "pagerank"))
 app.command("components")(job_command(ComponentsOptions, "components"))

@@ -199,14 +199,23 @@ def _preview(result: "Result") -> None:
         Console(force_terminal=True).print(table)
 
 
-def job_command(options_class: type[OptionGroup], job: str | Callable[..., Any], **kind: bool) -> Command:
-    """`job` may be a name in `mapfold`, so that `--help` need not import it. `kind` is for `produce`."""
+def job_command(
+    options_class: type[OptionGroup],
+    job: str | Callable[..., Any],
+    amend: Callable[[dict[str, Any]], None] = lambda _: None,
+    **kind: bool,
+) -> Command:
+    """`job` may be a name in `mapfold`, so that `--help` need not import it. `kind` is for `produce`.
+
+    `amend` may change the options as they were parsed.
+    """
 
     @with_options(options_class, Output)
     def run(**options: Any) -> None:
         def call(**given: Any) -> Any:
             return (getattr(mapfold, job) if isinstance(job, str) else job)(**given)
 
+        amend(options)
         further = [options[name] for name, one in options_class._declared.items() if one.option.is_output]
         produce(call, input_paths(options_class, options), options, further=further, **kind)
 

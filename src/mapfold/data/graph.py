@@ -78,11 +78,13 @@ class GraphSource(ABC):
 class Graph(GraphSource):
     """What `mf.read_graph` returns: a graph that any number of jobs can use.
 
+    It keeps what `distances` and `route` prepare, for their later calls.
     `mapfold.toolkit.PartitionedGraph` gives its edges.
     """
 
     def __init__(self, data: GraphData) -> None:
         self._data, self._ranks = data, world()
+        self._prepared: dict[Any, Any] = {}  # what jobs keep for later calls
 
     def __len__(self) -> int:
         return len(self._data)

@@ -4,7 +4,7 @@ A search from each source adds to the totals of the nodes that it reaches, so ev
 Betweenness needs Brandes' searches, which serve the other measures too; alone, those take the cheapest method.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,10 +16,12 @@ from mapfold.data.matrix import Entries
 from mapfold.data.read_options import ReadOptions
 from mapfold.graphs.options import CentralityOptions, chosen_measures
 from mapfold.graphs.paths import bit_brandes
-from mapfold.graphs.paths.arcs import Arcs, in_walk_order, prepare_on_root, search_needs
+from mapfold.graphs.paths.arcs import Arcs, in_walk_order, search_needs
 from mapfold.graphs.paths.bit_search import LANES
 from mapfold.graphs.paths.brandes import Brandes
-from mapfold.graphs.paths.choice import Trial, choose
+from mapfold.graphs.paths.chain_brandes import ChainBrandes
+from mapfold.graphs.paths.choice import Choice, Trial, choose
+from mapfold.graphs.paths.prepared import Prepared
 from mapfold.graphs.paths.request import DEPENDENCY, LONGEST, TOTAL_COLUMNS, Method, Request
 from mapfold.graphs.paths.sweeps import Sweeps
 from mapfold.graphs.scores import MEASURES, SourceSample, Totals
@@ -44,14 +46,25 @@ _SUM_COST, _SUM_SHARE = 8, 0.03
 _LEAST_TASKS = 32
 _LONGEST = 1e120
 _NODE_COST, _LANE_COST = 15, 3
+#: A graph is reduced to its junctions if the work is at least so much, and that leaves at most this share of it.
+REDUCED_FROM, REDUCED_SHARE = 3e6, 0.9
 
 
 @dataclass(frozen=True)
 class _Setup:
-    method: Method | Brandes
+    method: Method | Brandes | ChainBrandes
     sources: Array
     cost: float  # for each source
     lanes: int
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """`reduced` finds the betweenness if it is there, and `distances` then the other measures."""
+
+    plain: _Setup
+    reduced: _Setup | None = None
+    distances: _Setup | None = None
 
 
 @job(CentralityOptions)
@@ -62,12 +75,14 @@ def centrality(options: CentralityOptions) -> Result:
     graph = open_graph(options.graph, ReadOptions.of(options), needs)
     graph = _with_lengths(graph, options.weights_are, counts_paths=DEPENDENCY in MEASURES[names[0]].needs)
     request = Request.of(len(graph), _drawn(len(graph), sample), None)
-    setup = prepare_on_root(graph, lambda arcs: _set_up(arcs, request, names), needs)
-    note_method(setup.method.name)
-    identify(lambda: {**graph.identity(), "--measures": names, "--sample": sample and [sample, settings().seed]})
-    if isinstance(setup.method, Brandes) and options.edges:
-        return Result.from_table(_edge_scores(graph, setup, setup.method, names, sample is not None))
-    return Result.from_table({"node": graph.names, **_node_scores(graph, setup, names, sample is not None)})
+    prepared = Prepared.of(graph)
+    plan = prepared.on_root(lambda arcs: _plan(prepared, arcs, request, names), needs)
+    note_method((plan.reduced or plan.plain).method.name)
+    drawn = sample and [sample, settings().seed]
+    identify(lambda: {**graph.identity(), "--measures": names, "--sample": drawn, "revision": 2})
+    if options.edges:
+        return Result.from_table(_edge_scores(graph, plan, names, sample is not None))
+    return Result.from_table({"node": graph.names, **_node_scores(graph, plan, names, sample is not None)})
 
 
 def _columns(measures: str | Iterable[str] | None, edges: bool) -> list[str]:
@@ -121,20 +136,35 @@ def _drawn(nodes: int, sample: int | None) -> Array | None:
     return np.random.default_rng(settings().seed).choice(nodes, sample, replace=False)
 
 
-def _set_up(arcs: Arcs, request: Request, names: list[str]) -> _Setup:
+def _plan(prepared: Prepared, arcs: Arcs, request: Request, names: list[str]) -> _Plan:
     request = replace(request, sources=in_walk_order(arcs, request.sources))
     sources, needs = request.sources, {need for name in names for need in MEASURES[name].needs}
-    parts = (arcs, arcs.tails(), len(needs) > 1)
-    choice = choose(Trial.of(arcs, request), "dijkstra" if DEPENDENCY in needs and arcs.step else "auto")
-    cost = choice.cost / len(sources)
+    trial = Trial.of(arcs, request)
+    choice = choose(prepared, trial, "dijkstra" if DEPENDENCY in needs and arcs.step else "auto")
+    distances = _Setup(choice.method, sources, choice.cost / len(sources), LANES)
     if DEPENDENCY not in needs:
-        return _Setup(choice.method, sources, cost, LANES)
+        return _Plan(distances)
+    plain = _brandes(arcs, choice, sources, with_distances=len(needs) > 1)
+    if len(sources) < arcs.nodes or plain.cost * len(sources) < REDUCED_FROM or not len(arcs.heads):
+        return _Plan(plain)
+    method = ChainBrandes.of(arcs, prepared.reversed_arcs(arcs))
+    if len(needs) > 1 and arcs.step:
+        choice = choose(prepared, trial)
+        distances = _Setup(choice.method, sources, choice.cost / len(sources), LANES)
+    if (cost := method.cost()) + (len(needs) > 1) * choice.cost > REDUCED_SHARE * plain.cost * len(sources):
+        return _Plan(plain)
+    reduced = _Setup(method, own := method.sources, cost / len(own), 1)
+    return _Plan(plain, reduced, distances if len(needs) > 1 else None)
+
+
+def _brandes(arcs: Arcs, choice: Choice, sources: Array, *, with_distances: bool) -> _Setup:
+    parts, cost = (arcs, arcs.tails(), with_distances), choice.cost / len(sources)
     if isinstance(choice.method, Sweeps):
         return _Setup(Brandes(*parts, choice.method), sources, cost + _NODE_COST * arcs.nodes, choice.method.lanes)
     # Lanes pay for every node of the graph, reached or not.
     if arcs.step and cost > _LANE_COST * arcs.nodes and (together := bit_brandes.BitBrandes(*parts)).pays(sources):
         return _Setup(together, sources, cost / 2, bit_brandes.LANES)
-    return _Setup(Brandes(*parts), sources, 2 * cost, 1)
+    return _Setup(Brandes(*parts), sources, (2 if arcs.step else 3) * cost, 1)
 
 
 def _needs(names: list[str], of_edges: bool, with_errors: bool, nodes: float, arcs: float) -> float:
@@ -153,41 +183,63 @@ def _batches(setup: _Setup, sums: int, scratch_bytes: int) -> list[Array]:
     return [setup.sources[span] for span in spans(len(setup.sources), setup.lanes * (int(size) // setup.lanes + 1))]
 
 
-def _node_scores(graph: GraphData, setup: _Setup, names: list[str], with_errors: bool) -> dict[str, Array]:
+def _summed(plan: _Plan, run: Callable[[_Setup], Part]) -> tuple[Part, bool]:
+    """Also whether it came from the reduced graph, which gives way if it has too many paths to count."""
+    if plan.reduced and (found := run(plan.reduced))[1].max() < np.inf:
+        return found, True
+    return run(plan.plain), False
+
+
+def _node_scores(graph: GraphData, plan: _Plan, names: list[str], with_errors: bool) -> dict[str, Array]:
     nodes, measures = len(graph), {name: MEASURES[name] for name in names}
     needs = {
         need for measure in measures.values() for need in measure.needs + (measure.error_needs if with_errors else ())
     }
     summed = sorted(needs - {LONGEST})
-    batches = _batches(setup, nodes * max(len(summed), 1), 8 * TOTAL_COLUMNS * nodes)
-    forecast(node_table_size(graph.names, names))
 
-    def work(sources: Array) -> Part:
-        setup.method.accumulate(sources, totals := np.zeros((nodes, TOTAL_COLUMNS)))
-        return totals.take(summed, axis=1).ravel(), totals[:, LONGEST]
+    def run(setup: _Setup) -> Part:
+        batches = _batches(setup, nodes * max(len(summed), 1), 8 * TOTAL_COLUMNS * nodes)
+        forecast(node_table_size(graph.names, names))
 
-    added, longest = sum_over_sources(batches, (nodes * len(summed), nodes), work)
-    drawn = len(setup.sources) - np.bincount(setup.sources, minlength=nodes)
+        def work(sources: Array) -> Part:
+            setup.method.accumulate(sources, totals := np.zeros((nodes, TOTAL_COLUMNS)))
+            return totals.take(summed, axis=1).ravel(), totals[:, LONGEST]
+
+        return sum_over_sources(batches, (nodes * len(summed), nodes), work)
+
+    (added, longest), is_reduced = _summed(plan, run)
+    if is_reduced and plan.distances:
+        others, longest = run(plan.distances)
+        added += others
+    sources = plan.plain.sources
+    drawn = len(sources) - np.bincount(sources, minlength=nodes)
     columns = dict(zip(summed, added.reshape(nodes, len(summed)).T, strict=True))
     totals = Totals({**columns, LONGEST: longest}, SourceSample(nodes - 1, drawn), graph.directed)
     errors = {f"{name}_error": m.error(totals) for name, m in measures.items() if with_errors and m.error}
     return {name: measure.score(totals) for name, measure in measures.items()} | errors
 
 
-def _edge_scores(graph: GraphData, setup: _Setup, method: Brandes, names: list[str], with_errors: bool) -> pa.Table:
+def _edge_scores(graph: GraphData, plan: _Plan, names: list[str], with_errors: bool) -> pa.Table:
     """One source uses an undirected edge one way at most, so the squares of the two ways add up as well."""
-    nodes, tails, heads = len(graph), method.tails, method.arcs.heads
-    batches = _batches(setup, (1 + with_errors) * len(tails), 16 * len(tails) + 8 * TOTAL_COLUMNS * nodes)
+    assert isinstance(plan.plain.method, Brandes)
+    nodes, tails, heads, width = len(graph), plan.plain.method.tails, plan.plain.method.arcs.heads, 1 + with_errors
     kept = np.arange(len(tails)) if graph.directed else np.flatnonzero(tails < heads)
-    forecast(node_table_size(graph.names, ["target", *names], len(kept)))
     mirrors = None if graph.directed else np.lexsort((tails, heads))[kept]
 
-    def work(sources: Array) -> Part:
-        method.accumulate(sources, np.zeros((nodes, TOTAL_COLUMNS)), flows := np.zeros((len(tails), 2)))
-        return (flows if mirrors is None else flows[kept] + flows[mirrors])[:, : 1 + with_errors].ravel(), np.empty(0)
+    def run(setup: _Setup) -> Part:
+        batches = _batches(setup, width * len(tails), 16 * len(tails) + 8 * TOTAL_COLUMNS * nodes)
+        forecast(node_table_size(graph.names, ["target", *names], len(kept)))
 
-    totals = sum_over_sources(batches, ((1 + with_errors) * len(kept), 0), work)[0].reshape(-1, 1 + with_errors).T
-    sample = SourceSample(nodes, len(setup.sources))
+        def work(sources: Array) -> Part:
+            assert isinstance(setup.method, Brandes | ChainBrandes)
+            totals, flows = np.zeros((nodes, TOTAL_COLUMNS)), np.zeros((len(tails), 2))
+            setup.method.accumulate(sources, totals, flows)
+            return (flows if mirrors is None else flows[kept] + flows[mirrors])[:, :width].ravel(), totals[:1, LONGEST]
+
+        return sum_over_sources(batches, (width * len(kept), 1), work)
+
+    totals = _summed(plan, run)[0][0].reshape(-1, width).T
+    sample = SourceSample(nodes, len(plan.plain.sources))
     scales = {"betweenness": 1 if graph.directed else 2, "betweenness_normalized": max(nodes * (nodes - 1), 1)}
     scores = {name: sample.total(totals[0]) / scales[name] for name in names}
     scores |= {f"{name}_error": sample.error(totals[0], totals[1]) / scales[name] for name in names if with_errors}

@@ -1,28 +1,34 @@
 """`distances`: the length of the shortest path between every two nodes, or between those that are asked for."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, cast, overload
 
 import numpy as np
 
 from mapfold.data.graph import GraphData
-from mapfold.data.read_options import ReadOptions
 from mapfold.graphs import dense_distances
 from mapfold.graphs.listing import Listed, Listing
+from mapfold.graphs.nearest_sources import nearest_sources
 from mapfold.graphs.options import SEARCHES, DistancesOptions
 from mapfold.graphs.paths.arcs import search_needs
+from mapfold.graphs.paths.prepared import Prepared, open_prepared
 from mapfold.graphs.paths.request import Request
 from mapfold.graphs.sparse_distances import SearchSetup, search_distances, set_up_searches
-from mapfold.graphs.weights import Weights, refuse_overflow, survey_weights
+from mapfold.graphs.trips import Trips, trip_distances
+from mapfold.graphs.weights import refuse_overflow
 from mapfold.io.name_list import read_nodes
-from mapfold.io.read_graph import open_graph
+from mapfold.io.node_pairs import read_pairs
 from mapfold.results.forecast import OutputSize
 from mapfold.results.matrix_result import MatrixForm, MatrixResult
+from mapfold.results.result import Result
 from mapfold.runtime.checkpoint.records import checksum
 from mapfold.runtime.checkpoint.resume import fingerprint, identify
-from mapfold.runtime.errors import check_choice
+from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.job import note_method
 from mapfold.toolkit import job
+
+P = ParamSpec("P")
 
 #: Up to this many nodes, Floyd-Warshall is done before a trial would be.
 _TINY = 128
@@ -32,39 +38,71 @@ _EDGE_COST, _TRIAL_SHARE = 40, 0.25
 _MANY_EDGES, _DENSE_SHARE = 1 << 26, 1 / 8
 
 
-@job(DistancesOptions)
-def distances(options: DistancesOptions) -> MatrixResult:
-    """Shortest-path distances, as a matrix, which is also a table of `source`, `target` and `distance`. Collective.
+class _Distances(Protocol[P]):
+    """The type of the result depends on `pairs` and `nearest`."""
 
-    Searches run while the result is written or gathered.
+    @overload
+    def __call__(self, graph: Any, *, pairs: Any, **options: Any) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, graph: Any, *, nearest: int, **options: Any) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, *arguments: P.args, **options: P.kwargs) -> MatrixResult: ...
+
+
+def _typed_by_options(function: Callable[P, Result]) -> _Distances[P]:
+    return cast(_Distances[P], function)
+
+
+@_typed_by_options
+@job(DistancesOptions)
+def distances(options: DistancesOptions) -> Result:
+    """Shortest-path distances, as a table of `source`, `target` and `distance`. Collective.
+
+    Without `pairs` or `nearest`, it is a `MatrixResult`, whose searches run while it is written or gathered.
     """
     result_type, limit = _result_type(options.dtype), math.inf if options.cutoff is None else options.cutoff
-    graph = open_graph(options.graph, ReadOptions.of(options), search_needs).for_paths()
+    prepared = open_prepared(options, search_needs)
+    graph, weights = prepared.graph, prepared.weights
+    refuse_overflow(graph, weights, result_type)
+    if options.method == "bfs" and not weights.alike and not prepared.on_root(lambda arcs: arcs.step):
+        raise InputError(f"--method=bfs counts hops, but {graph.name} has weights; add --unweighted, or leave it out")
+    if options.pairs is not None:
+        request = Request.of(
+            len(graph), *(ends := read_pairs(options.pairs, graph, options.encoding)), limit, result_type
+        )
+        return trip_distances(prepared, Trips(*ends, request.limit), request, options.method)
     listed = Listed(
         _listing(options.sources, graph, options.encoding, "--sources"),
         _listing(options.targets, graph, options.encoding, "--targets"),
     )
     request = Request.of(len(graph), listed.sources.nodes, listed.targets.nodes, limit, result_type)
-    weights = survey_weights(graph)
-    refuse_overflow(graph, weights, result_type)
-    method, setup = _choose(graph, weights, request, options.method)
+    if options.nearest is not None:
+        return nearest_sources(prepared, listed, request, options.nearest, options.method)
+    return _matrix(prepared, listed, request, options.method)
+
+
+def _matrix(prepared: Prepared, listed: Listed, request: Request, wanted: str) -> MatrixResult:
+    graph, weights, result_type = prepared.graph, prepared.weights, request.dtype
+    method, setup = _choose(prepared, request, wanted)
     note_method(method)
     form = _form(graph, listed, result_type)
     remedy = "ask for less with --sources, --targets or --cutoff"
     if result_type == np.float64:
         remedy += ", or use --dtype=float32"
     size = setup.size(form, listed, remedy) if setup else _size_without_trial(form, remedy)
-    identify(lambda: {**graph.identity(), "--method": method, **_identity(request, listed)})
+    revision = {"revision": 2} if setup and setup.has_changed else {}
+    identify(lambda: {**graph.identity(), "--method": method, **_identity(request, listed), **revision})
     if setup and method in SEARCHES:
         return search_distances(setup, listed, form, size)
     return dense_distances.dense_distances(graph, weights, request, listed, method, form, size)
 
 
-def _choose(graph: GraphData, weights: Weights, request: Request, method: str) -> tuple[str, SearchSetup | None]:
+def _choose(prepared: Prepared, request: Request, method: str) -> tuple[str, SearchSetup | None]:
+    graph, weights = prepared.graph, prepared.weights
     if method in dense_distances.METHODS:
         return method, None
     if method in SEARCHES:
-        return method, set_up_searches(graph, request, method, math.inf)
+        return method, set_up_searches(prepared, request, method, math.inf)
     dense_cost = dense_distances.cost(graph, weights, request)
     is_large_and_dense = weights.count > max(_MANY_EDGES, _DENSE_SHARE * len(graph) ** 2)
     share = 1 if weights.alike else _TRIAL_SHARE  # once arranged, hops are sure to be quick
@@ -72,7 +110,7 @@ def _choose(graph: GraphData, weights: Weights, request: Request, method: str) -
         dense_cost = math.inf  # its rounding could turn a cycle of length zero negative
     elif len(graph) <= _TINY or is_large_and_dense or _EDGE_COST * weights.count > share * dense_cost:
         return "floyd-warshall", None
-    setup = set_up_searches(graph, request, method, dense_cost)
+    setup = set_up_searches(prepared, request, method, dense_cost)
     return "floyd-warshall" if dense_cost < setup.choice.cost else setup.choice.method.name, setup
 
 

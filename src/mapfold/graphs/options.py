@@ -11,6 +11,7 @@ MEASURE_NAMES = ("betweenness", "closeness", "harmonic", "eccentricity", "reach"
 STRUCTURE_NAMES = ("degree", "triangles", "clustering", "core")
 SEARCHES, DENSE_METHODS = ("bfs", "dijkstra", "sweeps"), ("floyd-warshall", "squaring")
 _LISTED = "a file with one name a line or, in Python, a list. The result keeps their order"
+_PAIRS = "a file with a source and a target in each row or, in Python, a table or a list of pairs"
 
 
 def _measures(names: Iterable[str]) -> Option:
@@ -41,16 +42,35 @@ class DistancesOptions(GraphOptions):
     targets: Annotated[Any, Option(f"Only to these nodes: {_LISTED}.", "FILE", is_input=True)] = None
     cutoff: Annotated[float | None, Option("Longer distances count as unreachable.", "D", least=0)] = None
     dtype: Annotated[Any, Option("float64, or float32, which is faster and smaller.", "TYPE")] = "float64"
+    pairs: Annotated[Any, Option(f"Only these trips, a row for each: {_PAIRS}.", "FILE", is_input=True)] = None
+    nearest: Annotated[int | None, Option("For each target, only the K nearest of the sources.", "K", least=1)] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("sources", "targets", "nearest") if self.pairs is not None else ():
+            if getattr(self, name) is not None:
+                raise InputError(f"--pairs and --{name} contradict each other; give one")
+        if self.nearest is not None and self.sources is None:
+            raise InputError("--nearest needs --sources, the nodes to choose among; give it")
+        if self.method in DENSE_METHODS and (self.pairs is not None or self.nearest is not None):
+            raise InputError(f"--method={self.method} makes a whole matrix; leave it out with --pairs or --nearest")
 
 
 class RouteOptions(GraphOptions):
-    """One shortest path, node by node.
+    """A shortest path, node by node. After the graph come the node to start from and the one to reach, or --pairs.
 
     Example: mapfold route roads.gr 1 3353
     """
 
-    source: Annotated[Any, Option("The node to start from.", "FROM")]
-    target: Annotated[Any, Option("The node to reach.", "TO")]
+    source: Annotated[Any, Option("The node to start from.", flag="")] = None
+    target: Annotated[Any, Option("The node to reach.", flag="")] = None
+    _: KW_ONLY
+    pairs: Annotated[Any, Option(f"A path for each of these trips instead: {_PAIRS}.", "FILE", is_input=True)] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if [end is None for end in (self.source, self.target)] != [self.pairs is not None] * 2:
+            raise InputError("give the node to start from and the one to reach, or else --pairs")
 
 
 class CentralityOptions(GraphOptions):

@@ -1,14 +1,18 @@
-"""`route`: one shortest path, by a search that stops at its goal."""
+"""`route`: one shortest path, or one for each of many pairs."""
+
+import math
 
 import numpy as np
+import pyarrow as pa
 
-from mapfold.data.read_options import ReadOptions
 from mapfold.graphs.options import RouteOptions
-from mapfold.graphs.paths.arcs import Arcs, arranging_needs, prepare_on_root
-from mapfold.graphs.paths.search import Search
-from mapfold.graphs.weights import refuse_overflow, survey_weights
-from mapfold.io.name_list import read_nodes
-from mapfold.io.read_graph import open_graph
+from mapfold.graphs.paths.arcs import Arcs, arranging_needs
+from mapfold.graphs.paths.between import Between, Room
+from mapfold.graphs.paths.prepared import Prepared, open_prepared
+from mapfold.graphs.trips import Trips, trip_paths
+from mapfold.graphs.weights import refuse_overflow
+from mapfold.io.name_list import find_node
+from mapfold.io.node_pairs import read_pairs
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.results.result import Result
 from mapfold.runtime.arrays import Array
@@ -18,23 +22,30 @@ from mapfold.toolkit import job
 
 @job(RouteOptions)
 def route(options: RouteOptions) -> Result:
-    """A shortest path, as each `node` with its `distance` from the source; no rows if there is none. Collective."""
-    graph = open_graph(options.graph, ReadOptions.of(options), arranging_needs).for_paths()
-    start = int(read_nodes([options.source], graph, None, "FROM")[0])
-    goal = int(read_nodes([options.target], graph, None, "TO")[0])
-    refuse_overflow(graph, weights := survey_weights(graph), np.dtype(np.float64))
-    note_method("bfs" if weights.alike else "dijkstra")
-    nodes, distances = prepare_on_root(graph, lambda arcs: _path(arcs, start, goal), arranging_needs)
+    """A shortest path, as each `node` with its `distance` from the source; no rows if there is none. Collective.
+
+    With `pairs`, it is a path for each, after a column `pair` that numbers them from 0.
+    """
+    prepared = open_prepared(options, _needs)
+    graph = prepared.graph
+    refuse_overflow(graph, prepared.weights, np.dtype(np.float64))
+    if options.pairs is not None:
+        return trip_paths(prepared, Trips(*read_pairs(options.pairs, graph, options.encoding)))
+    start, goal = find_node(options.source, graph, "FROM"), find_node(options.target, graph, "TO")
+    note_method("bfs" if prepared.weights.alike else "dijkstra")
+    nodes, distances = prepared.on_root(lambda arcs: _path(prepared, arcs, start, goal), _needs)
     forecast(OutputSize(lambda: (len(nodes), len(nodes))))
     if not len(nodes):
         note(f"no path leads from {options.source} to {options.target}")
-    return Result.from_table({"node": graph.names.take(nodes), "distance": distances})
+    return Result.from_table(pa.Table.from_arrays([graph.node_names.take(nodes), distances], ["node", "distance"]))
 
 
-def _path(arcs: Arcs, start: int, goal: int) -> tuple[Array, Array]:
-    distances = (search := Search(arcs)).all_distances(start, goal)
-    backwards = [goal] if distances[goal] < np.inf else []
-    while backwards and backwards[-1] != start:
-        backwards.append(int(search.space.parents[backwards[-1]]))
-    nodes = np.array(backwards[::-1], np.int64)
-    return nodes, distances[nodes]
+def _needs(nodes: float, arcs: float) -> float:
+    return arranging_needs(nodes, arcs) + 40 * nodes
+
+
+def _path(prepared: Prepared, arcs: Arcs, start: int, goal: int) -> tuple[Array, Array]:
+    room = prepared.borrow("room for a route", lambda: Room.of(arcs))
+    nodes, distances, _ = Between(arcs, prepared.reversed_arcs(arcs)).path(start, goal, math.inf, room)
+    prepared.give_back("room for a route", room)
+    return nodes, distances

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapfold.data.graph import GraphData
 from mapfold.data.matrix import Entries
 from mapfold.graphs.listing import Listed, Listing
-from mapfold.graphs.paths.arcs import Arcs, prepare_on_root
+from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.bit_search import LANES
 from mapfold.graphs.paths.choice import Choice, Trial, choose
+from mapfold.graphs.paths.prepared import Prepared
 from mapfold.graphs.paths.request import Request
 from mapfold.graphs.paths.search import Search
 from mapfold.results.computed_matrix import ComputedMatrix, RowMaker
@@ -23,7 +23,6 @@ from mapfold.results.matrix_result import MatrixForm, MatrixResult, Stripe
 from mapfold.results.pieces import PIECE_BYTES, Pieces
 from mapfold.runtime.arrays import Array, run_starts
 from mapfold.runtime.comm.shuffle import shuffle
-from mapfold.runtime.errors import InputError
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.splits import Splits, spans
 from mapfold.runtime.threads import thread_count
@@ -42,6 +41,11 @@ class SearchSetup:
     backwards: bool
     row_lengths: Array | None  # estimates, if rows are listed and not whole
 
+    @property
+    def has_changed(self) -> bool:
+        """Whether 0.1.0 might have made other stripes, or other last digits."""
+        return self.choice.method.name == "sweeps" or self.trial.probed < len(self.trial.rows)
+
     def size(self, form: MatrixForm, listed: Listed, remedy: str) -> OutputSize:
         def sample() -> object:
             return form.table(self.trial.sample().transposed() if self.backwards else self.trial.sample())
@@ -54,21 +58,17 @@ class SearchSetup:
         return OutputSize(pairs, sample, form.dense_bytes, remedy)
 
 
-def set_up_searches(graph: GraphData, request: Request, method: str, rival: float) -> SearchSetup:
+def set_up_searches(prepared: Prepared, request: Request, method: str, rival: float) -> SearchSetup:
     """Collective. `rival` is the cost of a dense method."""
     backwards = len(request.sources) >= _BACKWARDS_FROM * len(request.targets)
 
     def setup(arcs: Arcs) -> SearchSetup:
-        if method == "bfs" and not arcs.step:
-            raise InputError(
-                f"--method=bfs counts hops, but {graph.name} has weights; add --unweighted, or leave it out"
-            )
-        trial = Trial.of(arcs.reversed(), request.reversed()) if backwards else Trial.of(arcs, request)
-        choice = choose(trial, method, rival)
+        trial = Trial.of(prepared.reversed_arcs(arcs), request.reversed()) if backwards else Trial.of(arcs, request)
+        choice = choose(prepared.turned() if backwards else prepared, trial, method, rival)
         is_listed = isinstance(choice.method, Search) and choice.method.sparse
         return SearchSetup(choice, trial, backwards, trial.row_lengths if is_listed else None)
 
-    return prepare_on_root(graph, setup)
+    return prepared.on_root(setup)
 
 
 def search_distances(setup: SearchSetup, listed: Listed, form: MatrixForm, size: OutputSize) -> MatrixResult:

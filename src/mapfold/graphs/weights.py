@@ -47,12 +47,12 @@ def _survey_cells(cells: Array, top: int, no_edge: float) -> Weights:
 
 
 def _survey(values: Array) -> Weights:
-    if len(values) and values.max() == np.inf:
-        values = values[values < np.inf]
     if not len(values):
         return Weights()
-    whole = values.dtype.kind != "f" or bool((values == np.floor(values)).all())
-    return Weights(float(values.min()), float(values.max()), whole, len(values))
+    if (greatest := float(values.max())) == np.inf:
+        return _survey(values[values < np.inf])
+    whole = values.dtype.kind != "f" or all((own == np.floor(own)).all() for own in (values[:64], values))
+    return Weights(float(values.min()), greatest, whole, len(values))
 
 
 def refuse_overflow(graph: GraphData, weights: Weights, result: np.dtype[Any]) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from bisect import bisect_left
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -75,7 +76,23 @@ def _skipped_nodes(table: TableData, graph: GraphData, place: str) -> pa.Array:
     return lines.filter(_places(lines, nodes) >= 0)
 
 
+def find_node(name: Any, graph: GraphData, option: str) -> int:
+    """Nodes are in order, so a name that is spelled as the graph's is found by bisection."""
+    names = graph.names
+    if isinstance(name, int | np.integer) and not isinstance(name, bool) and names.type == pa.int64():
+        node = int(names.to_numpy().searchsorted(name)) if abs(int(name)) < 2**63 else 0
+    else:
+        node = bisect_left(names, name, key=lambda own: str(own.as_py())) if isinstance(name, str) else len(names)
+    if node < len(names) and names[node].as_py() == name:
+        return node
+    return int(read_nodes([name], graph, None, option)[0])
+
+
 def find_nodes(names: pa.Array, graph: GraphData, place: Place) -> Array:
+    if names.type == graph.names.type == pa.int64():
+        nodes = np.minimum((known := graph.names.to_numpy()).searchsorted(names.to_numpy()), len(known) - 1)
+        if (known[nodes] == names.to_numpy()).all():
+            return nodes
     kind = names.type if names.type == graph.names.type else pa.large_string()
     nodes = _places(names.cast(kind), graph.names.cast(kind))
     if (nodes < 0).any():
@@ -120,8 +137,11 @@ def read_node_weights(source: Any, graph: GraphData, encoding: str | None, optio
 
 def open_node_values(source: Any, graph: GraphData, encoding: str | None, headers: Headers = ()) -> TableData:
     """Blanks part a name from its value, unless the graph's names hold blanks. Collective."""
-    spaced = graph.names.type == pa.large_string() and pc.any(pc.match_substring(graph.names, " ")).as_py()
-    return _open_names(source, encoding, headers, blanks=not spaced)
+    return _open_names(source, encoding, headers, blanks=not has_blanks(graph))
+
+
+def has_blanks(graph: GraphData) -> bool:
+    return graph.names.type == pa.large_string() and bool(pc.any(pc.match_substring(graph.names, " ")).as_py())
 
 
 def _weights_in_table(source: Any, graph: GraphData, encoding: str | None) -> list[tuple[Array, Array]]:

@@ -1,31 +1,25 @@
 """A graph as lists of out-neighbours, in the one form that does not depend on the order of the input."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from mapfold.data.graph import GraphData
 from mapfold.data.matrix import Entries
-from mapfold.data.needs import Needs
 from mapfold.data.nodes.routing import equal_bounds, homes_by_range
 from mapfold.graphs.negative_cycles import cycle_error
 from mapfold.graphs.paths.potentials import find_potentials
 from mapfold.jit.compiler import lean_kernel
-from mapfold.runtime import statistics
-from mapfold.runtime.arrays import Array, plain, stable_order
+from mapfold.runtime.arrays import Array, read_only, stable_order
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shared_memory import shared_concatenations, shared_from_root
 from mapfold.runtime.comm.shuffle import shuffle
-from mapfold.runtime.errors import InputError
-from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.tasks import tasks
 from mapfold.runtime.threads import thread_count
 
-T = TypeVar("T")
-
 MOST_ARCS = 2**32 - 1
 _BYTES_PER_ARC, _BYTES_PER_NODE = 48, 64  # at the peak of building
+_MOST_MOVES = 2
 
 
 class Arcs(NamedTuple):
@@ -61,24 +55,25 @@ def search_needs(nodes: float, arcs: float) -> float:
     return max(arranging_needs(nodes, arcs), 150 * arcs, thread_count() * each_thread)
 
 
-def prepare_on_root(graph: GraphData, prepare: Callable[[Arcs], T], needs: Needs = search_needs) -> T:
-    """Collective. All ranks arrange the arcs, and every rank gets what `prepare` makes of them on rank 0."""
-    count = sum(graph.arcs.survey(len))
-    if count > MOST_ARCS:
-        raise InputError(f"{graph.name} has {count:,} edges, and a search takes at most {MOST_ARCS:,}")
-    what = f"the {count:,} edges of {graph.name}"
-    require(what, shared=arranging_needs(len(graph), count), later=needs(len(graph), count))
-    with statistics.phase("prepare"):
-        arcs, loop = _arranged_alone(graph) if world().size == 1 else _arranged_together(graph)
-        if loop < len(graph):
-            raise cycle_error(graph, loop)
-        return shared_from_root(lambda: prepare(_finished(graph, arcs)), already=arcs[:3])
+def arranged(graph: GraphData) -> Arcs:
+    """Collective. All ranks arrange the arcs, and the ranks of a node share them."""
+    arcs, loop = _arranged_alone(graph) if world().size == 1 else _arranged_together(graph)
+    if loop < len(graph):
+        raise cycle_error(graph, loop)
+    return shared_from_root(lambda: _finished(graph, arcs), already=arcs[:3])
 
 
 def _arranged_alone(graph: GraphData) -> tuple[Arcs, int]:
     """The arcs, and the first node with a loop of negative length or else the number of nodes."""
-    edges = Entries.join(list(tasks("prepare", graph.arcs.entries, lambda _, part: part).values()))
-    return _transposed(arcs_by_tail(len(graph), edges.columns, edges.rows, edges.values)), _negative_loop(graph, edges)
+    parts = list(tasks("prepare", graph.arcs.entries, lambda _, part: part).values())
+    arcs, loop = (
+        arcs_by_tail(len(graph), parts),
+        min((_negative_loop(graph, part) for part in parts), default=len(graph)),
+    )
+    del parts
+    if not _sort_short_rows(arcs.offsets, arcs.heads, arcs.lengths):
+        return _transposed(_transposed(arcs)), loop
+    return _distinct(arcs), loop
 
 
 def _arranged_together(graph: GraphData) -> tuple[Arcs, int]:
@@ -86,7 +81,7 @@ def _arranged_together(graph: GraphData) -> tuple[Arcs, int]:
     ranks, bounds = world(), equal_bounds(len(graph))
     arrived = shuffle("prepare", graph.arcs.entries, lambda part: part.by_label(homes_by_range(part.rows, bounds)))
     edges, (first, stop) = Entries.of_stored(arrived.pop(ranks.rank, [])).sorted(), bounds[ranks.rank :][:2]
-    own = arcs_by_tail(stop - first, edges.rows - np.int32(first), edges.columns, edges.values)
+    own = arcs_by_tail(stop - first, [Entries(edges.rows - np.int32(first), edges.columns, edges.stated)])
     count = _drop_loops_and_repeats(own.offsets, own.heads, own.lengths, first)
     counts, loops = zip(*ranks.allgather((count, _negative_loop(graph, edges))), strict=True)
     offsets = own.offsets[ranks.rank > 0 :] + np.uint32(sum(counts[: ranks.rank]))
@@ -101,41 +96,45 @@ def _negative_loop(graph: GraphData, edges: Entries) -> int:
 
 
 def _finished(graph: GraphData, arcs: Arcs) -> Arcs:
-    if arcs.lengths.min(initial=0) < 0:
+    least, greatest = (arcs.lengths.min(), arcs.lengths.max()) if len(arcs.lengths) else (1, 1)
+    if least < 0:
         potentials, on_cycle = find_potentials(arcs.offsets, arcs.heads, arcs.lengths)
         if on_cycle >= 0:
             raise cycle_error(graph, on_cycle)
         return arcs._replace(potentials=potentials)
-    least, greatest = (arcs.lengths.min(), arcs.lengths.max()) if len(arcs.lengths) else (1, 1)
     return arcs._replace(step=float(least) if least == greatest else 0.0)
 
 
-def arcs_by_tail(nodes: int, tails: Array, heads: Array, lengths: Array) -> Arcs:
+def arcs_by_tail(nodes: int, parts: list[Entries]) -> Arcs:
     """By tail, and otherwise as given."""
-    tails, heads = plain(tails, np.uint32), plain(heads, np.uint32)
-    arcs = Arcs(_offsets(tails, nodes), np.empty_like(heads), np.empty(len(heads)))
-    _group(tails, heads, plain(lengths, np.float64), arcs.offsets.copy(), arcs.heads, arcs.lengths)
+    ends, count = np.zeros(nodes + 2, np.uint32), sum(map(len, parts))
+    for part in parts:
+        _count(_unsigned(part.rows), ends[2:])
+    np.cumsum(ends, out=ends)
+    arcs = Arcs(ends[:-1], np.empty(count, np.uint32), np.empty(count))
+    for part in parts:
+        lengths = read_only(part.values, np.float64)
+        _group(_unsigned(part.rows), _unsigned(part.columns), lengths, ends[1:], arcs.heads, arcs.lengths)
     return arcs
 
 
-def _offsets(tails: Array, nodes: int) -> Array:
-    offsets = np.zeros(nodes + 1, np.uint32)
-    _count(tails, offsets)
-    return offsets
+def _unsigned(nodes: Array) -> Array:
+    return read_only(nodes.view(np.uint32) if nodes.dtype == np.int32 else nodes, np.uint32)
 
 
 def _transposed(arcs: Arcs) -> Arcs:
-    turned = arcs_by_tail(arcs.nodes, arcs.heads, arcs.tails(), arcs.lengths)
-    count = _drop_loops_and_repeats(turned.offsets, turned.heads, turned.lengths, 0)
-    return Arcs(turned.offsets, turned.heads[:count], turned.lengths[:count])
+    return _distinct(arcs_by_tail(arcs.nodes, [Entries(arcs.heads, arcs.tails(), arcs.lengths)]))
+
+
+def _distinct(arcs: Arcs) -> Arcs:
+    count = _drop_loops_and_repeats(arcs.offsets, arcs.heads, arcs.lengths, 0)
+    return Arcs(arcs.offsets, arcs.heads[:count], arcs.lengths[:count])
 
 
 @lean_kernel
-def _count(tails: Array, offsets: Array) -> None:
+def _count(tails: Array, counts: Array) -> None:
     for tail in tails:
-        offsets[tail + 1] += 1
-    for node in range(1, len(offsets)):
-        offsets[node] += offsets[node - 1]
+        counts[tail] += 1
 
 
 @lean_kernel
@@ -147,18 +146,36 @@ def _group(tails: Array, heads: Array, lengths: Array, ends: Array, to_heads: Ar
 
 
 @lean_kernel
-def _drop_loops_and_repeats(offsets: Array, heads: Array, lengths: Array, first: int) -> int:
-    count = 0
+def _sort_short_rows(offsets: Array, heads: Array, lengths: Array) -> bool:
+    """By insertion. Gives up, and returns False, once that has taken longer than turning the graph twice would."""
+    moves = 0
     for node in range(len(offsets) - 1):
-        start, offsets[node] = offsets[node], count
+        for arc in range(offsets[node] + np.uint32(1), offsets[node + 1]):
+            head, length, place = heads[arc], lengths[arc], np.uint32(arc)
+            if heads[place - np.uint32(1)] <= head:
+                continue
+            while place > offsets[node] and heads[place - np.uint32(1)] > head:
+                heads[place], lengths[place] = heads[place - np.uint32(1)], lengths[place - np.uint32(1)]
+                place, moves = np.uint32(place - 1), moves + 1
+            heads[place], lengths[place] = head, length
+            if moves > _MOST_MOVES * (arc + 1024):
+                return False
+    return True
+
+
+@lean_kernel
+def _drop_loops_and_repeats(offsets: Array, heads: Array, lengths: Array, first: int) -> int:
+    count = np.uint64(0)
+    for node in range(len(offsets) - 1):
+        start, offsets[node], last = offsets[node], count, -1
         for arc in range(start, offsets[node + 1]):
-            if count > offsets[node] and heads[arc] == heads[count - 1]:
-                lengths[count - 1] = min(lengths[count - 1], lengths[arc])
+            if heads[arc] == last:
+                lengths[count - np.uint64(1)] = min(lengths[count - np.uint64(1)], lengths[arc])
             elif heads[arc] != first + node:
-                heads[count], lengths[count] = heads[arc], lengths[arc]
-                count += 1
+                heads[count], lengths[count], last = heads[arc], lengths[arc], np.int64(heads[arc])
+                count += np.uint64(1)
     offsets[-1] = count
-    return count
+    return int(count)
 
 
 def in_walk_order(arcs: Arcs, nodes: Array) -> Array:

@@ -12,16 +12,17 @@ import numpy as np
 
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.request import DEPENDENCY, DEPENDENCY_SQUARES, TIE, count_distance
-from mapfold.graphs.paths.search import NO_GOAL, Space, search
+from mapfold.graphs.paths.search import NO_GOAL, search
 from mapfold.graphs.paths.sweeps import Sweeps
-from mapfold.jit.compiler import helper, lean_kernel
+from mapfold.graphs.paths.wavefront import Space
+from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import PerThread
 
-_UNSEEN = 2**32 - 1
+UNSEEN = 2**32 - 1
 #: A node's row holds its number of paths, and the sum over the nodes behind it of one over theirs.
-_PATHS, _BEHIND = range(2)
+PATHS, BEHIND = range(2)
 #: Beyond this, one over a count could lose digits.
 MOST_PLAIN_PATHS = 1e290
 NO_FLOWS = _UNKNOWN = np.empty((0, 2))
@@ -48,7 +49,7 @@ class Brandes:
             "space",
             lambda: (
                 Space.of(nodes),
-                np.full(nodes, _UNSEEN, np.uint32),
+                np.full(nodes, UNSEEN, np.uint32),
                 np.empty(len(self.tails) + 1, np.uint32),
                 np.zeros((nodes, 2)),
                 np.zeros(nodes, np.int64),
@@ -83,19 +84,22 @@ def _accumulate(
             count, used = _list_by_readiness(arcs, tails, known[lane], space, listed, source)
         if not count:
             count = search(arcs, space, np.int64(source), np.inf, np.int64(NO_GOAL))
-            used = _list_by_length(arcs, space, levels, listed, count)
+            used = list_by_length(arcs, space, levels, listed, count)
         reached, shortest = space.order[:count], listed[:used]
-        if not _share_paths(arcs.heads, tails, reached, shortest, state, flows):
+        state[source, PATHS] = 1.0
+        if count_paths(arcs.heads, tails, shortest, state):
+            share_paths(arcs.heads, tails, shortest, state, space.keys[:0], 1.0, flows)
+        else:
             _share_very_many_paths(arcs.heads, tails, reached, shortest, state, exponents, flows)
         for node in reached:
             if node != source:
                 if with_distances:
                     distance = levels[node] * arcs.step if arcs.step else space.distances[node]
                     count_distance(totals, node, distance, 1)
-                dependency = state[node, _PATHS] * state[node, _BEHIND]
+                dependency = state[node, PATHS] * state[node, BEHIND]
                 totals[node, DEPENDENCY] += dependency
                 totals[node, DEPENDENCY_SQUARES] += dependency * dependency
-            levels[node], space.distances[node], state[node, _PATHS], state[node, _BEHIND] = _UNSEEN, np.inf, 0, 0
+            levels[node], space.distances[node], state[node, PATHS], state[node, BEHIND] = UNSEEN, np.inf, 0, 0
 
 
 @lean_kernel
@@ -110,14 +114,14 @@ def _list_by_level(arcs: Arcs, order: Array, levels: Array, listed: Array, sourc
             head = arcs.heads[arc]
             if levels[head] >= level:
                 order[np.uint32(count)], listed[np.uint32(used)] = head, arc
-                count, used = count + (levels[head] == _UNSEEN), used + 1
+                count, used = count + (levels[head] == UNSEEN), used + 1
                 levels[head] = level
         done += 1
     return count, used
 
 
 @lean_kernel
-def _list_by_length(arcs: Arcs, space: Space, done: Array, listed: Array, count: int) -> int:
+def list_by_length(arcs: Arcs, space: Space, done: Array, listed: Array, count: int) -> int:
     """An arc never leads back to a node that was settled earlier, or a very short one could close a cycle."""
     used = 0
     for tail in space.order[:count]:
@@ -125,7 +129,7 @@ def _list_by_length(arcs: Arcs, space: Space, done: Array, listed: Array, count:
         for arc in range(arcs.offsets[tail], arcs.offsets[tail + 1]):
             head, listed[np.uint32(used)] = arcs.heads[arc], arc
             tied = space.distances[tail] + arcs.lengths[arc] <= space.distances[head] * (1 + TIE)
-            used += tied & (done[head] == _UNSEEN)
+            used += tied & (done[head] == UNSEEN)
     return used
 
 
@@ -159,20 +163,26 @@ def _list_by_readiness(
 
 
 @lean_kernel
-def _share_paths(heads: Array, tails: Array, reached: Array, shortest: Array, state: Array, flows: Array) -> bool:
-    """Returns False, with nothing shared, if there are too many paths for a float."""
-    state[reached[0], _PATHS] = most = 1.0
+def count_paths(heads: Array, tails: Array, shortest: Array, state: Array) -> bool:
+    """From those that `state` starts with. Returns False if there are too many for a float."""
+    most = 1.0
     for arc in shortest:
-        state[heads[arc], _PATHS] = paths = state[heads[arc], _PATHS] + state[tails[arc], _PATHS]
+        state[heads[arc], PATHS] = paths = state[heads[arc], PATHS] + state[tails[arc], PATHS]
         most = paths if paths > most else most
-    if most > MOST_PLAIN_PATHS:
-        return False
+    return most <= MOST_PLAIN_PATHS
+
+
+@inlined_kernel
+def share_paths(
+    heads: Array, tails: Array, shortest: Array, state: Array, weights: Array, scale: float, flows: Array
+) -> None:
+    """A node stands for as many targets as it weighs, or for one if there are no weights. Flows are times `scale`."""
     for arc in shortest[::-1]:
-        share = 1 / state[heads[arc], _PATHS] + state[heads[arc], _BEHIND]
-        state[tails[arc], _BEHIND] += share
+        head = heads[arc]
+        share = (weights[head] if len(weights) else 1.0) / state[head, PATHS] + state[head, BEHIND]
+        state[tails[arc], BEHIND] += share
         if len(flows):
-            count_flow(flows, arc, state[tails[arc], _PATHS] * share)
-    return True
+            count_flow(flows, arc, scale * state[tails[arc], PATHS] * share)
 
 
 @lean_kernel
@@ -181,19 +191,19 @@ def _share_very_many_paths(
 ) -> None:
     """The same, with each node's row scaled by a power of two of its own."""
     for node in reached:
-        state[node, _PATHS], exponents[node] = node == reached[0], 0
+        state[node, PATHS], exponents[node] = node == reached[0], 0
     for arc in shortest:
         tail, head = tails[arc], heads[arc]
         top = max(exponents[tail], exponents[head])
-        paths = math.ldexp(state[head, _PATHS], exponents[head] - top)
-        state[head, _PATHS], rise = math.frexp(paths + math.ldexp(state[tail, _PATHS], exponents[tail] - top))
+        paths = math.ldexp(state[head, PATHS], exponents[head] - top)
+        state[head, PATHS], rise = math.frexp(paths + math.ldexp(state[tail, PATHS], exponents[tail] - top))
         exponents[head] = top + rise
     for arc in shortest[::-1]:
         tail, head = tails[arc], heads[arc]
-        share = math.ldexp(1 / state[head, _PATHS] + state[head, _BEHIND], exponents[tail] - exponents[head])
-        state[tail, _BEHIND] += share
+        share = math.ldexp(1 / state[head, PATHS] + state[head, BEHIND], exponents[tail] - exponents[head])
+        state[tail, BEHIND] += share
         if len(flows):
-            count_flow(flows, arc, state[tail, _PATHS] * share)
+            count_flow(flows, arc, state[tail, PATHS] * share)
 
 
 @helper

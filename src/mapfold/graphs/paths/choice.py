@@ -5,7 +5,7 @@ are nanoseconds on one core, and only their ratios matter.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,24 +15,30 @@ from mapfold.algebra.min_plus import infinity
 from mapfold.data.matrix import Entries
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.bit_search import LANES, BitSearch
-from mapfold.graphs.paths.elimination import eliminate
+from mapfold.graphs.paths.hierarchy import Hierarchy
+from mapfold.graphs.paths.prepared import Prepared
 from mapfold.graphs.paths.pruning import pruned
 from mapfold.graphs.paths.request import Method, Request
 from mapfold.graphs.paths.search import Search
 from mapfold.graphs.paths.sweeps import Sweeps
+from mapfold.jit.vectors import ROW_BYTES
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
-_QUEUE_NODE, _QUEUE_ARC, _HEAP_NODE, _HEAP_ARC = 9, 1.0, 50, 2.0
+_QUEUE_NODE, _QUEUE_ARC, _SEARCH_NODE, _SEARCH_ARC = 9, 1.0, 25, 2.5
 _BIT_NODE, _BIT_ARC, _BIT_CELL = 16, 1.2, 0.6
-_SWEEP_NODE, _SWEEP_ARC, _CORE_STEP = 20, 3, 5
-_ELIMINATION_ARC, _ELIMINATION_STEP = 120, 12
+_SWEEP_NODE, _SWEEP_ARC, _CORE_STEP, _LEAST_PASSES, _FEW_BATCHES = 20, 3, 5, 5, 4
+_LISTING_ARC = 25
 _DENSE_CELL, _UNPACKED_CELL, _SPARSE_CELL = 0.6, 1.0, 20
-#: The share of the best cost so far that may go to an elimination which could prove useless.
+#: The share of the best cost so far that may go to listing a hierarchy, which could prove useless.
 _TRIAL_SHARE = 0.2
 #: One source in this many is tried, within these bounds.
 _TRIED_SHARE, _LEAST_TRIED, _MOST_TRIED = 128, 4, 64
-_FEW_SOURCES, _PRUNED_FROM = 4, 128
+#: No choice rests on more than one source in this many.
+_PROBED_SHARE = 32
+_FEW_SOURCES, _PRUNED_FROM = 8, 128
+#: A hierarchy is cut down to what the sources and targets need, if they are at most this share of the nodes.
+_RESTRICTED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Trial:
 
     arcs: Arcs
     request: Request
+    _found: list[tuple[float, ...]] = field(default_factory=list)
 
     @staticmethod
     def of(arcs: Arcs, request: Request) -> "Trial":
@@ -58,18 +65,30 @@ class Trial:
     @cached_property
     def counts(self) -> Array:
         """For each search: the nodes, arcs and targets that it reached, and the longest distance."""
-        search, degrees, counts = Search(self.arcs), np.diff(self.arcs.offsets), []
+        return self._first(len(self.rows))
+
+    @cached_property
+    def probes(self) -> Array:
+        """The first of the counts: so few that they cost little beside the job."""
+        return self._first(self.probed)
+
+    @property
+    def probed(self) -> int:
+        return min(len(self.rows), len(self.request.sources) // _PROBED_SHARE + 1)
+
+    def _first(self, count: int) -> Array:
+        search, degrees = Search(self.arcs), np.diff(self.arcs.offsets)
         limit = np.inf if len(self.arcs.potentials) else self.request.limit
-        for source in self.request.sources[self.rows]:
+        for source in self.request.sources[self.rows[len(self._found) : count]]:
             nodes, distances = search.reached(source, limit)
             targets = np.count_nonzero((self.request.columns[nodes[1:]] >= 0) & (distances[1:] <= self.request.limit))
-            counts.append((len(nodes), degrees[nodes].sum(), targets, distances.max()))
-        return np.array(counts, float)
+            self._found.append((len(nodes), degrees[nodes].sum(), targets, distances.max()))
+        return np.array(self._found[:count], float)
 
     @cached_property
     def is_sparse(self) -> bool:
         """Whether rows are better listed than held whole."""
-        return bool(self.counts[:, 2].mean() * _SPARSE_CELL < len(self.request.targets) * _DENSE_CELL)
+        return bool(self.probes[:, 2].mean() * _SPARSE_CELL < len(self.request.targets) * _DENSE_CELL)
 
     @cached_property
     def row_lengths(self) -> Array:
@@ -106,26 +125,34 @@ class Choice:
     cost: float  # for all the sources
 
 
-def choose(trial: Trial, wanted: str = "auto", rival: float = math.inf) -> Choice:
-    """The cheapest method of that name. `rival` is the cost of a dense method, past which no trial is worth making."""
+def search_cost(nodes: float, arcs: float) -> float:
+    return nodes * _SEARCH_NODE + arcs * _SEARCH_ARC
+
+
+def choose(prepared: Prepared, trial: Trial, wanted: str = "auto", rival: float = math.inf) -> Choice:
+    """The cheapest method of that name. `rival` is the cost of another way, past which no trial is worth making."""
     arcs, request = trial.arcs, trial.request
+    if wanted in ("auto", "sweeps") and prepared.has_hierarchy and request.limit == np.inf and not arcs.step:
+        return _sweeps(prepared, trial, math.inf, forced=wanted == "sweeps")
     if len(request.sources) <= _FEW_SOURCES and wanted != "sweeps":
-        return Choice(Search(arcs), len(request.sources) * (arcs.nodes * _HEAP_NODE + len(arcs.heads) * _HEAP_ARC))
+        return Choice(Search(arcs), len(request.sources) * search_cost(arcs.nodes, len(arcs.heads)))
     best = _one_at_a_time(trial)
     floor = len(request.sources) * len(request.targets) * _UNPACKED_CELL
-    if arcs.step and wanted != "dijkstra" and floor < best.cost:
+    if arcs.step and wanted != "dijkstra" and floor < best.cost and len(request.sources) > LANES // 2:
         best = min(best, _bit_parallel(trial), key=lambda choice: choice.cost)
     if wanted == "sweeps":
-        return _sweeps(trial, best.cost, forced=True)
+        return _sweeps(prepared, trial, best.cost, forced=True)
     allowed = min(best.cost, rival)
-    if wanted == "auto" and _ELIMINATION_ARC * len(arcs.heads) < _TRIAL_SHARE * (allowed - floor):
-        best = min(best, _sweeps(trial, allowed, forced=False), key=lambda choice: choice.cost)
+    if wanted == "auto" and (
+        prepared.has_hierarchy or _LISTING_ARC * len(arcs.heads) < _TRIAL_SHARE * (allowed - floor)
+    ):
+        best = min(best, _sweeps(prepared, trial, allowed, forced=False), key=lambda choice: choice.cost)
     return best
 
 
 def _one_at_a_time(trial: Trial) -> Choice:
-    nodes, arcs, found, _ = trial.counts.mean(axis=0)
-    search = nodes * _QUEUE_NODE + arcs * _QUEUE_ARC if trial.arcs.step else nodes * _HEAP_NODE + arcs * _HEAP_ARC
+    nodes, arcs, found, _ = trial.probes.mean(axis=0)
+    search = nodes * _QUEUE_NODE + arcs * _QUEUE_ARC if trial.arcs.step else search_cost(nodes, arcs)
     dense, sparse = len(trial.request.targets) * _DENSE_CELL, found * _SPARSE_CELL
     return Choice(Search(trial.arcs, trial.is_sparse), len(trial.request.sources) * (search + min(dense, sparse)))
 
@@ -134,23 +161,50 @@ def _bit_parallel(trial: Trial) -> Choice:
     method, request = BitSearch(trial.arcs), trial.request
     nodes, arcs = method.work(_middle_batch(request, LANES), request.limit)
     batch = nodes * _BIT_NODE + arcs * _BIT_ARC + trial.arcs.nodes * 2
-    cells = len(request.targets) * _UNPACKED_CELL + trial.counts[:, 0].mean() * _BIT_CELL
+    cells = len(request.targets) * _UNPACKED_CELL + trial.probes[:, 0].mean() * _BIT_CELL
     return Choice(method, -(-len(request.sources) // LANES) * batch + len(request.sources) * cells)
 
 
-def _sweeps(trial: Trial, allowed: float, *, forced: bool) -> Choice:
-    arcs, request = trial.arcs, trial.request
-    method = Sweeps.of(arcs, eliminate(arcs, _TRIAL_SHARE * allowed / _ELIMINATION_STEP), _narrowest_type(trial))
-    lists, batches = method.hierarchy, -(-len(request.sources) // method.lanes)
+def core_cost(sources: int, lanes: int, nodes: int, arcs: int) -> float:
+    """Of crossing a core from so many sources, by the cheaper way. The passes are about as many as it is wide."""
+    passes = max(_LEAST_PASSES, math.sqrt(nodes * nodes / (arcs + 1)))
+    return min(sources * search_cost(nodes, arcs), -(-sources // lanes) * passes * (arcs + 4 * nodes) * _CORE_STEP)
+
+
+def _sweeps(prepared: Prepared, trial: Trial, allowed: float, *, forced: bool) -> Choice:
+    """`allowed` is what the job would cost otherwise."""
+    arcs, request, count = trial.arcs, trial.request, len(trial.request.sources)
+    dtype, has_negatives = _narrowest_type(prepared, trial), bool(len(arcs.potentials))
     # Rounding around a cycle of length zero could keep a core busy for as many passes as it has nodes.
-    if len(arcs.potentials) and lists.core < arcs.nodes and not _is_whole(arcs):
+    must_dissolve = has_negatives and not prepared.weights.whole
+    lanes = ROW_BYTES // dtype.itemsize
+    whole = prepared.hierarchy(arcs, lambda *core: min(core_cost(count, lanes, *core), allowed), fully=must_dissolve)
+    if must_dissolve and whole.core < arcs.nodes:
         if forced:
             raise InputError("--method sweeps could lose digits to this graph's negative weights; use dijkstra")
-        return Choice(method, math.inf)
-    most_steps = allowed / batches / _CORE_STEP
-    steps = method.work(_middle_batch(request, method.lanes), most_steps) if lists.core < arcs.nodes else 0
-    batch = arcs.nodes * _SWEEP_NODE + len(lists.tails) * _SWEEP_ARC + steps * _CORE_STEP
-    return Choice(method, batches * batch + len(request.sources) * len(request.targets) * _UNPACKED_CELL)
+        return Choice(Search(arcs), math.inf)
+    hierarchy, longest = _needed_part(whole, request, float(prepared.weights.greatest))
+    method, core = Sweeps.of(hierarchy, dtype, longest), hierarchy.core_rows()
+    batches, crossing = (
+        -(-count // lanes),
+        math.inf if has_negatives else count * search_cost(core.nodes, len(core.heads)),
+    )
+    most_steps = min(allowed, crossing) / batches / _CORE_STEP
+    if batches < _FEW_BATCHES and not has_negatives:  # a trial would take a good share of the job
+        passing = core_cost(count, lanes, core.nodes, len(core.heads))
+    else:
+        passing = batches * _CORE_STEP * (method.work(_middle_batch(request, lanes), most_steps) if core.nodes else 0)
+    sweeping = batches * (method.nodes * _SWEEP_NODE + len(hierarchy.down.heads) * _SWEEP_ARC)
+    cost = min(passing, crossing) + sweeping + count * len(request.targets) * _UNPACKED_CELL
+    return Choice(replace(method, searches_core=crossing <= passing), cost)
+
+
+def _needed_part(hierarchy: Hierarchy, request: Request, longest: float) -> tuple[Hierarchy, float]:
+    """Also the longest step of a path through it, which passes over the nodes that were left out."""
+    if len(request.sources) + len(request.targets) > _RESTRICTED_SHARE * request.nodes:
+        return hierarchy, longest
+    part = hierarchy.restricted(request.sources, request.targets)
+    return part, float(max(part.up.lengths.max(initial=0), part.down.lengths.max(initial=0)))
 
 
 def _middle_batch(request: Request, lanes: int) -> Array:
@@ -158,17 +212,13 @@ def _middle_batch(request: Request, lanes: int) -> Array:
     return request.sources[first : first + lanes]
 
 
-def _is_whole(arcs: Arcs) -> bool:
-    return bool((arcs.lengths == np.floor(arcs.lengths)).all())
-
-
-def _narrowest_type(trial: Trial) -> np.dtype[Any]:
-    arcs = trial.arcs
-    if len(arcs.potentials):
+def _narrowest_type(prepared: Prepared, trial: Trial) -> np.dtype[Any]:
+    if len(trial.arcs.potentials):
         return np.dtype(np.float64)
-    if _is_whole(arcs):
+    if prepared.weights.whole and len(trial.request.sources) > ROW_BYTES // 8:
         # A batch that outgrows its type runs again, so this need only be right for most.
-        longest = 1.25 * trial.counts[:, 3].max() + arcs.lengths.max(initial=0)
+        is_restricted = len(trial.request.sources) + len(trial.request.targets) <= _RESTRICTED_SHARE * trial.arcs.nodes
+        longest = (2 if is_restricted else 1.25) * trial.probes[:, 3].max() + prepared.weights.greatest
         for dtype in map(np.dtype, (np.uint16, np.uint32)):
             if longest < infinity(dtype):
                 return dtype

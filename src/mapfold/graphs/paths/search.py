@@ -1,19 +1,20 @@
 """One source at a time: Dijkstra's algorithm on a 4-ary heap or, where all arcs are equally long, a plain queue.
 
 A search costs what it reaches, and nothing for the rest of the graph. So this is the method for cutoffs, for graphs in
-many small pieces and for few sources. With negative lengths, the heap is ordered by Johnson's potentials, while
+many small pieces and for few sources. Where the order of the nodes does not matter, a wavefront is tried first, which
+finds the same distances (`wavefront.py`). With negative lengths, the heap is ordered by Johnson's potentials, while
 distances still add up the true lengths, so that nothing is lost to cancellation.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from mapfold.data.matrix import Entries
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.request import Request, count_distance
+from mapfold.graphs.paths.wavefront import NO_NOTES, Space, spread, window_for
 from mapfold.jit.compiler import helper, lean_kernel
 from mapfold.runtime.arrays import Array, Index, stable_order
 from mapfold.runtime.threads import PerThread
@@ -21,22 +22,6 @@ from mapfold.runtime.threads import PerThread
 NO_GOAL = -1
 _SETTLED = 2**32 - 1
 _LEAST_ENTRIES = 1 << 17
-
-
-class Space(NamedTuple):
-    """Between searches, all distances and keys are infinite."""
-
-    distances: Array
-    order: Array  # the nodes that were reached, nearest first
-    parents: Array
-    keys: Array  # the heap
-    heap: Array
-    places: Array  # of the nodes in the heap
-
-    @staticmethod
-    def of(nodes: int) -> "Space":
-        order, parents, heap, places = np.zeros((4, nodes + 1), np.uint32)
-        return Space(np.full(nodes, np.inf), order, parents, np.full(nodes + 4, np.inf), heap, places)
 
 
 @dataclass(frozen=True)
@@ -51,11 +36,11 @@ class Search:
 
     @property
     def working_bytes(self) -> int:
-        return 48 * self.arcs.nodes
+        return 50 * self.arcs.nodes
 
     @property
     def space(self) -> Space:
-        return self._own.get("space", lambda: Space.of(self.arcs.nodes))
+        return self._own.get("space", lambda: Space.of(self.arcs.nodes, window_for(self.arcs)))
 
     def rows(self, sources: Array, request: Request, room: Array | None) -> Array | Entries:
         if self.sparse and room is None:
@@ -80,19 +65,30 @@ class Search:
     def accumulate(self, sources: Array, totals: Array) -> None:
         _accumulate(self.arcs, self.space, sources, totals)
 
-    def all_distances(self, source: Index, goal: int = NO_GOAL) -> Array:
-        nodes, found = self.reached(source, np.inf, goal)
+    def all_distances(self, source: Index) -> Array:
+        nodes, found = self.reached(source, np.inf)
         distances = np.full(self.arcs.nodes, np.inf)
         distances[nodes] = found
         return distances
 
-    def reached(self, source: Index, limit: float, goal: int = NO_GOAL) -> tuple[Array, Array]:
-        """The nodes within the limit, in the order in which they were settled, and their distances."""
+    def reached(self, source: Index, limit: float) -> tuple[Array, Array]:
+        """The nodes within the limit, of which the source is the first, and their distances."""
         space = self.space
-        nodes = space.order[: search(self.arcs, space, int(source), float(limit), int(goal))].copy()
-        distances = space.distances[nodes]
+        nodes = space.order[: reach(self.arcs, space, int(source), float(limit))].astype(np.intp)
+        distances = space.distances.take(nodes)
         space.distances[nodes] = np.inf
-        return nodes[distances <= limit], distances[distances <= limit]
+        return (nodes, distances) if limit == np.inf else (nodes[distances <= limit], distances[distances <= limit])
+
+
+@lean_kernel
+def reach(arcs: Arcs, space: Space, source: Index, limit: float) -> int:
+    """As `search`, but the nodes after the source come in any order, and have no parents."""
+    if space.window[0] and not arcs.step:
+        space.order[0], space.distances[source] = source, 0.0
+        count = spread(arcs, space, np.int64(1), limit, NO_NOTES)
+        if count:
+            return count
+    return search(arcs, space, source, limit, np.int64(NO_GOAL))
 
 
 @lean_kernel
@@ -129,14 +125,14 @@ def _dijkstra(arcs: Arcs, space: Space, source: Index, limit: float, goal: Index
         tail, size = heap[0], size - 1
         key, keys[size] = keys[size], np.inf
         if size:
-            _sink(keys, heap, places, size, key, heap[size])
+            sink(keys, heap, places, size, key, heap[size])
         places[tail], space.order[count] = _SETTLED, tail
         count += 1
         if tail == goal:
             limit = -np.inf  # the heap empties, and nothing joins it
-        reach = distances[tail]
+        distance = distances[tail]
         for arc in range(arcs.offsets[tail], arcs.offsets[tail + 1]):
-            head, through = arcs.heads[arc], reach + arcs.lengths[arc]
+            head, through = arcs.heads[arc], distance + arcs.lengths[arc]
             if through < distances[head] and through <= limit:
                 if distances[head] == np.inf:
                     places[head] = size
@@ -146,12 +142,12 @@ def _dijkstra(arcs: Arcs, space: Space, source: Index, limit: float, goal: Index
                 distances[head], space.parents[head] = through, tail
                 if len(arcs.potentials):
                     through -= arcs.potentials[head]
-                _rise(keys, heap, places, places[head], through, head)
+                rise(keys, heap, places, places[head], through, head)
     return count
 
 
 @helper
-def _rise(keys: Array, heap: Array, places: Array, start: Index, key: float, node: int) -> None:
+def rise(keys: Array, heap: Array, places: Array, start: Index, key: float, node: int) -> None:
     place = np.uint32(start)
     while place:
         above = np.uint32((place - 1) >> 2)
@@ -163,7 +159,7 @@ def _rise(keys: Array, heap: Array, places: Array, start: Index, key: float, nod
 
 
 @helper
-def _sink(keys: Array, heap: Array, places: Array, size: int, key: float, node: int) -> None:
+def sink(keys: Array, heap: Array, places: Array, size: int, key: float, node: int) -> None:
     """From the top. Keys past the heap's end are infinite."""
     place = np.uint32(0)
     while 4 * place + 1 < size:
@@ -184,7 +180,14 @@ def _fill_rows(arcs: Arcs, space: Space, sources: Array, columns: Array, limit: 
     for row in range(len(sources)):
         for column in range(rows.shape[1]):
             rows[row, column] = np.inf
-        for node in space.order[: search(arcs, space, np.int64(sources[row]), limit, np.int64(NO_GOAL))]:
+        count = reach(arcs, space, np.int64(sources[row]), limit)
+        if count > len(columns) // 8:  # going through them all in order is then quicker
+            for node in range(len(columns)):
+                distance, space.distances[node] = space.distances[node], np.inf
+                if columns[node] >= 0 and distance <= limit:
+                    rows[row, np.uint32(columns[node])] = distance
+            continue
+        for node in space.order[:count]:
             if columns[node] >= 0 and space.distances[node] <= limit:
                 rows[row, columns[node]] = space.distances[node]
             space.distances[node] = np.inf
@@ -197,7 +200,7 @@ def _list_rows(
     """From `row` on, while another is sure to fit. Returns the next row and the number of entries."""
     count = 0
     while row < len(sources) and count + len(columns) <= len(keys):
-        for node in space.order[: search(arcs, space, np.int64(sources[row]), limit, np.int64(NO_GOAL))]:
+        for node in space.order[: reach(arcs, space, np.int64(sources[row]), limit)]:
             keys[count], values[count] = row << 32 | columns[node], space.distances[node]
             count += columns[node] >= 0 and space.distances[node] <= limit
             space.distances[node] = np.inf
@@ -208,7 +211,7 @@ def _list_rows(
 @lean_kernel
 def _accumulate(arcs: Arcs, space: Space, sources: Array, totals: Array) -> None:
     for source in sources:
-        for node in space.order[1 : search(arcs, space, np.int64(source), np.inf, np.int64(NO_GOAL))]:
+        for node in space.order[1 : reach(arcs, space, np.int64(source), np.inf)]:
             count_distance(totals, node, space.distances[node], 1)
             space.distances[node] = np.inf
         space.distances[source] = np.inf

@@ -1,9 +1,9 @@
 """Many sources at once in the lanes of a vector: 16 in float64, and up to 64 for whole-number lengths.
 
-After elimination, some shortest path between any two nodes climbs through nodes in the order in which they were taken
-out, crosses the core, and descends. So a batch takes one sweep up, passes over the core until nothing falls (as in
+In a hierarchy, some shortest path between any two nodes climbs through nodes in the order in which they were taken out,
+crosses the core, and descends. So a batch takes one sweep up, passes over the core until nothing falls (as in
 Bellman-Ford), and one sweep down; without a core, that is Delling and others' PHAST. No step needs a heap, and each
-serves every lane.
+serves every lane. A wide core would need too many passes, so there each source climbs and crosses by a search of its own.
 
 Whole numbers run in 16 or 32 bits, where a distance past the type's limit comes out as infinite. Along a shortest path,
 distances grow by at most the longest arc; so if the largest finite one leaves that much room, none was cut off.
@@ -11,79 +11,81 @@ Otherwise the batch runs again in float64.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mapfold.algebra.min_plus import infinity
-from mapfold.graphs.paths.arcs import Arcs, arcs_by_tail
-from mapfold.graphs.paths.elimination import Eliminated
+from mapfold.graphs.arrays import offsets_of
+from mapfold.graphs.paths.arcs import Arcs
+from mapfold.graphs.paths.hierarchy import Hierarchy, has_hubs
 from mapfold.graphs.paths.request import Request, count_distance, unpack
+from mapfold.graphs.paths.search import Search, reach
+from mapfold.graphs.paths.wavefront import Space
 from mapfold.jit.compiler import lean_kernel
 from mapfold.jit.vectors import ROW_BYTES, differ, load_lanes, lowered, store_lanes
-from mapfold.runtime.arrays import Array, aligned, stable_order
+from mapfold.runtime.arrays import Array, aligned
 from mapfold.runtime.splits import spans
 from mapfold.runtime.threads import PerThread
 
 
-class Hierarchy(NamedTuple):
-    """Lists of arcs, by a node's place: the nodes that were taken out in their order, and then the core.
+class _Lists(NamedTuple):
+    """A batch's table has a row for each place, so that a sweep runs through it and the core stays in the cache."""
 
-    A batch's table has its rows in that order too, so that a sweep runs through it and the core stays in the cache.
-    In `ahead`, a node that was taken out has its arcs up, and one in the core has its arcs within the core.
-    """
-
-    places: Array
-    core: int  # the first place in it
+    core: int
     ahead: Array  # offsets
     heads: Array
     behind: Array  # offsets of the arcs that come down to a node
     tails: Array
     inboxes: Array  # offsets, with room for each of the core's arcs to a node
-    lengths: Array  # those of `heads`, and then those of `tails`
-
-
-def hierarchy(nodes: int, eliminated: Eliminated) -> Hierarchy:
-    core, tails, heads, lengths = len(eliminated.order), eliminated.tails, eliminated.heads, eliminated.lengths
-    degrees = np.bincount(tails, minlength=nodes) + np.bincount(heads, minlength=nodes)
-    degrees[eliminated.order] = -1
-    # Hubs come first, since most shortest paths pass through them.
-    order = np.concatenate([eliminated.order, stable_order(-degrees)[: nodes - core]]).astype(np.uint32)
-    places = np.empty_like(order)
-    places[order] = np.arange(nodes)
-    starts, ends = places[tails], places[heads]
-    down = ends < np.minimum(starts, core)
-    ahead = arcs_by_tail(nodes, starts[~down], ends[~down], lengths[~down])
-    behind = arcs_by_tail(nodes, ends[down], starts[down], lengths[down])
-    inboxes = np.append(0, np.cumsum(np.bincount(ahead.heads[ahead.offsets[core] :], minlength=nodes)))
-    lists = (ahead.offsets, ahead.heads, behind.offsets, behind.heads, inboxes.astype(np.uint32))
-    return Hierarchy(places, core, *lists, np.concatenate([ahead.lengths, behind.lengths]))
+    turns: bool  # whether every other pass over the core runs backwards
 
 
 @dataclass(frozen=True)
 class Sweeps:
-    hierarchy: Hierarchy
-    lengths: Array  # the hierarchy's, in the type to work in
+    places: Array
+    lists: _Lists
+    exact: tuple[Array, Array]  # the lengths of the arcs up and down
+    lengths: tuple[Array, Array]  # the same, in the type to work in
     longest_arc: float
+    searches_core: bool = False
     _own: PerThread = field(default_factory=PerThread)
     name = "sweeps"
 
     @staticmethod
-    def of(arcs: Arcs, eliminated: Eliminated, dtype: np.dtype[Any]) -> "Sweeps":
-        built = hierarchy(arcs.nodes, eliminated)
-        narrowed = np.minimum(built.lengths, float(infinity(dtype))).astype(dtype)
-        return Sweeps(built, built.lengths if dtype == np.float64 else narrowed, float(arcs.lengths.max(initial=0)))
+    def of(hierarchy: Hierarchy, dtype: np.dtype[Any], longest_arc: float) -> "Sweeps":
+        """Along a shortest path through the hierarchy's nodes, no step may be longer than `longest_arc`."""
+        places, core, up, down = hierarchy
+        turns, incoming = (
+            not has_hubs(hierarchy.core_rows()),
+            np.bincount(up.heads[up.offsets[core] :], minlength=up.nodes),
+        )
+        inboxes = offsets_of([2 * incoming if turns else incoming])  # at a turn, a node may send twice in a row
+        lists = _Lists(core, up.offsets, up.heads, down.offsets, down.heads, inboxes.astype(np.uint32), turns)
+        exact = lengths = up.lengths, down.lengths
+        if dtype != np.float64:
+            lengths = _narrowed(up.lengths, dtype), _narrowed(down.lengths, dtype)
+        return Sweeps(places, lists, exact, lengths, longest_arc)
+
+    @property
+    def nodes(self) -> int:
+        return len(self.lists.inboxes) - 1
+
+    @cached_property
+    def _climb(self) -> Search:
+        return Search(Arcs(self.lists.ahead, self.lists.heads, self.exact[0]))
 
     @property
     def lanes(self) -> int:
-        return ROW_BYTES // self.lengths.itemsize
+        return ROW_BYTES // self.lengths[0].itemsize
 
     @property
     def working_bytes(self) -> int:
-        return (ROW_BYTES + 8) * len(self.hierarchy.places) + 12 * int(self.hierarchy.inboxes[-1])
+        return (ROW_BYTES + 8 + 50 * self.searches_core) * self.nodes + 12 * int(self.lists.inboxes[-1])
 
     def rows(self, sources: Array, request: Request, room: Array | None) -> Array:
-        rows, targets = request.room_for(sources, room), self.hierarchy.places[request.targets]
+        rows, targets = request.room_for(sources, room), self.places[request.targets]
         self._in_batches(
             sources, lambda table, most, lanes: unpack(table, targets, 1.0, min(request.limit, most), rows[lanes])
         )
@@ -94,13 +96,13 @@ class Sweeps:
 
     def all_rows(self, sources: Array) -> Array:
         """In float64, for one batch. The next call overwrites them."""
-        nodes = len(self.hierarchy.places)
+        nodes = self.nodes
         request, room = self._own.get("rows", lambda: (Request.of(nodes, None, None), np.empty((self.lanes, nodes))))
         return self.rows(sources, request, room[: len(sources)])
 
     def accumulate(self, sources: Array, totals: Array) -> None:
         self._in_batches(
-            sources, lambda table, most, lanes: _accumulate(table, self.hierarchy.places, most, sources[lanes], totals)
+            sources, lambda table, most, lanes: _accumulate(table, self.places, most, sources[lanes], totals)
         )
 
     def work(self, sources: Array, most_steps: float) -> int:
@@ -109,7 +111,7 @@ class Sweeps:
 
     def _in_batches(self, sources: Array, use: Any) -> None:
         """Calls use(table, the most that is finite in it, the span of the sources)."""
-        dtype, most = self.lengths.dtype, float(np.finfo(np.float64).max)
+        dtype, most = self.lengths[0].dtype, float(np.finfo(np.float64).max)
         for lanes in spans(len(sources), self.lanes):
             table, _ = self._sweep(sources[lanes], self.lengths)
             if dtype.kind == "f":
@@ -119,23 +121,39 @@ class Sweeps:
             else:
                 for part in spans(lanes.stop - lanes.start, ROW_BYTES // 8):
                     wide = slice(lanes.start + part.start, lanes.start + part.stop)
-                    use(self._sweep(sources[wide], self.hierarchy.lengths)[0], most, wide)
+                    use(self._sweep(sources[wide], self.exact)[0], most, wide)
 
-    def _sweep(self, sources: Array, lengths: Array, most_steps: float = np.inf) -> tuple[Array, int]:
-        nodes, room = len(self.hierarchy.places), int(self.hierarchy.inboxes[-1])
-        table = self._own.get("table", lambda: aligned((nodes, ROW_BYTES), np.uint8)).view(lengths.dtype)
-        senders, offers = self._own.get("inboxes", lambda: (np.empty(room, np.uint32), np.empty(room)))
-        ends, touched = self.hierarchy.inboxes.copy(), np.zeros(nodes, bool)
-        table.fill(infinity(lengths.dtype))
-        table[self.hierarchy.places[sources], np.arange(len(sources))] = 0
-        touched[self.hierarchy.places[sources]] = True
-        offers = offers.view(lengths.dtype)
-        return table, _sweep(self.hierarchy, lengths, table, touched, ends, senders, offers, float(most_steps))
+    def _sweep(self, sources: Array, lengths: tuple[Array, Array], most_steps: float = np.inf) -> tuple[Array, int]:
+        lists, dtype, starts, steps = self.lists, lengths[0].dtype, self.places[sources], 0
+        table = self._own.get("table", lambda: aligned((self.nodes, ROW_BYTES), np.uint8)).view(dtype)
+        table.fill(infinity(dtype))
+        if self.searches_core:
+            _climb(self._climb.arcs, self._climb.space, starts, float(infinity(dtype)), table)
+        else:
+            room, touched = int(lists.inboxes[-1]), np.zeros(self.nodes, bool)
+            senders, offers = self._own.get("inboxes", lambda: (np.empty(room, np.uint32), np.empty(room)))
+            table[starts, np.arange(len(sources))], touched[starts] = 0, True
+            inboxes = lists.inboxes.copy(), senders, offers.view(dtype)
+            steps = _sweep_up(lists, lengths[0], table, touched, *inboxes, float(most_steps))
+        if steps <= most_steps:
+            _sweep_down(lists, lengths[1], table)
+        return table, steps
+
+
+def _narrowed(lengths: Array, dtype: np.dtype[Any]) -> Array:
+    return np.minimum(lengths, float(infinity(dtype))).astype(dtype)
 
 
 @lean_kernel
-def _sweep(
-    lists: Hierarchy,
+def _climb(arcs: Arcs, space: Space, starts: Array, infinite: float, table: Array) -> None:
+    for lane in range(len(starts)):
+        for place in space.order[: reach(arcs, space, np.int64(starts[lane]), np.inf)]:
+            table[place, lane], space.distances[place] = min(space.distances[place], infinite), np.inf
+
+
+@lean_kernel
+def _sweep_up(
+    lists: _Lists,
     lengths: Array,
     table: Array,
     touched: Array,
@@ -153,9 +171,10 @@ def _sweep(
                 head, touched[heads[arc]] = heads[arc], True
                 store_lanes(table, head, lowered(load_lanes(table, head), own, lengths[arc]))
     steps = 0
-    for _ in range(len(table) - lists.core + 1):  # more passes could only chase rounding around a cycle
-        before = steps
-        for place in range(lists.core, len(table)):
+    for number in range(len(table) - lists.core + 1):  # more passes could only chase rounding around a cycle
+        before, is_backwards = steps, lists.turns and number % 2 == 1
+        for count in range(len(table) - lists.core):
+            place = np.uint32(len(table) - 1 - count if is_backwards else lists.core + count)
             if ends[place] == lists.inboxes[place] and not touched[place]:
                 continue
             best = earlier = load_lanes(table, place)
@@ -174,14 +193,17 @@ def _sweep(
             break
         steps += (len(table) - lists.core) // 4
         if steps > most_steps:
-            return steps
-    down = lengths[len(heads) :]
+            break
+    return steps
+
+
+@lean_kernel
+def _sweep_down(lists: _Lists, lengths: Array, table: Array) -> None:
     for place in range(lists.core - 1, -1, -1):
         best = load_lanes(table, place)
         for arc in range(lists.behind[place], lists.behind[place + 1]):
-            best = lowered(best, load_lanes(table, lists.tails[arc]), down[arc])
+            best = lowered(best, load_lanes(table, lists.tails[arc]), lengths[arc])
         store_lanes(table, place, best)
-    return steps
 
 
 @lean_kernel

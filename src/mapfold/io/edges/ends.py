@@ -23,6 +23,7 @@ _END_WORDS = (("source", "target"), ("from", "to"), ("src", "dst"), ("origin", "
 USUAL_HEADERS = (*_END_WORDS, ("node1", "node2"), ("node_1", "node_2"), ("fromnodeid", "tonodeid"))
 #: These do not prove that two columns are the ends, but they say which comes first.
 _HINTS = (*_END_WORDS, ("start", "end"), ("sender", "receiver"), ("sender", "recipient"))
+PAIR_HEADERS = (*USUAL_HEADERS, *_HINTS)
 _MOST_BY_POSITION, _MOST_COMPARED, _CLEARLY_MORE = 6, 24, 0.25
 
 
@@ -55,6 +56,14 @@ def end_columns(sample: Sample, options: ReadOptions) -> Pair:
     if len({source, target, weight}) < 3:
         raise _too_few(table)
     return source, target
+
+
+def ends_of_pairs(table: TableData) -> Pair | None:
+    """For a table that only lists pairs of nodes: by name, or else its only two columns. Collective."""
+    columns = list(table.data_columns)
+    if table.has_header and (named := _by_name(Sample(table), columns)):
+        return named
+    return _oriented(table, (columns[0], columns[1])) if len(columns) == 2 else None
 
 
 def _by_name(sample: Sample, columns: list[int]) -> Pair | None:

@@ -12,7 +12,8 @@ from mapfold.data.needs import job_needs
 from mapfold.data.types.numbers import check_values
 from mapfold.io.files import File
 from mapfold.io.formats.size_line import only_file
-from mapfold.runtime.arrays import Array
+from mapfold.jit.compiler import lean_kernel
+from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.comm.consistency import check_same
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
@@ -78,11 +79,7 @@ def sparse_matrix(name: str, source: Any, *, infinity: bool) -> Matrix:
         if stored.format == "coo":
             rows, columns = stored.row[span], stored.col[span]
         else:
-            first, last = np.searchsorted(
-                stored.indptr, np.array([span.start, span.stop - 1], stored.indptr.dtype), "right"
-            )
-            counts = np.diff(np.clip(stored.indptr[first - 1 : last + 1], span.start, span.stop))
-            outer = np.repeat(np.arange(first - 1, last, dtype=np.int32), counts)
+            _list_rows(read_only(stored.indptr), span.start, outer := np.empty(span.stop - span.start, np.int32))
             rows, columns = (outer, stored.indices[span]) if stored.format == "csr" else (stored.indices[span], outer)
         rows = rows.astype(np.int32, copy=False) + np.int32(top) if top else rows.astype(np.int32, copy=False)
         return Entries(rows, columns.astype(np.int32, copy=False), stored.data[span].astype(np.float64, copy=False))
@@ -133,6 +130,24 @@ def off_diagonal_zeros_and_infinities(source: Any) -> tuple[int, int]:
         counts[1] += np.count_nonzero(block == np.inf) - np.count_nonzero(block.diagonal(top + span.start) == np.inf)
     zeros, infinities = world().allreduce(counts, np.add) if isinstance(source, Local) else counts
     return int(zeros), int(infinities)
+
+
+@lean_kernel
+def _list_rows(offsets: Array, start: int, rows: Array) -> None:
+    """Of the entries from `start` on. Marking where rows begin, and adding the marks up, needs no branch."""
+    row, high = 0, len(offsets) - 1
+    while high - row > 1:
+        middle = (row + high) // 2
+        row, high = (middle, high) if offsets[middle] <= start else (row, middle)
+    for entry in range(len(rows)):
+        rows[entry] = 0
+    later = row + 1
+    while offsets[later] < start + len(rows):
+        rows[np.uint64(offsets[later] - start)] += 1
+        later += 1
+    for entry in range(len(rows)):
+        row += rows[entry]
+        rows[entry] = row
 
 
 def _stacked(name: str, source: Any, shape: tuple[int, ...]) -> tuple[int, tuple[int, int]]:
