@@ -33,6 +33,9 @@ words.fold("sum").write(sys.argv[2])
 JOBS = {
     "distances": ("distances ../graph.csv --memory 500M -o", "out.npy"),
     "near pairs": ("distances ../graph.csv --cutoff 0.1 -o", "out.parquet"),
+    "trips": ("distances ../graph.csv --pairs ../trips.csv -o", "out.csv"),
+    "routes": ("route ../graph.csv --pairs ../trips.csv -o", "out.csv"),
+    "nearest": ("distances ../graph.csv --sources ../depots.csv --nearest 5 -o", "out.csv"),
     "floyd-warshall": ("distances ../small.csv --method floyd-warshall -o", "out.npy"),
     "squaring": ("distances ../small.csv --method squaring --unweighted -o", "out.npy"),
     "centrality": ("centrality ../graph.csv --weights-are length --sample 1500 -o", "out.csv"),
@@ -65,6 +68,8 @@ def make_inputs(folder):
     np.save(folder / "a.npy", draws.random((1200, 1200)))
     np.savetxt(folder / "words.txt", draws.zipf(1.3, (150_000, 10)) % 100_000, "w%d")
     (folder / "known.csv").write_text("node,label\n" + "".join(f"{node},{node % 20}\n" for node in range(40)))
+    np.savetxt(folder / "trips.csv", draws.integers(0, 40, (5000, 2)), "%d", ",")
+    np.savetxt(folder / "depots.csv", np.arange(40), "%d")
     (folder / "count.py").write_text(SCRIPT)
     (folder / "site").mkdir()
     for page, links in enumerate(draws.integers(0, 500, (500, 40))):

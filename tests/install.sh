@@ -18,6 +18,8 @@ every_command() {
   m centrality graph.csv --unweighted
   m pagerank graph.csv
   m components graph.csv
+  m distances graph.csv --pairs trips.csv
+  m route graph.csv --pairs trips.csv
   m components graph.csv --strong --largest-component
   m structure graph.csv
   m communities graph.csv
@@ -40,6 +42,7 @@ every_command() {
   m doctor
 }
 
+printf '1,2\n2,3\n' > trips.csv
 printf 'node,label\n1,a\n2,b\n' > known.csv
 echo '<a href="other.html">on</a>' > page.html
 echo 'import mapfold as mf; assert mf.Pairs.from_items([(1, 2)]).count() == 1' > job.py

@@ -13,6 +13,7 @@ from unittest import mock
 
 import cloudpickle
 import pytest
+import warm
 
 import mapfold as mf
 from mapfold.runtime.job import together
@@ -29,6 +30,8 @@ def data(name):
 
 
 def execute(*command, cwd=None, **environment):
+    if not environment and warm.can_run(arguments := list(map(str, command))):
+        return warm.run(arguments, cwd, TIMEOUT)
     environment = {**os.environ, "MPIEXEC_TIMEOUT": str(TIMEOUT), **environment}
     arguments = list(map(str, command))
     return subprocess.run(arguments, cwd=cwd, env=environment, capture_output=True, text=True, timeout=TIMEOUT)

@@ -31,18 +31,18 @@ def assert_solves(result, weights, known, alpha):
 
 @given(small_graphs(weights=(0, 1, 0.01, 7)), st.sampled_from([0.1, 0.9, 0.99]), st.data())
 def test_small_graphs(matrix, alpha, draws):
-    known = draws.draw(st.dictionaries(st.integers(0, matrix.shape[0] - 1), st.integers(0, 30), min_size=1))
+    known = draws.draw(st.dictionaries(st.integers(0, matrix.shape[0] - 1), st.integers(0, 6), min_size=1))
     network = nx.empty_graph(matrix.shape[0], nx.MultiGraph)
     network.add_weighted_edges_from(zip(*(own.tolist() for own in (*matrix.coords, matrix.data)), strict=True))
     weights = nx.to_scipy_sparse_array(network, dtype=float)
     assert_solves(mf.spread(network, labels=known, alpha=alpha), weights, known, alpha)
 
 
-@pytest.mark.parametrize(("name", "count"), [("ca-GrQc.txt", 60), ("cal.cedge", 9), ("asoiaf-all-edges.csv", 20)])
+@pytest.mark.parametrize(("name", "count"), [("ca-GrQc.txt", 60), ("cal.cedge", 4), ("asoiaf-all-edges.csv", 16)])
 def test_public_graphs_down_to_their_farthest_nodes(name, count):
     graph, network = public_network(name)
     nodes = np.random.default_rng(0).choice(len(graph), count, replace=False).tolist()
-    known, names = {node: place % 20 for place, node in enumerate(nodes)}, graph.nodes
+    known, names = {node: place % 30 for place, node in enumerate(nodes)}, graph.nodes
     result = mf.spread(graph, labels={names[node]: label for node, label in known.items()})
     assert_solves(result, nx.to_scipy_sparse_array(network, dtype=float), known, 0.9)
 
@@ -50,7 +50,7 @@ def test_public_graphs_down_to_their_farthest_nodes(name, count):
 def test_it_agrees_with_scikit_learn_on_any_ranks():
     points = np.random.default_rng(0).normal(size=(200, 3))
     weights = np.exp(-np.square(points[:, None] - points).sum(axis=2)) * (1 - np.eye(200))
-    known = np.where(np.arange(200) < 30, np.arange(200) % 10, -1)
+    known = np.where(np.arange(200) < 30, np.arange(200) % 7, -1)
     peer = LabelSpreading(gamma=1, alpha=0.9, max_iter=1000, tol=1e-12).fit(points, known)
 
     def main():

@@ -42,7 +42,7 @@ class _Distances(Protocol[P]):
     """The type of the result depends on `pairs` and `nearest`."""
 
     @overload
-    def __call__(self, graph: Any, *, pairs: Any, **options: Any) -> Result: ...  # type: ignore[overload-overlap]
+    def __call__(self, graph: Any, *, pairs: Any, **options: Any) -> Result: ...
     @overload
     def __call__(self, graph: Any, *, nearest: int, **options: Any) -> Result: ...  # type: ignore[overload-overlap]
     @overload
@@ -90,8 +90,12 @@ def _matrix(prepared: Prepared, listed: Listed, request: Request, wanted: str) -
     if result_type == np.float64:
         remedy += ", or use --dtype=float32"
     size = setup.size(form, listed, remedy) if setup else _size_without_trial(form, remedy)
-    revision = {"revision": 2} if setup and setup.has_changed else {}
-    identify(lambda: {**graph.identity(), "--method": method, **_identity(request, listed), **revision})
+
+    def identity() -> dict[str, Any]:
+        revision = {"revision": 2} if setup and setup.has_changed else {}
+        return {**graph.identity(), "--method": method, **_identity(request, listed), **revision}
+
+    identify(identity)
     if setup and method in SEARCHES:
         return search_distances(setup, listed, form, size)
     return dense_distances.dense_distances(graph, weights, request, listed, method, form, size)

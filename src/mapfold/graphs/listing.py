@@ -52,8 +52,8 @@ class Listed:
         columns, by_column = self.targets.positions.of(distinct.columns[by_row])
         return Entries(rows[by_column], columns, distinct.values[by_row[by_column]])
 
-    def cells(self, distinct: Array | Entries) -> Array | Entries:
-        """The cells by listed position, from cells by distinct node. Entries come out by row and then column."""
+    def cells(self, distinct: Array | Entries, room: Array | None = None) -> Array | Entries:
+        """The cells by listed position, in any `room`, from cells by distinct node. Entries come out in order."""
         if isinstance(distinct, np.ndarray):
-            return distinct[np.ix_(self.sources.places, self.targets.places)]
+            return distinct.take(self.sources.places, axis=0).take(self.targets.places, 1, room, "clip")
         return self.entries(distinct).sorted()

@@ -1,7 +1,7 @@
 """`distances --nearest`: for each target, the K sources that are nearest to it.
 
-Rank 0 makes one search from all the sources, whose work grows with K. For a large K or few targets it is cheaper to search
-back from each target, which all ranks share, and to keep the best of each row.
+Rank 0 makes one search from all the sources, whose work grows with K. For a large K or few targets it is cheaper to
+search back from each target, which all ranks share, and to keep the best of each row.
 """
 
 import numpy as np

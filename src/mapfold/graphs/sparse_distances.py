@@ -93,7 +93,7 @@ def _maker(setup: SearchSetup, listed: Listed) -> RowMaker:
             cells = method.rows(request.sources[rows], request, room)
         else:
             band = Listed(Listing(sources.nodes[rows]), listed.targets)
-            cells = band.cells(method.rows(np.unique(band.sources.nodes).astype(np.uint32), request, None))
+            cells = band.cells(method.rows(np.unique(band.sources.nodes).astype(np.uint32), request, None), room)
         return Entries(cells.rows + rows.start, cells.columns, cells.stated) if isinstance(cells, Entries) else cells
 
     if setup.row_lengths is not None:

@@ -4,9 +4,9 @@ The scores are the fixed point of F = a S F + (1 - a) Y, with a column for each 
 its node's strength changes no ratio within it, and turns S into a weighted mean over the neighbours. Since the
 eigenvalues lie within ±a, Chebyshev's weights need no sums over the ranks, and at a = 0.9 take a quarter of the rounds.
 
-Scores fall off steeply with the distance from a label, so each node must settle relative to its own. Eight columns are
-solved at once, which fills a cache line. A round takes a step for each edge, and sends 64 bytes for each ghost.
-The edges of a block of nodes are sorted by their far ends, so scores are read in order and the sums stay in the cache.
+Scores fall off steeply with the distance from a label, so each node must settle relative to its own. In a large
+graph, eight columns are solved at once, which fills a cache line. A round takes a step for each edge, and sends a row
+for each ghost. A block of nodes has its edges sorted by their far ends, so that scores are read in order.
 """
 
 import math
@@ -33,7 +33,9 @@ from mapfold.toolkit import (
     warn,
 )
 
-_WIDTH, _AHEAD, _BLOCK = 8, 32, 1 << 14
+#: The columns at once: in a graph of more nodes than are cached, and otherwise.
+_NARROW, _CACHED_NODES, _WIDE = 8, 1 << 16, 24
+_AHEAD, _BLOCK_CELLS = 32, 1 << 17
 #: Of a node's scores. Those that differ by less than `_TIE` are equal, and the earlier label wins.
 _TOLERANCE, _TIE = 1e-8, 1e-7
 #: Scores start large, to have room to fall. Below the floor, they have too few digits left.
@@ -69,17 +71,19 @@ def spread(options: SpreadOptions) -> Result:
     graph = PartitionedGraph(options, edges="both", repeats=False, node_bytes=64, edge_bytes=2)
     known, labels = graph.labels(options.labels, "labels", options.label_column)
     note(f"{exact_sum(known >= 0):,} node(s) have one of {len(labels):,} label(s)")
-    edges = graph.map(lambda part: _edges(graph, part, known[part.nodes], options.alpha))
+    runs = math.ceil(len(labels) / (_NARROW if graph.size > _CACHED_NODES else _WIDE))
+    width = 4 * math.ceil(len(labels) / runs / 4)
+    edges = graph.map(lambda part: _edges(graph, part, known[part.nodes], options.alpha, _BLOCK_CELLS // width))
     best = _Best(np.full(len(known), -1), np.zeros(len(known)), np.zeros(len(known)))
-    scores, place = _Scores(graph, edges, options.alpha, best), {"first": 0, "step": 0}
+    scores, place = _Scores(graph, edges, options.alpha, best, width), {"first": 0, "step": 0}
     state = {name: graph.by_node(own) for name, own in {**best._asdict(), **scores.own()}.items()}
-    limit = _enough_rounds(options.alpha) * math.ceil(len(labels) / _WIDTH)
+    limit = _enough_rounds(options.alpha) * runs
     for number in rounds(limit, {"place": place, **state}):
         if scores.step(**place):
             place["step"] += 1
             continue
         scores.keep_best(**place)
-        place.update(first=place["first"] + _WIDTH, step=0)
+        place.update(first=place["first"] + width, step=0)
         if place["first"] >= len(labels):
             note(f"settled in {number + 1:,} rounds")
             return _result(graph, best, labels)
@@ -89,13 +93,14 @@ def spread(options: SpreadOptions) -> Result:
 class _Scores:
     """The last two iterates, for the labels from `first` on. A step overwrites the earlier one."""
 
-    def __init__(self, graph: PartitionedGraph, edges: list[_Edges], alpha: float, best: _Best) -> None:
+    def __init__(self, graph: PartitionedGraph, edges: list[_Edges], alpha: float, best: _Best, width: int) -> None:
         self._graph, self._edges, self._alpha, self._best = graph, edges, alpha, best
         # With ghosts, one copy of their rows serves both iterates.
         self._has_ghosts, own = len(graph.visible) > len(graph.nodes), len(graph.nodes)
-        require_memory("the scores", each=8 * _WIDTH * (2 * own + self._has_ghosts * len(graph.visible)))
-        self._iterates = _rows(own), _rows(own)
-        self._seen = _rows(len(graph.visible) * self._has_ghosts)
+        require_memory("the scores", each=8 * width * (2 * own + self._has_ghosts * len(graph.visible)))
+        self._iterates = _rows(own, width), _rows(own, width)
+        self._seen = _rows(len(graph.visible) * self._has_ghosts, width)
+        self._columns = (0,) * width
 
     def own(self) -> dict[str, Floats]:
         return {"even": self._iterates[0], "odd": self._iterates[1]}
@@ -107,10 +112,11 @@ class _Scores:
             self._seen[: len(seen)] = seen
             seen = self._seen
         self._graph.refresh(seen)
-        terms = first, _chebyshev_weight(self._alpha, step), _TOLERANCE * (1 - self._alpha)
+        width = len(self._columns)
+        terms = self._columns, first, _chebyshev_weight(self._alpha, step), _TOLERANCE * (1 - self._alpha)
 
         def work(part: Adjacency) -> int:
-            own, sums = part.nodes, _rows(min(part.nodes.stop - part.nodes.start, _BLOCK))
+            own, sums = part.nodes, _rows(min(part.nodes.stop - part.nodes.start, _BLOCK_CELLS // width), width)
             return _step(self._edges[part.number], seen, seen[own], new[own], self._best.totals[own], sums, *terms)
 
         return int(exact_sum(self._graph.map(work)))
@@ -122,14 +128,14 @@ class _Scores:
         self._iterates[0][:] = self._iterates[1][:] = 0
 
 
-def _edges(graph: PartitionedGraph, part: Adjacency, known: Integers, alpha: float) -> _Edges:
+def _edges(graph: PartitionedGraph, part: Adjacency, known: Integers, alpha: float, block: int) -> _Edges:
     """Sorts the partition's edges in place. Each node's terms are then added in node order, on any ranks."""
     weights, strengths = np.empty(0) if part.weights is None else part.weights, np.diff(part.offsets).astype(float)
     weights /= graph.weight_range[1] or 1
     weights[weights < _LEAST_WEIGHT] = 0
     rows = np.empty(len(part.neighbours), np.uint16)
-    for top in range(0, len(strengths), _BLOCK):
-        offsets = part.offsets[top : top + _BLOCK + 1]
+    for top in range(0, len(strengths), block):
+        offsets = part.offsets[top : top + block + 1]
         own, count = slice(offsets[0], offsets[-1]), len(offsets) - 1
         order = sorted_places(graph.visible.take(part.neighbours[own]))
         rows[own] = np.repeat(np.arange(count, dtype=np.uint16), np.diff(offsets)).take(order)
@@ -142,10 +148,10 @@ def _edges(graph: PartitionedGraph, part: Adjacency, known: Integers, alpha: flo
     return _Edges(part.offsets, rows, part.neighbours, weights, alpha / strengths, known, starts)
 
 
-def _rows(count: int) -> Floats:
-    """Zeros, with each row in one cache line."""
-    cells = np.zeros((count + 1) * _WIDTH)
-    return cells[-cells.ctypes.data // 8 % _WIDTH :][: count * _WIDTH].reshape(count, _WIDTH)
+def _rows(count: int, width: int) -> Floats:
+    """Zeros, which start on a cache line."""
+    cells = np.zeros(count * width + 8)
+    return cells[-cells.ctypes.data // 8 % 8 :][: count * width].reshape(count, width)
 
 
 def _rate(alpha: float) -> float:
@@ -181,26 +187,31 @@ def _step(
     new: Floats,
     totals: Floats,
     sums: Floats,
+    columns: tuple[int, ...],
     first: int,
     weight: float,
     tolerance: float,
 ) -> int:
-    """`new` comes with the iterate before `old`. Returns how many nodes of `old` were not yet at the fixed point."""
+    """`new` comes with the iterate before `old`. Returns how many nodes of `old` were not yet at the fixed point.
+
+    The length of `columns` is part of its type, so the kernel is compiled for that width.
+    """
+    width, block = len(columns), _BLOCK_CELLS // len(columns)
     offsets, rows, neighbours, weights, shares, known, starts = edges
     last, unsettled = np.uint64(max(len(neighbours) - 1, 0)), 0
-    for top in range(0, len(shares), _BLOCK):
-        bottom = min(top + _BLOCK, len(shares))
+    for top in range(0, len(shares), block):
+        bottom = min(top + block, len(shares))
         for edge in range(np.uint64(offsets[top]), np.uint64(offsets[bottom])):
-            prefetch(seen, _WIDTH * neighbours[min(edge + np.uint64(_AHEAD), last)])
+            prefetch(seen, width * neighbours[min(edge + np.uint64(_AHEAD), last)])
             if len(weights):
-                add_scaled(sums[rows[edge]], seen[np.uint32(neighbours[edge])], weights[edge], _WIDTH)
+                add_scaled(sums[rows[edge]], seen[np.uint32(neighbours[edge])], weights[edge], width)
             else:
-                add_scaled(sums[rows[edge]], seen[np.uint32(neighbours[edge])], 1.0, _WIDTH)
+                add_scaled(sums[rows[edge]], seen[np.uint32(neighbours[edge])], 1.0, width)
         for node in range(np.uint64(top), np.uint64(bottom)):
             own, share, change, total = sums[node - np.uint64(top)], shares[node], 0.0, totals[node]
-            if 0 <= known[node] - first < _WIDTH:
+            if 0 <= known[node] - first < width:
                 own[known[node] - first] += starts[node]
-            for column in range(_WIDTH):
+            for column in range(width):
                 score, own[column] = share * own[column], 0.0
                 change, total = change + abs(score - old[node, column]), total + score
                 new[node, column] += weight * (score - new[node, column])
@@ -211,7 +222,7 @@ def _step(
 @lean
 def _keep_best(start: int, scores: Floats, first: int, best: _Best) -> None:
     for node in range(start, start + len(scores)):
-        for column in range(_WIDTH):
+        for column in range(scores.shape[1]):
             score = max(scores[node - start, column], 0.0)
             best.totals[node] += score
             if score > best.scores[node] * (1 + _TIE):

@@ -1,7 +1,8 @@
 """Distances and paths for a list of pairs of nodes, which are trips.
 
-Few or short trips are searched one by one, from both ends. More are worth a hierarchy, which each then climbs. Where the
-trips have few distinct ends, their distances are cells of a table. Runs of trips are tasks, whose results are saved.
+Few or short trips are searched one by one, from both ends. More are worth a hierarchy, which each then climbs. Where
+the trips have few distinct ends, their distances are cells of a table. Runs of trips are tasks, whose results are
+saved.
 """
 
 import math

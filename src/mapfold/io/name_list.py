@@ -168,6 +168,8 @@ def _weighted_nodes(names: pa.Array, weights: Array, place: Place, graph: GraphD
 
 
 def _listed(names: Iterable[Any]) -> pa.Array:
+    if isinstance(names, range) or (isinstance(names, np.ndarray) and names.ndim == 1 and names.dtype.kind == "i"):
+        return pa.array(np.asarray(names, np.int64))
     return as_names(pa.array([str(name) for name in names], pa.large_string()), lambda _: "the list", "an entry")
 
 

@@ -10,12 +10,16 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 from mapfold.runtime import terminal
 from mapfold.runtime.comm.launches import detect_launch
 from mapfold.runtime.locks import in_turn
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+#: In a kernel, `int` keeps a narrow or unsigned type, and a literal would compile what it is passed to again.
+signed = cast(Callable[[Any], int], np.int64)
 
 _state = threading.local()
 

@@ -45,7 +45,7 @@ JOBS = {
     "strong": lambda: mf.components(ROADS, strong=True),
     "structure": lambda: mf.structure(SPARSE),
     "communities": lambda: mf.communities(ROADS, largest_component=True),
-    "spread": lambda: mf.spread(ROADS, labels={node: node % 9 for node in range(50)}, alpha=0.2),
+    "spread": lambda: mf.spread(ROADS, labels={node: node % 27 for node in range(50)}, alpha=0.2),
     "kmeans": lambda: mf.kmeans(DENSE, clusters=7, iterations=6),
 }
 

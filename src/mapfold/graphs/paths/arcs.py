@@ -9,7 +9,7 @@ from mapfold.data.matrix import Entries
 from mapfold.data.nodes.routing import equal_bounds, homes_by_range
 from mapfold.graphs.negative_cycles import cycle_error
 from mapfold.graphs.paths.potentials import find_potentials
-from mapfold.jit.compiler import lean_kernel
+from mapfold.jit.compiler import lean_kernel, signed
 from mapfold.runtime.arrays import Array, read_only, stable_order
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shared_memory import shared_concatenations, shared_from_root
@@ -172,7 +172,7 @@ def _drop_loops_and_repeats(offsets: Array, heads: Array, lengths: Array, first:
             if heads[arc] == last:
                 lengths[count - np.uint64(1)] = min(lengths[count - np.uint64(1)], lengths[arc])
             elif heads[arc] != first + node:
-                heads[count], lengths[count], last = heads[arc], lengths[arc], np.int64(heads[arc])
+                heads[count], lengths[count], last = heads[arc], lengths[arc], signed(heads[arc])
                 count += np.uint64(1)
     offsets[-1] = count
     return int(count)

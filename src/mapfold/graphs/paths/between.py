@@ -14,7 +14,7 @@ from mapfold.graphs.paths.hierarchy import Hierarchy
 from mapfold.graphs.paths.rows import DIRECT, Rows
 from mapfold.graphs.paths.search import NO_GOAL, search
 from mapfold.graphs.paths.wavefront import PARENTS, Space, advanced, clear, is_wasteful, started, window_for
-from mapfold.jit.compiler import inlined_kernel, lean_kernel
+from mapfold.jit.compiler import inlined_kernel, lean_kernel, signed
 from mapfold.runtime.arrays import Array, Index, inverse
 from mapfold.runtime.threads import PerThread
 
@@ -60,7 +60,7 @@ class Between:
         return self._own.get("room", lambda: Room.of(self.arcs))
 
     def path(self, source: int, target: int, limit: float, room: Room) -> tuple[Array, Array, int]:
-        """The nodes and their distances, which are none if there is no path within the limit; and the nodes searched."""
+        """The nodes and their distances, or none if no path is within the limit; and how many were searched."""
         if self.hierarchy is None:
             count, work = _meet(self.arcs, self.reversed_arcs, room, source, target, limit)
             return room.nodes[:count].copy(), room.distances[:count].copy(), work
@@ -82,7 +82,7 @@ def _meet(arcs: Arcs, turned: Arcs, room: Room, source: int, target: int, limit:
     one, other = room.forward, room.backward
     if one.window[0]:
         one.order[0], other.order[0], one.distances[source], other.distances[target] = source, target, 0.0, 0.0
-        ahead, behind = started(one, np.int64(1)), started(other, np.int64(1))
+        ahead, behind = started(one, signed(1)), started(other, signed(1))
         best, middle, has_given_up = np.inf, _NOWHERE, False
         while ahead.nearest + behind.nearest < best and ahead.nearest + behind.nearest <= limit and not has_given_up:
             is_ahead = ahead.waiting <= behind.waiting
@@ -90,7 +90,7 @@ def _meet(arcs: Arcs, turned: Arcs, room: Room, source: int, target: int, limit:
             front, count = advanced(arcs if is_ahead else turned, own, ahead if is_ahead else behind, limit, PARENTS)
             for node in own.places[:count]:
                 if one.distances[node] + other.distances[node] < best:
-                    best, middle = one.distances[node] + other.distances[node], np.int64(node)
+                    best, middle = one.distances[node] + other.distances[node], signed(node)
             ahead, behind = (front, behind) if is_ahead else (ahead, front)
             has_given_up = is_wasteful(front)
         clear(one, ahead)
@@ -109,11 +109,11 @@ def _meet(arcs: Arcs, turned: Arcs, room: Room, source: int, target: int, limit:
 def _climb(up: Rows, down: Rows, rising: Arcs, falling: Arcs, room: Room, source: int, target: int) -> tuple[int, int]:
     """As `_meet`, by places."""
     one, other, best, middle = room.forward, room.backward, np.inf, _NOWHERE
-    ahead = search(rising, one, source, np.inf, np.int64(NO_GOAL))
-    behind = search(falling, other, target, np.inf, np.int64(NO_GOAL))
+    ahead = search(rising, one, source, np.inf, signed(NO_GOAL))
+    behind = search(falling, other, target, np.inf, signed(NO_GOAL))
     for node in other.order[:behind]:
         if one.distances[node] + other.distances[node] < best:
-            best, middle = one.distances[node] + other.distances[node], np.int64(node)
+            best, middle = one.distances[node] + other.distances[node], signed(node)
         other.distances[node] = np.inf
     for node in one.order[:ahead]:
         one.distances[node] = np.inf
@@ -159,13 +159,13 @@ def _start_path(room: Room, source: int, middle: int, target: int) -> int:
     """Makes the source the path, and the searches' other nodes pending. Returns how many those are."""
     node, count = middle, 0
     while node != target:
-        node, count = np.int64(room.backward.parents[node]), count + 1
+        node, count = signed(room.backward.parents[node]), count + 1
     node = middle
     for place in range(count - 1, -1, -1):
-        room.pending[place] = node = np.int64(room.backward.parents[node])
+        room.pending[place] = node = signed(room.backward.parents[node])
     node = middle
     while node != source:
-        room.pending[count], node, count = node, np.int64(room.forward.parents[node]), count + 1
+        room.pending[count], node, count = node, signed(room.forward.parents[node]), count + 1
     room.nodes[0], room.distances[0], room.places[source] = source, 0.0, 0
     return count
 
@@ -173,7 +173,7 @@ def _start_path(room: Room, source: int, middle: int, target: int) -> int:
 @inlined_kernel
 def _extend(room: Room, count: int, node: Index, length: float) -> int:
     """Returns the path's new count. If the node is in it already, the cycle, whose length is zero, is cut out."""
-    place = np.int64(room.places[node])
+    place = signed(room.places[node])
     if place < count and room.nodes[place] == node:
         return int(place + 1)
     room.nodes[count], room.distances[count], room.places[node] = node, room.distances[count - 1] + length, count

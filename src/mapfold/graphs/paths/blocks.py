@@ -1,8 +1,8 @@
-"""Splits a graph at its cut nodes into blocks (Hopcroft and Tarjan), for betweenness. A tree's edges are blocks of their own.
+"""Splits a graph at its cut nodes into blocks (Hopcroft and Tarjan), for betweenness. A tree's edge is a block.
 
-A path between two blocks must pass through the cut nodes between them, so it is counted there without a search. Within a
-block, a node stands for all that hang from it. That needs every node to reach every other, so a component with one-way
-dead ends stays whole.
+A path between two blocks must pass through the cut nodes between them, so it is counted there without a search. Within
+a block, a node stands for all that hang from it. That needs every node to reach every other, so a component with
+one-way dead ends stays whole.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from mapfold.graphs.arrays import offsets_of
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.rows import Rows
 from mapfold.graphs.strong_components import search
-from mapfold.jit.compiler import kernel
+from mapfold.jit.compiler import kernel, signed
 from mapfold.runtime.arrays import Array, stable_order
 
 _NONE = -1
@@ -58,15 +58,15 @@ def _search(arcs: Arcs, turned: Arcs, strong: Array) -> tuple[Array, Array, Arra
                 visits[node] = lows[node] = count
                 order[count], count = node, count + 1
                 is_strong[root] &= strong[node] == strong[root]
-            arc, steps[node] = np.int64(arcs.offsets[node]) + steps[node], steps[node] + 1
-            beyond = arc - np.int64(arcs.offsets[node + 1])
-            if beyond >= np.int64(turned.offsets[node + 1] - turned.offsets[node]):
+            arc, steps[node] = signed(arcs.offsets[node]) + steps[node], steps[node] + 1
+            beyond = arc - signed(arcs.offsets[node + 1])
+            if beyond >= signed(turned.offsets[node + 1] - turned.offsets[node]):
                 parent = parents[node]
                 if parent != _NONE:
                     lows[parent] = min(lows[parent], lows[node])
                 node = parent
                 continue
-            other = np.int64(arcs.heads[arc] if beyond < 0 else turned.heads[turned.offsets[node] + beyond])
+            other = signed(arcs.heads[arc] if beyond < 0 else turned.heads[turned.offsets[node] + beyond])
             if visits[other] == _NONE:
                 parents[other], node = node, other
             else:

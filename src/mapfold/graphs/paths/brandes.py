@@ -39,18 +39,23 @@ class Brandes:
 
     @property
     def working_bytes(self) -> int:
-        swept = self.sweeps.working_bytes + 8 * self.sweeps.lanes * self.arcs.nodes if self.sweeps else 0
+        swept = (
+            self.sweeps.working_bytes + 8 * (self.sweeps.lanes * self.arcs.nodes + len(self.tails))
+            if self.sweeps
+            else 0
+        )
         return 64 * self.arcs.nodes + 4 * len(self.tails) + swept
 
     def accumulate(self, sources: Array, totals: Array, flows: Array = NO_FLOWS) -> None:
         """`flows` has a row for each arc: the sum of what the sources send along it, and of the squares."""
-        nodes = self.arcs.nodes
+        nodes, links = self.arcs.nodes, len(self.tails) + 1 if self.sweeps else 0
         own = self._own.get(
             "space",
             lambda: (
                 Space.of(nodes),
                 np.full(nodes, UNSEEN, np.uint32),
                 np.empty(len(self.tails) + 1, np.uint32),
+                (np.empty(links, np.uint32), np.empty(links, np.uint32)),
                 np.zeros((nodes, 2)),
                 np.zeros(nodes, np.int64),
             ),
@@ -67,6 +72,7 @@ def _accumulate(
     space: Space,
     levels: Array,
     listed: Array,
+    links: tuple[Array, Array],
     state: Array,
     exponents: Array,
     sources: Array,
@@ -81,7 +87,7 @@ def _accumulate(
         if arcs.step:
             count, used = _list_by_level(arcs, space.order, levels, listed, source)
         elif len(known):
-            count, used = _list_by_readiness(arcs, tails, known[lane], space, listed, source)
+            count, used = _list_by_readiness(arcs, tails, known[lane], space, listed, links)
         if not count:
             count = search(arcs, space, np.int64(source), np.inf, np.int64(NO_GOAL))
             used = list_by_length(arcs, space, levels, listed, count)
@@ -135,31 +141,41 @@ def list_by_length(arcs: Arcs, space: Space, done: Array, listed: Array, count: 
 
 @lean_kernel
 def _list_by_readiness(
-    arcs: Arcs, tails: Array, distances: Array, space: Space, listed: Array, source: int
+    arcs: Arcs, tails: Array, distances: Array, space: Space, listed: Array, links: tuple[Array, Array]
 ) -> tuple[int, int]:
-    """A node is next once all its shortest arcs are listed. Gives no nodes if very short arcs close a cycle."""
-    waiting, order, total = space.places, space.order, 0
+    """From the back: a node's arcs in are listed once all its arcs onwards are. Most nodes have just one.
+
+    Gives no nodes if very short arcs close a cycle.
+    """
+    waiting, latest, ready, (tight, earlier) = space.places, space.parents, space.heap, links
     for node in range(len(distances)):
-        waiting[node] = 0
+        waiting[node], latest[node] = 0, UNSEEN
+    total = np.uint64(0)
     for arc in range(len(tails)):
-        head = arcs.heads[arc]
-        tied = (distances[head] < np.inf) & (distances[tails[arc]] + arcs.lengths[arc] <= distances[head] * (1 + TIE))
-        waiting[head], total = waiting[head] + tied, total + tied
-    order[0], done, count, used = source, 0, 1, 0
+        through, tight[total] = distances[tails[arc]] + arcs.lengths[arc], arc
+        total += np.uint64((through <= distances[arcs.heads[arc]] * (1 + TIE)) & (through < np.inf))
+    for place in range(total):
+        head = arcs.heads[tight[place]]
+        earlier[place], latest[head] = latest[head], place
+        waiting[tails[tight[place]]] += 1
+    count, done, left = np.uint64(0), np.uint64(0), total
+    for node in range(len(distances)):
+        ready[count], space.distances[node] = node, distances[node]
+        count += np.uint64((waiting[node] == 0) & (distances[node] < np.inf))
     while done < count:
-        tail = order[done]
-        for arc in range(arcs.offsets[tail], arcs.offsets[tail + 1]):
-            head = arcs.heads[arc]
-            tied = distances[tail] + arcs.lengths[arc] <= distances[head] * (1 + TIE)
-            waiting[head] -= tied
-            order[np.uint32(count)], listed[np.uint32(used)] = head, arc
-            count, used = count + (tied & (waiting[head] == 0)), used + tied
-        done += 1
-    if used < total:
+        link, done = latest[ready[done]], done + np.uint64(1)
+        while link != UNSEEN:
+            arc, link, left = tight[link], earlier[link], left - np.uint64(1)
+            listed[left], ready[count] = arc, tails[arc]
+            waiting[tails[arc]] -= 1
+            count += np.uint64(waiting[tails[arc]] == 0)
+    if left:
+        for node in range(len(distances)):
+            space.distances[node] = np.inf
         return 0, 0
-    for node in order[:count]:
-        space.distances[node] = distances[node]
-    return count, used
+    for place in range(count):
+        space.order[place] = ready[count - np.uint64(1) - place]
+    return int(count), int(total)
 
 
 @lean_kernel

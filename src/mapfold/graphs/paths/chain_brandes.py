@@ -1,9 +1,9 @@
 """Brandes' algorithm on junctions alone, for graphs with trees, cut nodes and chains (`blocks.py` and `chains.py`).
 
 A chain that is not a shortest path is entered from both ends, up to a split. So its nodes weigh on those two junctions,
-and a source need only note the split; one pass along each chain at the end turns the notes into flows. A source within a
-chain reaches the rest through its two ends, whose searches serve all the chain's nodes. Every sum is of positive terms.
-The work for a source is that of the junctions and chains of its block.
+and a source need only note the split; one pass along each chain at the end turns the notes into flows. A source within
+a chain reaches the rest through its two ends, whose searches serve all the chain's nodes. Every sum is of positive
+terms. The work for a source is that of the junctions and chains of its block.
 """
 
 from dataclasses import dataclass, field
@@ -18,11 +18,11 @@ from mapfold.graphs.paths.chains import NONE, Chains, Junctions, chains_of
 from mapfold.graphs.paths.request import DEPENDENCY, LONGEST, TIE
 from mapfold.graphs.paths.search import NO_GOAL, search
 from mapfold.graphs.paths.wavefront import Space
-from mapfold.jit.compiler import inlined_kernel, lean_kernel
+from mapfold.jit.compiler import inlined_kernel, lean_kernel, signed
 from mapfold.runtime.arrays import Array, Index
 from mapfold.runtime.threads import PerThread
 
-#: In the nanoseconds of `choice.py`, for each source: a junction, an arc and a chain of its block, and a node of its chain.
+#: In the nanoseconds of `choice.py`, for a source: a junction, arc and chain of its block, and a node of its chain.
 _JUNCTION, _ARC, _CHAIN, _OWN_NODE, _SEARCHED_JUNCTION = 20, 6, 8, 6, 60
 
 
@@ -83,7 +83,7 @@ class ChainBrandes:
         )
 
     def accumulate(self, sources: Array, totals: Array, flows: Array = NO_FLOWS) -> None:
-        """As Brandes', but without squares or distances. Too many paths for a float make a longest distance infinite."""
+        """As Brandes', less squares and distances. Too many paths for a float make a longest distance infinite."""
         junctions, chains = self.junctions, self.chains
         by_position = np.zeros((3, len(chains.nodes), 2))
         sums = _Sums(np.zeros(len(junctions.nodes)), np.zeros((len(junctions.tails), 2)), *by_position)
@@ -113,8 +113,8 @@ def _accumulate(junctions: Junctions, chains: Chains, work: _Work, sources: Arra
     while first < len(sources):
         stop, source = first + 1, sources[first]
         if source < size:
-            count = search(work.arcs, work.space, source, np.inf, np.int64(NO_GOAL))
-            fits &= _from_source(junctions, chains, work, sums, count, source, np.int64(NONE), 0.0, 0.0)
+            count = search(work.arcs, work.space, source, np.inf, signed(NO_GOAL))
+            fits &= _from_source(junctions, chains, work, sums, count, source, signed(NONE), 0.0, 0.0)
         else:
             chain = chains.chains[source - size]
             while stop < len(sources) and sources[stop] - size < chains.bounds[chain + 1]:
@@ -130,9 +130,9 @@ def _from_chain(junctions: Junctions, chains: Chains, work: _Work, sums: _Sums, 
     for arc in chains.through[chain]:
         if arc != NONE:
             work.arcs.lengths[arc] = np.inf
-    forth, back = search(work.arcs, ahead, chains.ends[chain, 1], np.inf, np.int64(NO_GOAL)), 0
+    forth, back = search(work.arcs, ahead, chains.ends[chain, 1], np.inf, signed(NO_GOAL)), 0
     if chains.through[chain, 1] != NONE:
-        back = search(work.arcs, behind, chains.ends[chain, 0], np.inf, np.int64(NO_GOAL))
+        back = search(work.arcs, behind, chains.ends[chain, 0], np.inf, signed(NO_GOAL))
     for source in sources:
         position, to_end, to_start = source - len(junctions.nodes), 0.0, 0.0
         for later in range(position, chains.bounds[chain + 1] - 1):
@@ -200,14 +200,14 @@ def _from_source(
         if chain != own:
             _split(chains, work, sums, chain, weight)
     if position != NONE:
-        last, last_share = _split_own(chains, work, sums, position, np.int64(0))
-        first, first_share = _split_own(chains, work, sums, position, np.int64(1))
+        last, last_share = _split_own(chains, work, sums, position, signed(0))
+        first, first_share = _split_own(chains, work, sums, position, signed(1))
     for node in space.order[:count]:
         state[node, BEHIND] /= state[node, PATHS]
     share_paths(work.arcs.heads, junctions.tails, shortest, state, junctions.weights, weight, sums.flows)
     if position != NONE:
-        _flow_own(junctions, chains, work, sums, position, np.int64(0), last, last_share, leaves_forth)
-        _flow_own(junctions, chains, work, sums, position, np.int64(1), first, first_share, leaves_back)
+        _flow_own(junctions, chains, work, sums, position, signed(0), last, last_share, leaves_forth)
+        _flow_own(junctions, chains, work, sums, position, signed(1), first, first_share, leaves_back)
     else:
         state[junction, BEHIND] = 0
     for node in space.order[:count]:

@@ -1,7 +1,7 @@
 """The blocks as junctions, and the chains between them: runs of nodes that a path can only pass straight through.
 
-A chain leads one way or both. Its nodes have positions in a row, between one for the junction at each end. Arrays by side
-are for travel towards the later positions, and then for travel back.
+A chain leads one way or both. Its nodes have positions in a row, between one for the junction at each end. Arrays by
+side are for travel towards the later positions, and then for travel back.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.blocks import Blocks
 from mapfold.graphs.paths.rows import Rows
-from mapfold.jit.compiler import kernel, lean_kernel
+from mapfold.jit.compiler import kernel, lean_kernel, signed
 from mapfold.runtime.arrays import Array, stable_order
 
 NONE = -1
@@ -55,7 +55,7 @@ def chains_of(blocks: Blocks, size: int) -> tuple[Junctions, Chains]:
     plain, chains = _walk(rows, blocks.weights, numbers, copies, own, int(is_inner.sum()))
     chains = chains._replace(nodes=blocks.nodes[chains.nodes])
     of_junctions = blocks.blocks[copies]
-    spans = [np.searchsorted(of_junctions[chains.ends[:, 0]], of_junctions, side) for side in ("left", "right")]  # type: ignore[call-overload]
+    spans = [np.searchsorted(of_junctions[chains.ends[:, 0]], of_junctions, side) for side in ("left", "right")]
     facts = blocks.nodes[copies], blocks.weights[copies], of_junctions, np.column_stack(spans)
     return Junctions(own.arcs, own.arcs.tails(), plain, *facts), chains
 
@@ -83,7 +83,7 @@ def _walk(rows: Rows, weights: Array, numbers: Array, copies: Array, own: Rows, 
     plain, positions, count = np.empty(len(own.heads), np.int64), np.zeros(len(numbers), np.int64), 0
     for junction in range(len(copies)):
         for way in range(own.offsets[junction], own.offsets[junction + 1]):
-            tail, head = copies[junction], np.int64(own.heads[way])
+            tail, head = copies[junction], signed(own.heads[way])
             length, number, total, chain, side, position = own.lengths[way], own.vias[way], 0.0, NONE, 0, 0
             if numbers[head] == NONE:
                 side = 1 if positions[head] else 0
@@ -110,7 +110,7 @@ def _walk(rows: Rows, weights: Array, numbers: Array, copies: Array, own: Rows, 
                 arc = rows.offsets[head]
                 if rows.offsets[head + 1] - arc == 2 and rows.heads[arc] == tail:
                     arc += np.uint32(1)
-                tail, head, length, number = head, np.int64(rows.heads[arc]), rows.lengths[arc], rows.vias[arc]
+                tail, head, length, number = head, signed(rows.heads[arc]), rows.lengths[arc], rows.vias[arc]
             own.heads[way], own.lengths[way] = (numbers[head], length) if chain == NONE else (numbers[tail], total)
             if chain == count:
                 ends[chain, 1], through[chain, 1], bounds[chain + 1], count = (

@@ -47,7 +47,7 @@ class Trial:
 
     arcs: Arcs
     request: Request
-    _found: list[tuple[float, ...]] = field(default_factory=list)
+    _found: list[tuple[Any, ...]] = field(default_factory=list)
 
     @staticmethod
     def of(arcs: Arcs, request: Request) -> "Trial":

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfold.graphs.paths.rows import Rows, empty_rows
-from mapfold.jit.compiler import kernel, lean_kernel
+from mapfold.jit.compiler import kernel, lean_kernel, signed
 from mapfold.jit.hashing import mixed
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.splits import spans
@@ -59,7 +59,7 @@ class _Space(NamedTuple):
 def contracted(graph: Rows, first_place: int, *, has_negatives: bool) -> Round:
     """The nodes that it takes out get the places from `first_place` on.
 
-    With negative lengths, no part of a path is sure to be shorter than the whole. Only its shortcut then replaces an arc.
+    With negative lengths, a part of a path may be longer than the whole. Only a shortcut then replaces an arc.
     """
     size, spaces, rivals = graph.nodes, PerThread(), np.empty(len(graph.heads), np.uint32)
     threads, discounts = thread_count() if len(graph.heads) > _THREADED_ARCS else 1, _discounts(graph, has_negatives)
@@ -93,7 +93,7 @@ def steps_of(graph: Rows, top: int, bottom: int) -> int:
     """The paths of two arcs from these tails."""
     steps = 0
     for head in graph.heads[graph.offsets[top] : graph.offsets[bottom]]:
-        degree = np.int64(graph.offsets[head + np.uint32(1)] - graph.offsets[head])
+        degree = signed(graph.offsets[head + np.uint32(1)] - graph.offsets[head])
         steps += degree * (degree <= MOST_DEGREE)
     return steps
 
@@ -128,7 +128,7 @@ def _look_ahead(
             best[heads[arc]], paths[heads[arc]], touched[count] = lengths[arc], _DIRECT_ARC, heads[arc]
             count += np.uint64(1)
         for arc in range(start, stop):
-            middle, length, first = heads[arc], lengths[arc], np.int64(arc) << 32
+            middle, length, first = heads[arc], lengths[arc], signed(arc) << 32
             if offsets[middle + np.uint32(1)] - offsets[middle] > MOST_DEGREE:
                 continue
             discount = discounts[tail] if discounts[tail] > discounts[middle] else discounts[middle]
@@ -174,10 +174,10 @@ def _keys(graph: Rows, tallies: Array, salt: int) -> Array:
         tallies[head, 1] += 1
     keys, counts = np.empty(size, np.int64), np.zeros(_PRICES + 1, np.int64)
     for node in range(size):
-        degree = np.int64(graph.offsets[node + 1] - graph.offsets[node])
+        degree = signed(graph.offsets[node + 1] - graph.offsets[node])
         price = min(int(_PRICE_OF_ONE * tallies[node, 0] / max(tallies[node, 1] + degree, 1)), _PRICES - 1)
         price = price if max(degree, tallies[node, 1]) <= MOST_DEGREE else _PRICES
-        keys[node] = price << 52 | np.int64(mixed(node, salt) >> np.uint64(44)) << 32 | node
+        keys[node] = price << 52 | signed(mixed(node, salt) >> np.uint64(44)) << 32 | node
         counts[price] += 1
     too_high = total = 0
     while too_high < _PRICES and total < _SHARE * size:

@@ -1,7 +1,8 @@
 """A contraction hierarchy with a core: the nodes that were taken out, in their order, and then those that remain.
 
-It is useful after any round of contraction, and can be deepened later. So rounds go on only while each costs less than it
-saves the searches at hand. Roads, grids, rings and trees dissolve; in a well-connected graph most of the core remains.
+It is useful after any round of contraction, and can be deepened later. So rounds go on only while each costs less than
+it saves the searches at hand. Roads, grids, rings and trees dissolve; in a well-connected graph most of the core
+remains.
 """
 
 import math
@@ -22,12 +23,12 @@ CoreCost = Callable[[int, int], float]
 _ROUND, _ROUND_ARC, _ROUND_STEP = 60_000, 25, 7
 #: A round's paths of two arcs must fit in memory: at most so many for each arc of the graph.
 MOST_STEPS_PER_ARC = 16
-_LEAST_STEPS = 1 << 22
-_HUB, _CACHED_NODES, _SAMPLE = 4, 1 << 15, 1001
+_LEAST_STEPS, _LOW_DEGREE = 1 << 22, 6
+_WIDE_SHARE, _CACHED_NODES, _SAMPLE = 0.1, 1 << 15, 1001
 
 
 class Hierarchy(NamedTuple):
-    """Lists by place. In `up`, a node that was taken out has its arcs up, and one in the core its arcs within the core."""
+    """Lists by place. In `up`, a node that was taken out has its arcs up, and any other its arcs in the core."""
 
     places: Array  # by node
     core: int  # the first place in it
@@ -54,6 +55,8 @@ class Hierarchy(NamedTuple):
         graph, order, ups, downs = self.core_rows(), list[Array](), list[Rows](), list[Rows]()
         names, core = np.arange(self.core, self.up.nodes, dtype=np.uint32), self.core  # the places so far
         share = 1 / (1 + len(graph.heads) / max(graph.nodes, 1) / 2)  # that a round should save
+        if graph.nodes and not is_wide(graph):
+            share *= np.count_nonzero(np.diff(graph.offsets) <= _LOW_DEGREE) / graph.nodes
         while graph.nodes:
             size, steps = (graph.nodes, len(graph.heads)), steps_of(graph, 0, graph.nodes)
             price = _ROUND + _ROUND_ARC * len(graph.heads) + _ROUND_STEP * steps
@@ -67,12 +70,10 @@ class Hierarchy(NamedTuple):
             ups.append(done.up.renumbered(names))
             downs.append(done.down.renumbered(names))
             graph, names, core = done.rest, names.take(done.kept), core + len(done.taken)
-        if has_hubs(graph):  # which come first, since most shortest paths pass through them
-            ranking = stable_order(-np.diff(graph.offsets).astype(np.int64))
-        elif order:
-            ranking = np.arange(graph.nodes)
-        else:
+        if not order and (self.core or is_wide(graph)):
             return self
+        # Most shortest paths pass through hubs, so those come first, unless the order keeps neighbours together.
+        ranking = np.arange(graph.nodes) if is_wide(graph) else stable_order(-np.diff(graph.offsets).astype(np.int64))
         places = inverse(np.concatenate([np.arange(self.core, dtype=np.uint32), *order, names.take(ranking)]))
         up = joined_rows([self.up.part(0, self.core), *ups, graph.take(ranking).renumbered(names)])
         down, places = joined_rows([self.down, *downs]), places.view(np.uint32)
@@ -99,8 +100,9 @@ class Hierarchy(NamedTuple):
         return Hierarchy(places, core, up.renumbered(numbers), down.renumbered(numbers))
 
 
-def has_hubs(graph: Rows) -> bool:
-    return bool(np.diff(graph.offsets).max(initial=0) * graph.nodes > _HUB * len(graph.heads))
+def is_wide(graph: Rows) -> bool:
+    """Whether its arcs join nodes that are near in its order, as a map's do."""
+    return _usual_gap(graph.arcs) < _WIDE_SHARE * graph.nodes
 
 
 def _weight(graph: Rows) -> int:

@@ -1,7 +1,7 @@
 """Each node's K nearest origins, by one search from all of them at once.
 
-If an origin is among a node's nearest, it is so for every node on its shortest path there. So a node passes on only its own
-K, and the work is K times that of one search. Of equally near origins the lower wins.
+If an origin is among a node's nearest, it is so for every node on its shortest path there. So a node passes on only its
+own K, and the work is K times that of one search. Of equally near origins the lower wins.
 """
 
 import numpy as np

@@ -42,7 +42,7 @@ class Prepared:
         return Prepared(graph, survey_weights(graph))
 
     def on_root(self, prepare: Callable[[Arcs], T], needs: Needs = search_needs) -> T:
-        """Every rank gets what `prepare` makes of the arcs on rank 0, where the other methods may be called. Collective."""
+        """Every rank gets what `prepare` makes of the arcs on rank 0, where it may use the rest. Collective."""
         with statistics.phase("prepare"):
             arcs = self._get("arcs") or self._keep("arcs", self._arranged(needs))
             return shared_from_root(lambda: prepare(arcs), already=arcs[:3])
@@ -61,7 +61,7 @@ class Prepared:
         return bool(self._kept.get("is shallow") is False)
 
     def hierarchy(self, arcs: Arcs, cost: CoreCost, *, fully: bool = False) -> Hierarchy:
-        """Of these arcs, which run as this view's do. It is as deep as earlier calls or this one's `cost` make it pay."""
+        """Of these arcs, which run as this view's do. It is as deep as earlier calls or `cost` make it pay."""
         if (found := self._get(self._hierarchy_name)) is None:
             other = self._get(self.turned()._hierarchy_name)
             needed, later = HIERARCHY_BYTES * len(arcs.heads), search_needs(arcs.nodes, len(arcs.heads))

@@ -15,7 +15,7 @@ from mapfold.data.matrix import Entries
 from mapfold.graphs.paths.arcs import Arcs
 from mapfold.graphs.paths.request import Request, count_distance
 from mapfold.graphs.paths.wavefront import NO_NOTES, Space, spread, window_for
-from mapfold.jit.compiler import helper, lean_kernel
+from mapfold.jit.compiler import helper, lean_kernel, signed
 from mapfold.runtime.arrays import Array, Index, stable_order
 from mapfold.runtime.threads import PerThread
 
@@ -85,10 +85,10 @@ def reach(arcs: Arcs, space: Space, source: Index, limit: float) -> int:
     """As `search`, but the nodes after the source come in any order, and have no parents."""
     if space.window[0] and not arcs.step:
         space.order[0], space.distances[source] = source, 0.0
-        count = spread(arcs, space, np.int64(1), limit, NO_NOTES)
+        count = spread(arcs, space, signed(1), limit, NO_NOTES)
         if count:
             return count
-    return search(arcs, space, source, limit, np.int64(NO_GOAL))
+    return search(arcs, space, source, limit, signed(NO_GOAL))
 
 
 @lean_kernel
@@ -180,7 +180,7 @@ def _fill_rows(arcs: Arcs, space: Space, sources: Array, columns: Array, limit: 
     for row in range(len(sources)):
         for column in range(rows.shape[1]):
             rows[row, column] = np.inf
-        count = reach(arcs, space, np.int64(sources[row]), limit)
+        count = reach(arcs, space, signed(sources[row]), limit)
         if count > len(columns) // 8:  # going through them all in order is then quicker
             for node in range(len(columns)):
                 distance, space.distances[node] = space.distances[node], np.inf
@@ -200,7 +200,7 @@ def _list_rows(
     """From `row` on, while another is sure to fit. Returns the next row and the number of entries."""
     count = 0
     while row < len(sources) and count + len(columns) <= len(keys):
-        for node in space.order[: reach(arcs, space, np.int64(sources[row]), limit)]:
+        for node in space.order[: reach(arcs, space, signed(sources[row]), limit)]:
             keys[count], values[count] = row << 32 | columns[node], space.distances[node]
             count += columns[node] >= 0 and space.distances[node] <= limit
             space.distances[node] = np.inf
@@ -211,7 +211,7 @@ def _list_rows(
 @lean_kernel
 def _accumulate(arcs: Arcs, space: Space, sources: Array, totals: Array) -> None:
     for source in sources:
-        for node in space.order[1 : reach(arcs, space, np.int64(source), np.inf)]:
+        for node in space.order[1 : reach(arcs, space, signed(source), np.inf)]:
             count_distance(totals, node, space.distances[node], 1)
             space.distances[node] = np.inf
         space.distances[source] = np.inf

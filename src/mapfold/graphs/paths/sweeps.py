@@ -3,7 +3,8 @@
 In a hierarchy, some shortest path between any two nodes climbs through nodes in the order in which they were taken out,
 crosses the core, and descends. So a batch takes one sweep up, passes over the core until nothing falls (as in
 Bellman-Ford), and one sweep down; without a core, that is Delling and others' PHAST. No step needs a heap, and each
-serves every lane. A wide core would need too many passes, so there each source climbs and crosses by a search of its own.
+serves every lane. A wide core would need too many passes, so there each source climbs and crosses by a search of its
+own.
 
 Whole numbers run in 16 or 32 bits, where a distance past the type's limit comes out as infinite. Along a shortest path,
 distances grow by at most the longest arc; so if the largest finite one leaves that much room, none was cut off.
@@ -19,7 +20,7 @@ import numpy as np
 from mapfold.algebra.min_plus import infinity
 from mapfold.graphs.arrays import offsets_of
 from mapfold.graphs.paths.arcs import Arcs
-from mapfold.graphs.paths.hierarchy import Hierarchy, has_hubs
+from mapfold.graphs.paths.hierarchy import Hierarchy, is_wide
 from mapfold.graphs.paths.request import Request, count_distance, unpack
 from mapfold.graphs.paths.search import Search, reach
 from mapfold.graphs.paths.wavefront import Space
@@ -58,7 +59,7 @@ class Sweeps:
         """Along a shortest path through the hierarchy's nodes, no step may be longer than `longest_arc`."""
         places, core, up, down = hierarchy
         turns, incoming = (
-            not has_hubs(hierarchy.core_rows()),
+            is_wide(hierarchy.core_rows()),
             np.bincount(up.heads[up.offsets[core] :], minlength=up.nodes),
         )
         inboxes = offsets_of([2 * incoming if turns else incoming])  # at a turn, a node may send twice in a row
@@ -174,19 +175,19 @@ def _sweep_up(
     for number in range(len(table) - lists.core + 1):  # more passes could only chase rounding around a cycle
         before, is_backwards = steps, lists.turns and number % 2 == 1
         for count in range(len(table) - lists.core):
-            place = np.uint32(len(table) - 1 - count if is_backwards else lists.core + count)
-            if ends[place] == lists.inboxes[place] and not touched[place]:
+            row = np.uint32(len(table) - 1 - count if is_backwards else lists.core + count)
+            if ends[row] == lists.inboxes[row] and not touched[row]:
                 continue
-            best = earlier = load_lanes(table, place)
-            for offer in range(lists.inboxes[place], ends[place]):
+            best = earlier = load_lanes(table, row)
+            for offer in range(lists.inboxes[row], ends[row]):
                 best = lowered(best, load_lanes(table, senders[offer]), offers[offer])
-            ends[place] = lists.inboxes[place]
-            if touched[place] or differ(best, earlier):
-                touched[place] = False
-                store_lanes(table, place, best)
-                for arc in range(ahead[place], ahead[place + 1]):
+            ends[row] = lists.inboxes[row]
+            if touched[row] or differ(best, earlier):
+                touched[row] = False
+                store_lanes(table, row, best)
+                for arc in range(ahead[row], ahead[row + 1]):
                     offer = ends[heads[arc]]
-                    ends[heads[arc]], senders[offer], offers[offer] = offer + 1, place, lengths[arc]
+                    ends[heads[arc]], senders[offer], offers[offer] = offer + 1, row, lengths[arc]
                     steps += 1
                 steps += 4  # a node costs about as much as four arcs
         if steps == before:

@@ -1,8 +1,8 @@
-"""A search without a heap, for lengths that are not negative (the near-far pile of Davidson, Baxter, Garland and Owens).
+"""A search without a heap, for lengths of 0 or more (the near-far pile of Davidson, Baxter, Garland and Owens).
 
-Each step takes all the waiting nodes within a window of the nearest. A node may so be taken before its distance is final,
-and then waits again; the distances end as Dijkstra's do, to the last digit. Having many nodes in hand lets their loads
-overlap, and leaves few branches to mispredict. Lengths that vary too much would waste steps, so then it gives up.
+Each step takes all the waiting nodes within a window of the nearest. A node may so be taken before its distance is
+final, and then waits again; the distances end as Dijkstra's do, to the last digit. Having many nodes in hand lets their
+loads overlap, and leaves few branches to mispredict. Lengths that vary too much would waste steps, so then it gives up.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfold.graphs.paths.arcs import Arcs
-from mapfold.jit.compiler import inlined_kernel, lean_kernel
+from mapfold.jit.compiler import inlined_kernel, lean_kernel, signed
 from mapfold.jit.intrinsics import prefetch
 from mapfold.runtime.arrays import Array
 
@@ -95,8 +95,8 @@ def advanced(arcs: Arcs, space: Space, front: Front, limit: float, notes: int) -
             kept += np.uint64(is_better & (not is_waiting[head]))
             is_waiting[head] |= is_better
             nearest = through if is_better & (through < nearest) else nearest
-    work = front.work + front.waiting + _TAKING * np.int64(count)
-    return Front(np.int64(reached), np.int64(kept), nearest, work), np.int64(count)  # type: ignore[arg-type, return-value]
+    work = front.work + front.waiting + _TAKING * signed(count)
+    return Front(signed(reached), signed(kept), nearest, work), signed(count)
 
 
 @inlined_kernel
