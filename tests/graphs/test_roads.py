@@ -73,7 +73,7 @@ def assert_are_paths(result, matrix, pairs, expected):
         nodes = path["node"].tolist()
         assert (nodes[0], nodes[-1], len(set(nodes))) == (*pairs[pair], len(nodes))
         steps = [dict(lengths.items())[ends] for ends in pairwise(nodes)] if pair < 2 else None
-        assert steps is None or path["distance"].tolist() == np.cumsum([0, *steps]).tolist()
+        assert steps is None or path["distance"].tolist() == pytest.approx(np.cumsum([0, *steps]), rel=1e-14, abs=0)
         assert path["distance"].iloc[-1] == pytest.approx(expected[pair], rel=1e-12, abs=0)
 
 
@@ -187,10 +187,11 @@ ROADS = "from,to,length\nGhent,Lille,74\nLille,Le Mans,400\nBern,Zug,120\n"
         "Ghent,Le Mans\nZug,Ghent\n",
         "Trips\n\nId;Destination;Origin\r\n1;Le Mans;Ghent\r\n2;Ghent;Zug\r\n",
         "end,start\nLe Mans,Ghent\nGhent,Zug\n",
+        "dropoff,pickup\nLe Mans,Ghent\nGhent,Zug\n",
         [("Ghent", "Le Mans"), ("Zug", "Ghent")],
         pd.DataFrame({"km": [1, 2], "to_city": ["Le Mans", "Ghent"], "from_city": ["Ghent", "Zug"]}),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_pairs_as_users_give_them(run, file, pairs):
     path, pairs = file("roads.csv", ROADS), file("trips.csv", pairs) if isinstance(pairs, str) else pairs
@@ -215,6 +216,47 @@ def test_bad_requests(run, file, options, message):
         options = {"pairs": file("trips.csv", options["pairs"])}
     with pytest.raises(mf.InputError, match=message):
         run(lambda: mf.distances(path, undirected=True, **options))
+
+
+@pytest.mark.parametrize(
+    ("option", "text", "message"),
+    [
+        ("pairs", "destination,depot\n1,3\n", "another order"),
+        ("pairs", "trip,origin\n2,1\n", "another order"),
+        ("pairs", "0,1\n1,3\n2,4\n", "header that pandas writes"),
+        ("sources", "id,node_id\n1,3\n2,4\n", "both 'id' and 'node_id'"),
+        ("sources", "id,nearest_junction\n1,3\n2,4\n", "both 'id' and 'nearest_junction'"),
+    ],
+)
+def test_columns_that_may_be_read_two_ways_ask(file, option, text, message):
+    with pytest.raises(mf.InputError, match=message):
+        mf.distances(streets(25), **{option: file("list.csv", text)})
+
+
+def test_a_column_that_holds_no_nodes_is_no_rival(file):
+    assert mf.distances(streets(25), sources=file("list.csv", "id,beds\n1,300\n2,4\n")).nodes == [1, 2]
+
+
+def test_a_graph_does_not_follow_changes_to_its_matrix():
+    graph = mf.read_graph(matrix := streets(400))
+    expected = csgraph.dijkstra(matrix, indices=[7])
+    matrix.data *= 2
+    assert np.array_equal(mf.distances(graph, sources=[7]).to_numpy(), expected)
+
+
+def test_progress_from_a_deeper_hierarchy_is_not_mixed_in():
+    graph, many = mf.read_graph(matrix := streets(10_000)), range(0, 10_000, 10)
+    options = {"sources": many[::10], "targets": many[::10], "method": "sweeps"}
+    mf.distances(graph, sources=many, targets=many)
+    mf.distances(graph, **options, checkpoint="ck", checkpoint_every=0).to_numpy()
+    with pytest.raises(mf.InputError, match="the depth of the hierarchy was"):
+        mf.distances(matrix, **options, checkpoint="ck").to_numpy()
+
+
+def test_equal_lengths_are_multiplied():
+    graph = mf.read_graph(scipy.sparse.diags_array([0.1] * 100, offsets=1).tocsr())
+    ends = mf.route(graph, 0, 100), mf.distances(graph, sources=[0], nearest=1), mf.route(graph, pairs=[(0, 100)])
+    assert [column(own, "distance")[-1] for own in ends] == [10, 10, 10]
 
 
 def test_no_pairs_give_no_rows(file):
@@ -268,6 +310,14 @@ def test_the_betweenness_of_a_part_of_california_on_any_ranks():
     matrix = public_graph("cal.cedge")[1][:2000, :2000]
     assert_agrees_with_igraph(matrix)
     assert RANKS[3](lambda: mf.centrality(matrix).to_arrow(), threads=2) == mf.centrality(matrix).to_arrow()
+
+
+@pytest.mark.parametrize(("unit", "expected"), [(1, 2), (0.5, 1.5)])
+def test_behind_a_very_long_edge_only_fractions_are_tied(unit, expected):
+    matrix = scipy.sparse.csr_array((np.array([1e12, 1, 1, 50]) * unit, ([0, 1, 2, 1], [1, 2, 3, 3])), (4, 4))
+    with mock.patch.multiple(centrality, REDUCED_FROM=0, REDUCED_SHARE=np.inf):
+        result = mf.centrality(matrix, measures="betweenness")
+    assert (column(result, "betweenness")[2], result.stats["method"]) == (expected, "brandes")
 
 
 def test_a_ring_with_too_many_paths_gives_way():

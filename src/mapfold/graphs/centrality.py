@@ -22,7 +22,7 @@ from mapfold.graphs.paths.brandes import Brandes
 from mapfold.graphs.paths.chain_brandes import ChainBrandes
 from mapfold.graphs.paths.choice import Choice, Trial, choose
 from mapfold.graphs.paths.prepared import Prepared
-from mapfold.graphs.paths.request import DEPENDENCY, LONGEST, TOTAL_COLUMNS, Method, Request
+from mapfold.graphs.paths.request import DEPENDENCY, LONGEST, TIE, TOTAL_COLUMNS, Method, Request
 from mapfold.graphs.paths.sweeps import Sweeps
 from mapfold.graphs.scores import MEASURES, SourceSample, Totals
 from mapfold.graphs.source_sums import BYTES_PER_SUM, Part, sum_over_sources
@@ -144,8 +144,12 @@ def _plan(prepared: Prepared, arcs: Arcs, request: Request, names: list[str]) ->
     distances = _Setup(choice.method, sources, choice.cost / len(sources), LANES)
     if DEPENDENCY not in needs:
         return _Plan(distances)
-    plain = _brandes(arcs, choice, sources, with_distances=len(needs) > 1)
-    if len(sources) < arcs.nodes or plain.cost * len(sources) < REDUCED_FROM or not len(arcs.heads):
+    longest = arcs.lengths.sum()  # a bound on any path
+    is_exact = prepared.weights.whole and longest < 2**53
+    plain = _brandes(arcs._replace(tie=0.0) if is_exact else arcs, choice, sources, with_distances=len(needs) > 1)
+    # The reduction measures from other nodes than the source, so a whole edge must never pass for a tie.
+    is_too_fine = (1 if is_exact else prepared.weights.least) <= TIE * longest
+    if len(sources) < arcs.nodes or plain.cost * len(sources) < REDUCED_FROM or not len(arcs.heads) or is_too_fine:
         return _Plan(plain)
     method = ChainBrandes.of(arcs, prepared.reversed_arcs(arcs))
     if len(needs) > 1 and arcs.step:

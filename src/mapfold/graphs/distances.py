@@ -91,9 +91,11 @@ def _matrix(prepared: Prepared, listed: Listed, request: Request, wanted: str) -
         remedy += ", or use --dtype=float32"
     size = setup.size(form, listed, remedy) if setup else _size_without_trial(form, remedy)
 
+    depth = prepared.depth()
+
     def identity() -> dict[str, Any]:
-        revision = {"revision": 2} if setup and setup.has_changed else {}
-        return {**graph.identity(), "--method": method, **_identity(request, listed), **revision}
+        changed = {"revision": 2, **depth()} if setup and setup.has_changed(wanted) else {}
+        return {**graph.identity(), "--method": method, **_identity(request, listed), **changed}
 
     identify(identity)
     if setup and method in SEARCHES:

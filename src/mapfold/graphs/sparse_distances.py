@@ -41,10 +41,9 @@ class SearchSetup:
     backwards: bool
     row_lengths: Array | None  # estimates, if rows are listed and not whole
 
-    @property
-    def has_changed(self) -> bool:
-        """Whether 0.1.0 might have made other stripes, or other last digits."""
-        return self.choice.method.name == "sweeps" or self.trial.probed < len(self.trial.rows)
+    def has_changed(self, wanted: str) -> bool:
+        """Whether 0.1.0 might have chosen another method, other stripes, or other last digits."""
+        return wanted != "dijkstra" or self.row_lengths is not None or self.trial.is_sparse_by(self.trial.counts)
 
     def size(self, form: MatrixForm, listed: Listed, remedy: str) -> OutputSize:
         def sample() -> object:

@@ -7,7 +7,7 @@ saved.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
@@ -62,10 +62,8 @@ class Trips:
 
 def trip_distances(prepared: Prepared, trips: Trips, request: Request, wanted: str) -> Result:
     """`request` has their distinct ends. Collective."""
-    graph, method = (
-        prepared.graph,
-        prepared.on_root(lambda arcs: _for_distances(prepared, arcs, trips, request, wanted)),
-    )
+    graph = prepared.graph
+    method = prepared.on_root(lambda arcs: _for_distances(prepared, arcs, trips, request, wanted))
     _start(prepared, trips, method, node_table_size(graph.names, ["target", "distance"], len(trips)))
     if isinstance(method, Between):
         order, bands = np.arange(len(trips)), spans(len(trips), _TRIPS_IN_A_TASK)
@@ -90,7 +88,8 @@ def trip_distances(prepared: Prepared, trips: Trips, request: Request, wanted: s
 
 def trip_paths(prepared: Prepared, trips: Trips) -> Result:
     """Collective."""
-    method, names = prepared.on_root(lambda arcs: _one_by_one(prepared, arcs, trips, "auto")[0]), prepared.graph.names
+    names = prepared.graph.names
+    method = prepared.on_root(lambda arcs: _or_climbing(prepared, trips, *_meeting(prepared, arcs, trips)))
     _start(prepared, trips, method, OutputSize())
 
     def paths(band: slice) -> tuple[Array, Array, Array]:
@@ -119,6 +118,7 @@ def _start(prepared: Prepared, trips: Trips, method: Method | Between, size: Out
     forecast(size)
     way = f"{method.name}, {'by trip' if isinstance(method, Between) else 'by source'}"
     identify(lambda: {**prepared.graph.identity(), **trips.identity(), "--method": way})
+    identify(prepared.depth())
 
 
 def _saved(work: Callable[[slice], R]) -> Callable[[int, slice], R]:
@@ -150,27 +150,31 @@ def _for_distances(prepared: Prepared, arcs: Arcs, trips: Trips, request: Reques
     table = _TABLE_CELL * len(request.sources) * len(request.targets)
     if wanted == "sweeps" or table < _CALL * len(trips):
         return choose(prepared, Trial.of(arcs, request), wanted).method
-    plain = Between(arcs, prepared.reversed_arcs(arcs))
-    cost = _tried(plain, trips) * _node_cost(arcs) + _CALL * len(trips)
+    plain, searching = _meeting(prepared, arcs, trips)
+    cost = searching + _CALL * len(trips)
     if table < min(cost, _TABLE_TRIP * len(trips)):
         chosen = choose(prepared, Trial.of(arcs, request), wanted, cost)
         return chosen.method if chosen.cost < cost else plain
-    return _one_by_one(prepared, arcs, trips, wanted)[0]
+    return _or_climbing(prepared, trips, plain, searching) if wanted == "auto" else plain
 
 
-def _one_by_one(prepared: Prepared, arcs: Arcs, trips: Trips, wanted: str) -> tuple[Between, float]:
-    """The cheaper way to search each trip, and its cost."""
-    plain, whole = Between(arcs, prepared.reversed_arcs(arcs)), search_cost(arcs.nodes, len(arcs.heads))
-    cost = _tried(plain, trips) * _node_cost(arcs)
-    if (
-        wanted != "auto"
-        or len(arcs.potentials)
-        or (cost < _SEARCHES_FOR_HIERARCHY * whole and not prepared.has_hierarchy)
-    ):
-        return plain, cost
-    hierarchy = prepared.hierarchy(arcs, lambda nodes, count: min(cost, 2 * len(trips) * search_cost(nodes, count)))
-    climbing = _tried(climbed := Between(arcs, arcs, hierarchy), trips) * _CLIMBED_NODE
-    return (climbed, climbing) if climbing < cost else (plain, cost)
+def _meeting(prepared: Prepared, arcs: Arcs, trips: Trips) -> tuple[Between, float]:
+    """Searches from both ends, and their cost."""
+    plain = Between(arcs, prepared.reversed_arcs(arcs))
+    return plain, _tried(plain, trips) * _node_cost(arcs)
+
+
+def _or_climbing(prepared: Prepared, trips: Trips, plain: Between, cost: float) -> Between:
+    """Climbs through a hierarchy, if those cost less."""
+    arcs = plain.arcs
+    is_cheap = cost < _SEARCHES_FOR_HIERARCHY * search_cost(arcs.nodes, len(arcs.heads))
+    if len(arcs.potentials) or (is_cheap and not prepared.has_hierarchy):
+        return plain
+    hierarchy = prepared.hierarchy(
+        arcs, lambda *core: min(cost, 2 * len(trips) * search_cost(*core)), remedy="fewer pairs at a time"
+    )
+    climbing = replace(plain, hierarchy=hierarchy)
+    return climbing if _tried(climbing, trips) * _CLIMBED_NODE < cost else plain
 
 
 def _node_cost(arcs: Arcs) -> float:

@@ -15,10 +15,10 @@ from mapfold.data.frames import is_frame
 from mapfold.data.graph import GraphData
 from mapfold.data.nodes.names import as_names, comparable
 from mapfold.data.read_options import ReadOptions
-from mapfold.data.table import Rows, TableData
+from mapfold.data.table import Rows, TableData, fold_name
 from mapfold.data.types.inference import ColumnType
 from mapfold.data.types.numbers import Place, check_values
-from mapfold.io.csv.layout import Expect
+from mapfold.io.csv.layout import Expect, words_of
 from mapfold.io.files import is_path
 from mapfold.io.read_table import open_table
 from mapfold.runtime.arrays import Array
@@ -26,6 +26,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.tasks import all_tasks
 
 USUAL_NAMES = ("node", "id", "vertex", "name", "nodes")
+_SURE_NAMES = {"node", "vertex", "nodes"}
 Headers = Iterable[list[str]]
 
 
@@ -55,6 +56,7 @@ def read_nodes(source: Any, graph: GraphData, encoding: str | None, option: str)
     if is_table(source):
         table = _open_names(source, encoding)
         place = f"{option} {table.name}"
+        _refuse_second_column(table, graph, place)
         names = [_skipped_nodes(table, graph, place), *_names_in(table)]
     elif not isinstance(source, Iterable) or is_frame(source) or np.asarray(source).dtype == bool:
         raise InputError(f"{option} takes a file or a list of the nodes' names, not {type(source).__name__} values")
@@ -63,6 +65,23 @@ def read_nodes(source: Any, graph: GraphData, encoding: str | None, option: str)
     if not sum(map(len, names)):
         raise InputError(f"{place} lists no node; list at least one")
     return np.concatenate([find_nodes(part, graph, lambda _: place) for part in names])
+
+
+def _refuse_second_column(table: TableData, graph: GraphData, place: str) -> None:
+    """Beside another column of nodes, `id` or `name` may only tell the rows apart."""
+    column, nodes = _column_of_names(table, 1), graph.names
+    if table.width == 1 or fold_name(table.names[column]) in _SURE_NAMES:
+        return
+    others = [other for other in table.data_columns if other != column and table.names[other]]
+    rows = table.head(others)
+    for index, other in enumerate(others):
+        if len(rows) and (_places(rows.text(index).cast(pa.large_string()), nodes.cast(pa.large_string())) >= 0).all():
+            raise _two_columns(place, table, column, other)
+
+
+def _two_columns(place: str, table: TableData, column: int, other: int) -> InputError:
+    both = f"{table.names[column]!r} and {table.names[other]!r}"
+    return InputError(f"{place}: both {both} may hold the nodes; head the right one 'node'")
 
 
 def _skipped_nodes(table: TableData, graph: GraphData, place: str) -> pa.Array:
@@ -88,7 +107,7 @@ def find_node(name: Any, graph: GraphData, option: str) -> int:
     return int(read_nodes([name], graph, None, option)[0])
 
 
-def find_nodes(names: pa.Array, graph: GraphData, place: Place) -> Array:
+def find_nodes(names: pa.Array, graph: GraphData, place: Place, header: str = "node") -> Array:
     if names.type == graph.names.type == pa.int64():
         nodes = np.minimum((known := graph.names.to_numpy()).searchsorted(names.to_numpy()), len(known) - 1)
         if (known[nodes] == names.to_numpy()).all():
@@ -100,7 +119,7 @@ def find_nodes(names: pa.Array, graph: GraphData, place: Place) -> Array:
         nodes = np.where(nodes < 0, _places(wanted, known), nodes)
     if len(odd := np.flatnonzero(nodes < 0)):
         where = place(int(odd[0]))
-        remedy = "correct or remove it" + (", or if it is a header make it 'node'" if where.endswith("line 1") else "")
+        remedy = "correct or remove it" + (f", or if it is a header make it {header!r}" * where.endswith("line 1"))
         raise InputError(
             f"{where}: {names[odd[0]].as_py()!r} is not a node of {graph.name}, whose names are spelled "
             f"like {graph.names[0].as_py()!r}; {remedy}"
@@ -180,4 +199,8 @@ def _column_of_names(table: TableData, most_unnamed: int) -> int:
             f"{table.name} has {table.listing()}; list one name a line, in quotes if it holds a comma, "
             "or head the column of names with 'node'"
         )
+    if column is not None and fold_name(table.names[column]) not in _SURE_NAMES:
+        for other, name in enumerate(table.names):
+            if words_of(name) in (["node", "id"], ["vertex", "id"], ["vertex"], ["nodes"]):
+                raise _two_columns(table.name, table, column, other)
     return int(table.has_header and not table.names[0]) if column is None else column  # past a column of row numbers

@@ -19,6 +19,7 @@ from mapfold.io.read_table import open_table
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
+from mapfold.runtime.job import note
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.tasks import tasks
 
@@ -35,7 +36,7 @@ def read_pairs(source: Any, graph: GraphData, encoding: str | None) -> tuple[Arr
 
     def parse(_: int, rows: Rows) -> Array:
         names = (as_names(rows.column(end), rows.place, what) for end, what in enumerate(("the source", "the target")))
-        return np.array([find_nodes(own, graph, rows.place) for own in names], np.uint32)
+        return np.array([find_nodes(own, graph, rows.place, "source,target") for own in names], np.uint32)
 
     own = tasks("read", table.select(_columns(table)), parse)
     count = world().total(sum(part.shape[1] for part in own.values()))
@@ -59,6 +60,13 @@ def _columns(table: TableData) -> list[int]:
     if (ends := ends_of_pairs(table)) is None:
         raise InputError(
             f"{table.name} has {table.listing()}; for --pairs, give a source and a target in each row, "
-            "and head them 'source' and 'target' if there are other columns"
+            "and head them 'source' and 'target' if there are other columns or another order"
         )
+    if not table.has_header and table.sample[:1] == [["0", "1"]]:
+        raise InputError(
+            f"{table.name} starts with 0 and 1, which may be a trip or the header that pandas writes; "
+            "put 'source' and 'target' above a trip, or in place of a header"
+        )
+    if table.has_header and [table.names[end] for end in ends] != ["source", "target"]:
+        note(f"{table.name}: from {table.label(ends[0])} to {table.label(ends[1])}")
     return list(ends)

@@ -69,8 +69,11 @@ class ReadGraphOptions(GraphReading, Options):
 @takes(ReadGraphOptions)
 def read_graph(options: ReadGraphOptions) -> Graph:
     """Read a graph once, for use in any number of jobs. Collective."""
+    source = options.source
+    if is_sparse(source) or (type(source) is np.ndarray and source.flags.writeable):
+        source = source.copy()  # or a change to it would reach some jobs, and not those that keep what they prepared
     with running_job("read_graph", options):
-        return Graph(open_graph(options.source, ReadOptions.of(options), lambda nodes, arcs: 0))
+        return Graph(open_graph(source, ReadOptions.of(options), lambda nodes, arcs: 0))
 
 
 def open_graph(source: Any, options: ReadOptions, needs: Needs, *, all_names: bool = True) -> GraphData:

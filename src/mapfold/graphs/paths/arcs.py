@@ -9,6 +9,7 @@ from mapfold.data.matrix import Entries
 from mapfold.data.nodes.routing import equal_bounds, homes_by_range
 from mapfold.graphs.negative_cycles import cycle_error
 from mapfold.graphs.paths.potentials import find_potentials
+from mapfold.graphs.paths.request import TIE
 from mapfold.jit.compiler import lean_kernel, signed
 from mapfold.runtime.arrays import Array, read_only, stable_order
 from mapfold.runtime.comm.ranks import world
@@ -19,6 +20,8 @@ from mapfold.runtime.threads import thread_count
 
 MOST_ARCS = 2**32 - 1
 _BYTES_PER_ARC, _BYTES_PER_NODE = 48, 64  # at the peak of building
+#: For each arc, at the peak of making a hierarchy.
+HIERARCHY_BYTES = 150
 _MOST_MOVES = 2
 
 
@@ -33,6 +36,7 @@ class Arcs(NamedTuple):
     lengths: Array
     step: float = 0.0  # the length of every arc, if they share a positive one
     potentials: Array = np.empty(0)  # if any length is negative: length + potentials[tail] - potentials[head] never is
+    tie: float = TIE  # paths whose lengths differ by this share count as equally short
 
     @property
     def nodes(self) -> int:
@@ -52,7 +56,7 @@ def arranging_needs(nodes: float, arcs: float) -> float:
 def search_needs(nodes: float, arcs: float) -> float:
     """A bound for any method of finding distances: shortcuts for sweeps, or each thread's tables and stripes."""
     each_thread = 304 * nodes + min(1024 * nodes, 1 << 27) + (1 << 23)
-    return max(arranging_needs(nodes, arcs), 150 * arcs, thread_count() * each_thread)
+    return max(arranging_needs(nodes, arcs), HIERARCHY_BYTES * arcs, thread_count() * each_thread)
 
 
 def arranged(graph: GraphData) -> Arcs:

@@ -53,7 +53,7 @@ class Between:
 
     @property
     def working_bytes(self) -> int:
-        return 100 * self.arcs.nodes
+        return 110 * self.arcs.nodes
 
     @property
     def room(self) -> Room:
@@ -63,12 +63,16 @@ class Between:
         """The nodes and their distances, or none if no path is within the limit; and how many were searched."""
         if self.hierarchy is None:
             count, work = _meet(self.arcs, self.reversed_arcs, room, source, target, limit)
-            return room.nodes[:count].copy(), room.distances[:count].copy(), work
+            return room.nodes[:count].copy(), self._distances(room, count), work
         places, _, up, down = self.hierarchy
         nodes, below = self._own.get("order", lambda: (inverse(places), _filled_up(down, up.nodes)))
         count, work = _climb(up, below, up.arcs, below.arcs, room, int(places[source]), int(places[target]))
         count *= bool(count and room.distances[count - 1] <= limit)
-        return nodes.take(room.nodes[:count]).view(np.uint32), room.distances[:count].copy(), work
+        return nodes.take(room.nodes[:count]).view(np.uint32), self._distances(room, count), work
+
+    def _distances(self, room: Room, count: int) -> Array:
+        """Equal lengths are multiplied, as in a table, which rounds less than adding them."""
+        return self.arcs.step * np.arange(count) if self.arcs.step else room.distances[:count].copy()
 
 
 def _filled_up(down: Rows, size: int) -> Rows:

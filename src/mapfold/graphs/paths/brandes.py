@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mapfold.graphs.paths.arcs import Arcs
-from mapfold.graphs.paths.request import DEPENDENCY, DEPENDENCY_SQUARES, TIE, count_distance
+from mapfold.graphs.paths.request import DEPENDENCY, DEPENDENCY_SQUARES, count_distance
 from mapfold.graphs.paths.search import NO_GOAL, search
 from mapfold.graphs.paths.sweeps import Sweeps
 from mapfold.graphs.paths.wavefront import Space
@@ -134,7 +134,7 @@ def list_by_length(arcs: Arcs, space: Space, done: Array, listed: Array, count: 
         done[tail] = 0
         for arc in range(arcs.offsets[tail], arcs.offsets[tail + 1]):
             head, listed[np.uint32(used)] = arcs.heads[arc], arc
-            tied = space.distances[tail] + arcs.lengths[arc] <= space.distances[head] * (1 + TIE)
+            tied = space.distances[tail] + arcs.lengths[arc] <= space.distances[head] * (1 + arcs.tie)
             used += tied & (done[head] == UNSEEN)
     return used
 
@@ -153,7 +153,7 @@ def _list_by_readiness(
     total = np.uint64(0)
     for arc in range(len(tails)):
         through, tight[total] = distances[tails[arc]] + arcs.lengths[arc], arc
-        total += np.uint64((through <= distances[arcs.heads[arc]] * (1 + TIE)) & (through < np.inf))
+        total += np.uint64((through <= distances[arcs.heads[arc]] * (1 + arcs.tie)) & (through < np.inf))
     for place in range(total):
         head = arcs.heads[tight[place]]
         earlier[place], latest[head] = latest[head], place

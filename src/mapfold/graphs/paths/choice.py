@@ -70,11 +70,7 @@ class Trial:
     @cached_property
     def probes(self) -> Array:
         """The first of the counts: so few that they cost little beside the job."""
-        return self._first(self.probed)
-
-    @property
-    def probed(self) -> int:
-        return min(len(self.rows), len(self.request.sources) // _PROBED_SHARE + 1)
+        return self._first(min(len(self.rows), len(self.request.sources) // _PROBED_SHARE + 1))
 
     def _first(self, count: int) -> Array:
         search, degrees = Search(self.arcs), np.diff(self.arcs.offsets)
@@ -88,7 +84,10 @@ class Trial:
     @cached_property
     def is_sparse(self) -> bool:
         """Whether rows are better listed than held whole."""
-        return bool(self.probes[:, 2].mean() * _SPARSE_CELL < len(self.request.targets) * _DENSE_CELL)
+        return self.is_sparse_by(self.probes)
+
+    def is_sparse_by(self, counts: Array) -> bool:
+        return bool(counts[:, 2].mean() * _SPARSE_CELL < len(self.request.targets) * _DENSE_CELL)
 
     @cached_property
     def row_lengths(self) -> Array:
@@ -178,17 +177,20 @@ def _sweeps(prepared: Prepared, trial: Trial, allowed: float, *, forced: bool) -
     # Rounding around a cycle of length zero could keep a core busy for as many passes as it has nodes.
     must_dissolve = has_negatives and not prepared.weights.whole
     lanes = ROW_BYTES // dtype.itemsize
-    whole = prepared.hierarchy(arcs, lambda *core: min(core_cost(count, lanes, *core), allowed), fully=must_dissolve)
+    whole = prepared.hierarchy(
+        arcs,
+        lambda *core: min(core_cost(count, lanes, *core), allowed),
+        "--method dijkstra or bfs",
+        fully=must_dissolve,
+    )
     if must_dissolve and whole.core < arcs.nodes:
         if forced:
             raise InputError("--method sweeps could lose digits to this graph's negative weights; use dijkstra")
         return Choice(Search(arcs), math.inf)
     hierarchy, longest = _needed_part(whole, request, float(prepared.weights.greatest))
     method, core = Sweeps.of(hierarchy, dtype, longest), hierarchy.core_rows()
-    batches, crossing = (
-        -(-count // lanes),
-        math.inf if has_negatives else count * search_cost(core.nodes, len(core.heads)),
-    )
+    batches = -(-count // lanes)
+    crossing = math.inf if has_negatives else count * search_cost(core.nodes, len(core.heads))
     most_steps = min(allowed, crossing) / batches / _CORE_STEP
     if batches < _FEW_BATCHES and not has_negatives:  # a trial would take a good share of the job
         passing = core_cost(count, lanes, core.nodes, len(core.heads))
@@ -199,9 +201,13 @@ def _sweeps(prepared: Prepared, trial: Trial, allowed: float, *, forced: bool) -
     return Choice(replace(method, searches_core=crossing <= passing), cost)
 
 
+def _is_restricted(request: Request) -> bool:
+    return len(request.sources) + len(request.targets) <= _RESTRICTED_SHARE * request.nodes
+
+
 def _needed_part(hierarchy: Hierarchy, request: Request, longest: float) -> tuple[Hierarchy, float]:
     """Also the longest step of a path through it, which passes over the nodes that were left out."""
-    if len(request.sources) + len(request.targets) > _RESTRICTED_SHARE * request.nodes:
+    if not _is_restricted(request):
         return hierarchy, longest
     part = hierarchy.restricted(request.sources, request.targets)
     return part, float(max(part.up.lengths.max(initial=0), part.down.lengths.max(initial=0)))
@@ -217,8 +223,7 @@ def _narrowest_type(prepared: Prepared, trial: Trial) -> np.dtype[Any]:
         return np.dtype(np.float64)
     if prepared.weights.whole and len(trial.request.sources) > ROW_BYTES // 8:
         # A batch that outgrows its type runs again, so this need only be right for most.
-        is_restricted = len(trial.request.sources) + len(trial.request.targets) <= _RESTRICTED_SHARE * trial.arcs.nodes
-        longest = (2 if is_restricted else 1.25) * trial.probes[:, 3].max() + prepared.weights.greatest
+        longest = (2 if _is_restricted(trial.request) else 1.25) * trial.probes[:, 3].max() + prepared.weights.greatest
         for dtype in map(np.dtype, (np.uint16, np.uint32)):
             if longest < infinity(dtype):
                 return dtype

@@ -57,7 +57,7 @@ class Hierarchy(NamedTuple):
         share = 1 / (1 + len(graph.heads) / max(graph.nodes, 1) / 2)  # that a round should save
         if graph.nodes and not is_wide(graph):
             share *= np.count_nonzero(np.diff(graph.offsets) <= _LOW_DEGREE) / graph.nodes
-        while graph.nodes:
+        while graph.nodes and len(graph.heads) < 2**31:  # a round packs two arcs into a signed word
             size, steps = (graph.nodes, len(graph.heads)), steps_of(graph, 0, graph.nodes)
             price = _ROUND + _ROUND_ARC * len(graph.heads) + _ROUND_STEP * steps
             if steps > max(most_steps, _LEAST_STEPS) or (price > share * cost(*size) and not fully):

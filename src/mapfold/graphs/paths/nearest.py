@@ -18,6 +18,13 @@ NODE_BYTES, ORIGIN_BYTES = 50, 13
 
 def nearest_origins(arcs: Arcs, origins: Array, count: int, limit: float) -> tuple[Array, Array]:
     """By node, the distances in rising order, which may be infinite, and the places of their distinct origins."""
+    distances, places = _added_up(arcs, origins, count, limit)
+    if arcs.step % 1:  # as in a table, equal lengths are multiplied
+        distances = np.rint(distances / arcs.step) * arcs.step
+    return distances, places
+
+
+def _added_up(arcs: Arcs, origins: Array, count: int, limit: float) -> tuple[Array, Array]:
     space = Space.of(arcs.nodes, window_for(arcs))
     if count == 1 and space.window[0]:
         space.order[: len(origins)], space.distances[origins], space.parents[origins] = origins, 0, range(len(origins))

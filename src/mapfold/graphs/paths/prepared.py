@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 from mapfold.data.graph import Graph, GraphData
 from mapfold.data.needs import Needs
 from mapfold.data.read_options import GraphOptions, ReadOptions
-from mapfold.graphs.paths.arcs import MOST_ARCS, Arcs, arranged, arranging_needs, search_needs
+from mapfold.graphs.paths.arcs import HIERARCHY_BYTES, MOST_ARCS, Arcs, arranged, arranging_needs, search_needs
 from mapfold.graphs.paths.hierarchy import MOST_STEPS_PER_ARC, CoreCost, Hierarchy
 from mapfold.graphs.weights import Weights, survey_weights
 from mapfold.io.read_graph import open_graph
 from mapfold.runtime import statistics
+from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shared_memory import shared_from_root
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note
@@ -20,8 +21,6 @@ from mapfold.runtime.memory.store import Store, Stored
 
 T = TypeVar("T")
 
-#: For each arc of the graph, at the peak of making a hierarchy.
-HIERARCHY_BYTES = 150
 #: With so many of the nodes taken out, sweeps beat any other search.
 _DEEP_SHARE = 0.9
 
@@ -35,6 +34,7 @@ class Prepared:
     lasts: bool = False  # whether later calls will use it
     backwards: bool = False
     _kept: dict[str, Any] = field(default_factory=dict)
+    _depths: dict[str, int] = field(default_factory=dict)  # the nodes that each hierarchy has taken out
 
     @staticmethod
     def of(graph: GraphData) -> "Prepared":
@@ -58,24 +58,31 @@ class Prepared:
     @property
     def has_hierarchy(self) -> bool:
         """Whether an earlier call has left one that is worth using."""
-        return bool(self._kept.get("is shallow") is False)
+        return self.weights.least >= 0 and any(
+            depth >= _DEEP_SHARE * len(self.graph) for depth in self._depths.values()
+        )
 
-    def hierarchy(self, arcs: Arcs, cost: CoreCost, *, fully: bool = False) -> Hierarchy:
+    def depth(self) -> Callable[[], dict[str, Any]]:
+        """For `identify`. Earlier calls can change the depth, and so the method and the last digits."""
+        depths = sorted(self._depths.values())
+        return lambda: {"the depth of the hierarchy": world().on_root(lambda: depths)}
+
+    def hierarchy(self, arcs: Arcs, cost: CoreCost, remedy: str, *, fully: bool = False) -> Hierarchy:
         """Of these arcs, which run as this view's do. It is as deep as earlier calls or `cost` make it pay."""
         if (found := self._get(self._hierarchy_name)) is None:
             other = self._get(self.turned()._hierarchy_name)
             needed, later = HIERARCHY_BYTES * len(arcs.heads), search_needs(arcs.nodes, len(arcs.heads))
-            require("the shortcuts for sweeps", shared=needed, later=later, remedy="--method dijkstra or bfs")
+            require("the shortcuts for sweeps", shared=needed, later=later, remedy=remedy)
             found = Hierarchy.of(arcs) if other is None else other.reversed()
         steps, has_negatives = MOST_STEPS_PER_ARC * len(arcs.heads), self.weights.least < 0
         deeper = found.deepened(cost, steps, has_negatives=has_negatives, fully=fully)
-        self._kept["is shallow"] = has_negatives or deeper.core < _DEEP_SHARE * arcs.nodes
+        self._depths[self._hierarchy_name] = deeper.core
         return self._keep(self._hierarchy_name, deeper)
 
     def borrow(self, name: str, make: Callable[[], T]) -> T:
         """Working space, which `give_back` keeps. Meanwhile, another thread would get its own."""
         kept = self._kept.pop(name, None)
-        return make() if kept is None else kept.get() if isinstance(kept, Stored) else kept
+        return make() if kept is None else _loaded(kept)
 
     def give_back(self, name: str, space: Any) -> None:
         self._keep(name, space)
@@ -93,12 +100,15 @@ class Prepared:
         return arranged(self.graph)
 
     def _get(self, name: str) -> Any:
-        kept = self._kept.get(name)
-        return kept.get() if isinstance(kept, Stored) else kept
+        return _loaded(self._kept.get(name))
 
     def _keep(self, name: str, value: T) -> T:
         self._kept[name] = Store().put(value) if self.lasts else value
         return value
+
+
+def _loaded(kept: Any) -> Any:
+    return kept.get() if isinstance(kept, Stored) else kept
 
 
 def open_prepared(options: GraphOptions, needs: Needs) -> Prepared:

@@ -22,7 +22,7 @@ Pair = tuple[int, int]
 _END_WORDS = (("source", "target"), ("from", "to"), ("src", "dst"), ("origin", "destination"), ("origin", "dest"))
 USUAL_HEADERS = (*_END_WORDS, ("node1", "node2"), ("node_1", "node_2"), ("fromnodeid", "tonodeid"))
 #: These do not prove that two columns are the ends, but they say which comes first.
-_HINTS = (*_END_WORDS, ("start", "end"), ("sender", "receiver"), ("sender", "recipient"))
+_HINTS = (*_END_WORDS, ("start", "end"), ("pickup", "dropoff"), ("sender", "receiver"), ("sender", "recipient"))
 PAIR_HEADERS = (*USUAL_HEADERS, *_HINTS)
 _MOST_BY_POSITION, _MOST_COMPARED, _CLEARLY_MORE = 6, 24, 0.25
 
@@ -63,7 +63,12 @@ def ends_of_pairs(table: TableData) -> Pair | None:
     columns = list(table.data_columns)
     if table.has_header and (named := _by_name(Sample(table), columns)):
         return named
-    return _oriented(table, (columns[0], columns[1])) if len(columns) == 2 else None
+    if len(columns) != 2:
+        return None
+    pair = _oriented(table, (columns[0], columns[1]))
+    first, second = (words_of(table.names[column]) for column in pair)
+    is_contradicted = any(target in first or source in second for source, target in _HINTS)
+    return None if is_contradicted and not _is_hinted(table, pair) else pair
 
 
 def _by_name(sample: Sample, columns: list[int]) -> Pair | None:
