@@ -136,7 +136,7 @@ def closeness():
 
 
 def betweenness():
-    """The betweenness of nodes, one core. On cal.cedge only igraph ties lengths that differ by rounding."""
+    """The betweenness of nodes, one core. On the roads only igraph ties lengths that differ by rounding."""
     table("Graph", *PEERS, "Mapfold", "Ratio to the fastest")
     for name in ("facebook_combined.txt", "PGPgiantcompo.graph", "rome99.gr", "cal.cedge"):
         peers = Peers(matrix := public_graph(name))

@@ -161,8 +161,9 @@ class Result(TableSource):
             root: The one rank that gets it, where the others get None. By default, every rank gets it.
         """
         with self._job.running("to_arrow"), statistics.phase("gather"):
+            schema = self._schema  # some results find it collectively, which no task may do
             waves = self._pieces.stream(self._plain_table, checked_root(root))
-            table = pa.concat_tables([table for wave in waves for table in wave] or [self._schema.empty_table()])
+            table = pa.concat_tables([table for wave in waves for table in wave] or [schema.empty_table()])
             return answer(table, root)
 
     @overload
