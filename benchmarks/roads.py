@@ -16,10 +16,10 @@ from benchmarks.streets import streets
 SAMPLE = 16
 
 
-def networks():
+def networks(sizes=(250_000, 10**6)):
     for name in ("rome99.gr", "cal.cedge") if DATA.is_dir() else ():
         yield name, public_graph(name)
-    for nodes in (250_000, 10**6):
+    for nodes in sizes:
         yield f"{nodes:,} nodes", streets(nodes)
         yield f"{nodes:,} nodes, main roads", streets(nodes, True)
 
@@ -139,18 +139,17 @@ def beside_pandana(count=5000, sample=10):
     import pandas as pd
 
     table("Network", "pandana: preparation", "Its table", "Mapfold, in all", "Ratio")
-    for name, matrix in list(networks())[1:]:
+    for name, matrix in list(networks([40_000]))[1:]:  # it takes too long on the larger ones
         edges, (sources, targets), nodes = matrix.tocoo(), places(matrix, count), pd.Series(np.zeros(matrix.shape[0]))
-        lengths = pd.DataFrame(
-            {"length": edges.data * (1000 if edges.data.max() < 1 else 1)}
-        )  # it keeps three decimals
+        scale = 1000 if edges.data.max() < 1 else 1  # it keeps three decimals
+        lengths = pd.DataFrame({"length": edges.data * scale})
         with one_core(), silenced():
             build = partial(pandana.Network, nodes, nodes, *map(pd.Series, edges.coords), lengths, twoway=False)
             preparing, network = timed(build)
             ends = np.repeat(sources[:sample], count), np.tile(targets, sample)
             asking, theirs = timed(partial(network.shortest_path_lengths, *ends))
             spent, ours = timed(lambda m=matrix, s=sources, t=targets: mf.distances(m, sources=s, targets=t).to_numpy())
-        expected = ours[:sample].ravel() * lengths["length"][0] / edges.data[0]
+        expected = ours[:sample].ravel() * scale
         np.testing.assert_allclose(np.array(theirs)[expected < np.inf], expected[expected < np.inf], rtol=1e-3)
         asking *= count / sample
         row(name, seconds(preparing), seconds(asking), seconds(spent), ratio((preparing + asking) / spent))
