@@ -45,6 +45,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import note, running_job
 from mapfold.runtime.memory.reservations import keep
 from mapfold.runtime.options import Options, takes
+from mapfold.runtime.splits import Local
 
 #: Each is parsed whole, and takes so many times its bytes.
 _NETWORKS = {
@@ -69,11 +70,16 @@ class ReadGraphOptions(GraphReading, Options):
 @takes(ReadGraphOptions)
 def read_graph(options: ReadGraphOptions) -> Graph:
     """Read a graph once, for use in any number of jobs. Collective."""
-    source = options.source
-    if is_sparse(source) or (type(source) is np.ndarray and source.flags.writeable):
-        source = source.copy()  # or a change to it would reach some jobs, and not those that keep what they prepared
     with running_job("read_graph", options):
-        return Graph(open_graph(source, ReadOptions.of(options), lambda nodes, arcs: 0))
+        return Graph(open_graph(_snapshot(options.source), ReadOptions.of(options), lambda nodes, arcs: 0))
+
+
+def _snapshot(source: Any) -> Any:
+    """A later change to a matrix would reach some jobs, and not those that keep what they prepared."""
+    if isinstance(source, Local):
+        return Local(_snapshot(source.part))
+    may_change = is_sparse(source) or (type(source) is np.ndarray and source.flags.writeable)
+    return source.copy() if may_change else source
 
 
 def open_graph(source: Any, options: ReadOptions, needs: Needs, *, all_names: bool = True) -> GraphData:
