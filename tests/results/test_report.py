@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import typer
-from support import mapfold
+from support import BIN, execute, mapfold
 
 import mapfold as mf
-from mapfold.cli.main import app
+from mapfold.cli.commands import mapfold as app
 from mapfold.results.report import charts
 
 NASTY = "<script>x</script>\x1b[31m"
@@ -69,16 +68,20 @@ def test_a_notebook_gets_the_first_rows():
 
 
 def test_every_help_has_an_example():
-    pending = [typer.main.get_command(app)]
+    pending = [app]
     for command in pending:
-        pending += getattr(command, "commands", {}).values()
+        if hasattr(command, "commands"):
+            pending += [command.get_command(None, name) for name in command.list_commands(None)]
         assert "Example: " in command.help, command.name
     assert len(pending) > 15
 
 
-def test_the_shell_completes_commands_and_options():
-    asking = {"_MAPFOLD_COMPLETE": "complete_bash", "COMP_WORDS": "mapfold similar --thresh", "COMP_CWORD": "2"}
-    assert mapfold(**asking).stdout.split() == ["--threshold"]
+def test_the_shell_completes_commands_and_options(tmp_path):
+    for _ in range(2):
+        mapfold("--install-completion", HOME=str(tmp_path), SHELL="/bin/bash")
+    assert len(Path(".bashrc").read_text().split("source")) == 2
+    asking = 'source .bashrc; COMP_WORDS=(mapfold similar --thresh); COMP_CWORD=2; _mapfold_completion "$0"'
+    assert execute("bash", "-c", asking + '; echo "$COMPREPLY"', BIN / "mapfold").stdout.split() == ["--threshold"]
 
 
 @pytest.mark.parametrize(

@@ -1,96 +1,28 @@
 """The `mapfold` command. Importing it loads nothing heavy, so that `--help` is quick."""
 
-import inspect
 import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
-import typer
+import click
 
-from mapfold.algebra.options import MatmulOptions
-from mapfold.cli import doctor, run, tree
-from mapfold.cli.options import Output, Running
-from mapfold.cli.shell import job_command, launch_script
-from mapfold.graphs.options import (
-    CentralityOptions,
-    CommunitiesOptions,
-    ComponentsOptions,
-    DistancesOptions,
-    PageRankOptions,
-    RouteOptions,
-    SpreadOptions,
-    StructureOptions,
-)
 from mapfold.runtime import terminal
 from mapfold.runtime.comm.launches import detect_launch, is_surely_a_rank
 from mapfold.runtime.comm.ranks import has_joined, joined_world
 from mapfold.runtime.errors import Failure, InputError, describe
 from mapfold.runtime.flags import flag, keywords, speak_flags
+from mapfold.runtime.startup import take_process
 from mapfold.runtime.supervision.signals import raise_on_sigterm
-from mapfold.similarity.options import DedupeOptions, KMeansOptions, SimilarOptions
-from mapfold.synthetic.options import GenerateGraphOptions, GenerateTableOptions
-from mapfold.text.options import BacklinksOptions, WordCountOptions
-from mapfold.version import __version__
-
-_HELP_FLAGS = {"help_option_names": ["--help", "-h"]}
-
-
-def _take_ends(options: dict[str, Any]) -> None:
-    """A graph may be any number of files, so the parser cannot tell where they end."""
-    if options["pairs"] is None and len(options["graph"]) > 2:
-        *options["graph"], options["source"], options["target"] = options["graph"]
-
-
-generate = typer.Typer(
-    name="generate",
-    help="Make a graph or a table to try things on.\n\n"
-    "Example: mapfold generate graph --nodes 1024 --edges 10240 -o graph.csv",
-    no_args_is_help=True,
-)
-generate.command("graph")(job_command(GenerateGraphOptions, "generate_graph"))
-generate.command("table")(job_command(GenerateTableOptions, "generate_table"))
-
-app = typer.Typer(no_args_is_help=True, context_settings=_HELP_FLAGS)
-app.command("distances")(job_command(DistancesOptions, "distances", matrix=True, names=True))
-app.command("route")(job_command(RouteOptions, "route", _take_ends))
-app.command("centrality")(job_command(CentralityOptions, "centrality"))
-app.command("pagerank")(job_command(PageRankOptions, "pagerank"))
-app.command("components")(job_command(ComponentsOptions, "components"))
-app.command("structure")(job_command(StructureOptions, "structure"))
-app.command("communities")(job_command(CommunitiesOptions, "communities"))
-app.command("spread")(job_command(SpreadOptions, "spread"))
-app.command("similar")(job_command(SimilarOptions, "similar"))
-app.command("dedupe")(job_command(DedupeOptions, "dedupe"))
-app.command("kmeans")(job_command(KMeansOptions, "kmeans"))
-app.add_typer(tree.app)
-app.command("wordcount")(job_command(WordCountOptions, "wordcount"))
-app.command("backlinks")(job_command(BacklinksOptions, "backlinks"))
-app.command("matmul")(job_command(MatmulOptions, "matmul", matrix=True))
-app.add_typer(generate)
-app.command("doctor")(doctor.doctor)
-app.command("run", context_settings={"ignore_unknown_options": True})(run.run)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"mapfold {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _mapfold(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
-) -> None:
-    """MapReduce on MPI, and fast jobs built on it. One process by default; many with --ranks, mpiexec or srun.
-
-    Example: mapfold distances roads.gr --ranks 4 -o distances.npy
-    """
 
 
 def main() -> None:
-    _run(app, "mapfold")
+    if sys.argv[1:2] != ["run"]:
+        take_process()
+    from mapfold.cli.commands import mapfold
+
+    _run(mapfold, "mapfold")
 
 
 def command(job: Callable[..., Any]) -> None:
@@ -99,18 +31,21 @@ def command(job: Callable[..., Any]) -> None:
     Args:
         job: A function that is decorated with `mapfold.toolkit.job`, and returns a `Result`.
     """
+    from mapfold.cli.options import Output, Running
+    from mapfold.cli.shell import job_command, launch_script
+
     if "options" not in vars(job):
         raise TypeError("command takes a job; decorate the function with @toolkit.job(OPTIONS_CLASS)")
     if taken := vars(job)["options"]._declared.keys() & (Running._declared | Output._declared).keys():
         raise TypeError(f"every command has the option {flag(min(taken))} already; rename the job's field")
     script = os.path.abspath(sys.argv[0])
     launch_script(script)
-    own = typer.Typer(add_completion=False, context_settings=_HELP_FLAGS)
-    own.command(help=(job.__doc__ or "").partition("\nArgs:")[0])(job_command(vars(job)["options"], job))
+    own = job_command(vars(job)["options"], job)
+    own.help = (job.__doc__ or "").partition("\nArgs:")[0] or own.help
     _run(own, os.path.basename(script))
 
 
-def _run(commands: typer.Typer, name: str) -> None:
+def _run(commands: click.Command, name: str) -> None:
     raise_on_sigterm()
     speak_flags(keywords)
     try:
@@ -135,27 +70,15 @@ def _end(failure: Failure) -> NoReturn:
     raise SystemExit(failure.status)
 
 
-def _drop_options_of_others(wanted: str) -> None:
-    """Typer would take 50 ms to build those of the commands that are only listed."""
-    others = [own for own in app.registered_commands if own.name != wanted]
-    for group in (tree.app, generate):
-        others += group.registered_commands if group.info.name != wanted else []
-    for own in others:
-        vars(own.callback)["__signature__"] = inspect.Signature()
-
-
-def _dispatch(commands: typer.Typer, name: str) -> None:
-    """Typer's own loop is left out, since it would print a mistake once on each rank, and swallow Ctrl-C."""
-    if "_MAPFOLD_COMPLETE" not in os.environ:
-        _drop_options_of_others(next(iter(sys.argv[1:]), ""))
-    parser = typer.main.get_command(commands)
+def _dispatch(commands: click.Command, name: str) -> None:
+    """Click's own loop is left out, since it would print a mistake once on each rank, and swallow Ctrl-C."""
     if "_MAPFOLD_COMPLETE" in os.environ:  # the shell is asking what may come next
-        parser.main(prog_name=name)
+        commands.main(prog_name=name)
     try:
-        with parser.make_context(name, sys.argv[1:] or ["--help"]) as context:
-            parser.invoke(context)
-    except typer.Exit:
+        with commands.make_context(name, sys.argv[1:] or ["--help"]) as context:
+            commands.invoke(context)
+    except click.exceptions.Exit:
         pass
-    except typer.TyperException as mistake:
-        where = getattr(getattr(mistake, "ctx", None), "command_path", name)
-        raise InputError(f"{mistake.format_message() or 'give a command'} (see {where} --help)") from None
+    except click.UsageError as mistake:
+        where = mistake.ctx.command_path if mistake.ctx else name
+        raise InputError(f"{mistake.format_message()} (see {where} --help)") from None

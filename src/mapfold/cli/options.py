@@ -1,18 +1,17 @@
-"""The options that only commands have, and the decorator that gives a command those of any options classes."""
+"""The options that only commands have, and the decorator that makes a command of any options classes."""
 
 import inspect
 import re
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+import click
 
 from mapfold.runtime.flags import flag
 from mapfold.runtime.options import Declared, Option, OptionGroup, Options
 
-Command = Callable[..., None]
+CONTEXT = {"help_option_names": ["--help", "-h"], "max_content_width": 120}
 
 _METAVARS = {int: "N", float: "NUMBER", str: "NAME"}
 
@@ -39,21 +38,53 @@ class Output(DryRun, section="Output"):
     verbatim: Annotated[bool, Option("Leave text that a spreadsheet would run as a formula unchanged.")]
 
 
-def with_options(*groups: type[OptionGroup]) -> Callable[[Command], Command]:
-    """Typer passes their fields, and those for running, to the command's **options. None is one that was not given."""
+class Command(click.Command):
+    """Passes None for an option that was not given, and lists its options by section."""
+
+    def invoke(self, ctx: click.Context) -> None:
+        for name, value in ctx.params.items():
+            is_given = ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+            ctx.params[name] = None if not is_given else list(value) if isinstance(value, tuple) else value
+        super().invoke(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, Argument):
+                sections["Arguments"].append((parameter.human_readable_name, parameter.meaning))
+            elif record := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "section", None) or "Options", []).append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+
+class Argument(click.Argument):
+    def __init__(self, name: str, metavar: str, meaning: str, *, required: bool = True, **settings: Any) -> None:
+        super().__init__([name], required, metavar=metavar, **settings)
+        self.meaning = meaning
+
+
+class _SectionOption(click.Option):
+    def __init__(self, spellings: list[str], section: str | None, **settings: Any) -> None:
+        super().__init__(spellings, **settings)
+        self.section = section
+
+
+def with_options(
+    *groups: type[OptionGroup], own: Sequence[click.Parameter] = (), **settings: Any
+) -> Callable[[Callable[..., None]], Command]:
+    """The function gets its `own` parameters, the groups' fields and those for running, all as keywords."""
     groups = (*groups, Running, Options)
     declared = {name: one for group in groups for name, one in group._declared.items()}
-    parameters = [_parameter(one) for one in declared.values() if one.option.flag != ""]
+    parameters = [*own, *(_parameter(one) for one in declared.values() if one.option.flag != "")]
 
-    def extend(command: Command) -> Command:
-        signature = inspect.signature(command)
-        own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
-        vars(command)["__signature__"] = signature.replace(parameters=[*own, *parameters])
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *parameters]}
-        command.__doc__ = command.__doc__ or groups[0].__doc__
-        return command
+    def decorate(function: Callable[..., None]) -> Command:
+        meaning = function.__doc__ or groups[0].__doc__
+        return Command(function.__name__, {**CONTEXT, **settings}, function, parameters, meaning)
 
-    return extend
+    return decorate
 
 
 def input_paths(group: type[OptionGroup], options: dict[str, Any]) -> list[str]:
@@ -67,27 +98,22 @@ def input_paths(group: type[OptionGroup], options: dict[str, Any]) -> list[str]:
     return found
 
 
-@cache
-def _parameter(declared: Declared) -> inspect.Parameter:
-    option, name = declared.option, declared.name
+def _parameter(declared: Declared) -> click.Parameter:
+    option, name, meaning = declared.option, declared.name, _for_a_shell(declared.help)
+    kind = str if option.repeats else declared.kind
     is_own = declared.section is None or option.is_input
     is_required = declared.default is inspect.Parameter.empty and is_own
-    kind: Any = list[str] if option.repeats else declared.kind
-    metavar = option.metavar or _METAVARS.get(declared.kind)
     if is_required and option.flag is None and not declared.is_keyword_only:
-        form = typer.Argument(metavar=option.metavar or name.upper(), help=_for_a_shell(declared.help))
+        return Argument(name, option.metavar or name.upper(), meaning, type=kind, nargs=-1 if option.repeats else 1)
+    spellings = (option.flag or flag(name)).split()
+    if declared.default is True:
+        spellings = [f"{spellings[0]}/{flag(f'no_{name}')}"]
+    settings: dict[str, Any] = {"help": meaning, "required": is_required}
+    if kind is bool:
+        settings["is_flag"] = True
     else:
-        spellings = (option.flag or flag(name)).split()
-        if declared.default is True:
-            spellings = [f"{spellings[0]}/{flag(f'no_{name}')}"]
-        form = typer.Option(
-            *spellings, metavar=metavar, help=_for_a_shell(declared.help), rich_help_panel=declared.section
-        )
-    if is_required:
-        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=Annotated[kind, form])
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, form]
-    )
+        settings |= {"metavar": option.metavar or _METAVARS[declared.kind], "type": kind, "multiple": option.repeats}
+    return _SectionOption([name, *spellings], declared.section, **settings)
 
 
 def _for_a_shell(help: str) -> str:

@@ -4,11 +4,9 @@ import os
 import random
 import runpy
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from mapfold.cli.options import Running, with_options
+from mapfold.cli.options import Argument, Running, with_options
 from mapfold.cli.shell import command_frame
 from mapfold.runtime.comm.launches import fix_hash_seed
 from mapfold.runtime.errors import InputError
@@ -17,12 +15,14 @@ from mapfold.runtime.options import Options
 from mapfold.runtime.settings import running_program
 
 
-@with_options()
-def run(
-    script: Annotated[str, typer.Argument(metavar="SCRIPT.py", help="Every rank runs it.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")] = None,
-    **options: Any,
-) -> None:
+@with_options(
+    own=[
+        Argument("script", "SCRIPT.py", "Every rank runs it."),
+        Argument("arguments", "[ARGS]...", "For the script.", required=False, nargs=-1),
+    ],
+    ignore_unknown_options=True,
+)
+def run(script: str, arguments: list[str] | None, **options: Any) -> None:
     """Run a Python program on every rank, with these options in force.
 
     Options that Mapfold does not know go to the script, and so does everything after `--`.

@@ -31,6 +31,7 @@ from mapfold.runtime.errors import InputError, JobError, mark_shared
 from mapfold.runtime.job import Job
 from mapfold.runtime.options import OptionGroup, Options
 from mapfold.runtime.settings import CheckpointScope, settings
+from mapfold.runtime.startup import loading
 from mapfold.runtime.supervision import cleanup, exits, launcher, parent
 
 if TYPE_CHECKING:
@@ -45,6 +46,12 @@ def launch_script(script: str) -> None:
     """The command is a user's script. Its ranks start without its folder on their path, so they are told of that."""
     _program.update(typed=["python", sys.argv[0]], started=[script])
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.path.dirname(script), os.environ.get("PYTHONPATH")]))
+
+
+def public(name: str) -> Any:
+    """That name in `mapfold`, which is imported now."""
+    with loading():
+        return getattr(mapfold, name)
 
 
 class Pictured(Protocol):
@@ -213,7 +220,7 @@ def job_command(
     @with_options(options_class, Output)
     def run(**options: Any) -> None:
         def call(**given: Any) -> Any:
-            return (getattr(mapfold, job) if isinstance(job, str) else job)(**given)
+            return (public(job) if isinstance(job, str) else job)(**given)
 
         amend(options)
         further = [options[name] for name, one in options_class._declared.items() if one.option.is_output]

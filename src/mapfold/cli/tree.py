@@ -2,13 +2,13 @@
 
 import os
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import mapfold as mf
-from mapfold.cli.options import DryRun, Output, input_paths, with_options
-from mapfold.cli.shell import command_frame, produce
+from mapfold.cli.options import Argument, DryRun, Output, input_paths, with_options
+from mapfold.cli.shell import command_frame, produce, public
 from mapfold.results.atomic import whole_file, writing
 from mapfold.trees.options import (
     CrossValidationOptions,
@@ -19,14 +19,11 @@ from mapfold.trees.options import (
     share_or_table,
 )
 
-app = typer.Typer(
-    name="tree",
-    help="Fit, apply and explain decision trees, forests and boosted trees.\n\n"
-    "Example: mapfold tree fit houses.csv --target price -o model.json",
-    no_args_is_help=True,
-)
+_MODEL = Argument("model", "MODEL", "A file that `tree fit` wrote.")
 
-ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `tree fit` wrote.")]
+
+def _output(metavar: str, meaning: str, *, required: bool = True) -> click.Option:
+    return click.Option(["--output", "-o"], metavar=metavar, help=meaning, required=required)
 
 
 def _training_paths(options: dict[str, Any]) -> list[str]:
@@ -38,54 +35,41 @@ def _training_paths(options: dict[str, Any]) -> list[str]:
     return input_paths(FitOptions, options)
 
 
-@app.command()
-@with_options(FitOptions, DryRun)
-def fit(
-    output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL.json", help="Where to save the model.")],
-    **options: Any,
-) -> None:
+@with_options(FitOptions, DryRun, own=[_output("MODEL.json", "Where to save the model.")])
+def fit(output: str, **options: Any) -> None:
     with command_frame(options, _training_paths(options), [output]) as results:
         from mapfold.results.writers import output_ending
 
         output_ending(output, (".json",))
-        results.append(model := mf.fit_tree(**options))
+        results.append(model := public("fit_tree")(**options))
         model.save(output)
 
 
-@app.command()
 @with_options(CrossValidationOptions, Output)
 def cv(**options: Any) -> None:
-    produce(lambda **given: mf.cross_validate(**given), _training_paths(options), options)
+    produce(lambda **given: public("cross_validate")(**given), _training_paths(options), options)
 
 
-@app.command()
-@with_options(PredictOptions, Output)
-def predict(model: ModelPath, **options: Any) -> None:
+@with_options(PredictOptions, Output, own=[_MODEL])
+def predict(model: str, **options: Any) -> None:
     inputs = [model, *input_paths(PredictOptions, options)]
-    produce(lambda **given: mf.load_model(model).predictions(**given), inputs, options)
+    produce(lambda **given: public("load_model")(model).predictions(**given), inputs, options)
 
 
-@app.command()
-@with_options(ScoreOptions, Output)
-def score(model: ModelPath, **options: Any) -> None:
+@with_options(ScoreOptions, Output, own=[_MODEL])
+def score(model: str, **options: Any) -> None:
     inputs = [model, *input_paths(ScoreOptions, options)]
-    produce(lambda **given: mf.load_model(model).scores(**given), inputs, options)
+    produce(lambda **given: public("load_model")(model).scores(**given), inputs, options)
 
 
-@app.command()
-@with_options(ExplainOptions, Output)
-def explain(model: ModelPath, **options: Any) -> None:
+@with_options(ExplainOptions, Output, own=[_MODEL])
+def explain(model: str, **options: Any) -> None:
     inputs = [model, *input_paths(ExplainOptions, options)]
-    produce(lambda **given: mf.load_model(model).explain(**given), inputs, options)
+    produce(lambda **given: public("load_model")(model).explain(**given), inputs, options)
 
 
-@app.command()
-@with_options()
-def export(
-    model: ModelPath,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL.txt", help="Where to write it.")],
-    **options: Any,
-) -> None:
+@with_options(own=[_MODEL, _output("MODEL.txt", "Where to write it.")])
+def export(model: str, output: str, **options: Any) -> None:
     """The model in LightGBM's text format.
 
     Example: mapfold tree export model.json -o model.txt
@@ -94,32 +78,27 @@ def export(
         from mapfold.results.writers import output_ending
 
         output_ending(output, (".txt",))
-        mf.load_model(model).export(output)
+        public("load_model")(model).export(output)
 
 
-@app.command()
-@with_options(Output)
-def importances(model: ModelPath, **options: Any) -> None:
+@with_options(Output, own=[_MODEL])
+def importances(model: str, **options: Any) -> None:
     """Each feature's share of the gain of all splits.
 
     Example: mapfold tree importances model.json
     """
-    produce(lambda: mf.load_model(model)._importance_table(), [model], options)
+    produce(lambda: public("load_model")(model)._importance_table(), [model], options)
 
 
-@app.command()
-@with_options()
-def show(
-    model: ModelPath,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="TREE.svg", help="A picture; or .txt.")
-    ] = None,
-    tree: Annotated[int, typer.Option(metavar="N", help="Which tree of a forest or of boosted trees, from 1.")] = 1,
-    depth: Annotated[
-        int | None, typer.Option(metavar="N", help="Levels to show. Default: all; 3 in a picture.")
-    ] = None,
-    **options: Any,
-) -> None:
+@with_options(
+    own=[
+        _MODEL,
+        _output("TREE.svg", "A picture; or .txt.", required=False),
+        click.Option(["--tree"], type=int, metavar="N", help="Which tree of a forest or of boosted trees. Default: 1."),
+        click.Option(["--depth"], type=int, metavar="N", help="Levels to show. Default: all; 3 in a picture."),
+    ]
+)
+def show(model: str, output: str | None, tree: int | None, depth: int | None, **options: Any) -> None:
     """A tree as rules, or its top levels as a picture.
 
     Example: mapfold tree show model.json -o tree.svg
@@ -128,8 +107,8 @@ def show(
         from mapfold.results.writers import output_ending
 
         is_picture = output is not None and output_ending(output, (".svg", ".txt")) == ".svg"
-        loaded = mf.load_model(model)
-        text = (loaded.picture if is_picture else loaded.rules)(tree, depth).encode()
+        loaded = public("load_model")(model)
+        text = (loaded.picture if is_picture else loaded.rules)(1 if tree is None else tree, depth).encode()
         if mf.world().rank == 0 and output:
             with whole_file(os.path.expanduser(output)) as file:
                 file.write(text)
@@ -137,3 +116,12 @@ def show(
             with writing("standard output"):
                 sys.stdout.buffer.write(text)
                 sys.stdout.buffer.flush()
+
+
+tree = click.Group(
+    "tree",
+    [fit, cv, predict, score, explain, export, importances, show],
+    help="Fit, apply and explain decision trees, forests and boosted trees.\n\n"
+    "Example: mapfold tree fit houses.csv --target price -o model.json",
+    no_args_is_help=False,
+)

@@ -54,7 +54,6 @@ class _Entries:
         self._stem = (
             f"{Path(function.__code__.co_filename).stem}.{function.__qualname__}.{sys.implementation.cache_tag}"
         )
-        _source_digest(self._module)
 
     def load(self, key: Any) -> Any:
         content = self._path(key).read_bytes()
@@ -83,7 +82,7 @@ class _Entries:
 
 
 @cache
-def _source_digest(module: str) -> str:
+def source_digest(module: str) -> str:
     """Taken as early as may be, since its file may be edited later."""
     return _short(Path(sys.modules[module].__file__ or "").read_bytes())
 
@@ -96,7 +95,7 @@ def _module_stamp(module: str) -> str:
     homes = {value.__module__ for value in members.values() if _may_be_compiled_in(value)}
     callees = [_module_stamp(home) for home in sorted(homes - {module}) if home.startswith("mapfold.")]
     settled = {name: text for name, value in constants.items() if " at 0x" not in (text := repr(value))}
-    return _short((_source_digest(module), settled, callees, numba.__version__, llvmlite.__version__))
+    return _short((source_digest(module), settled, callees, numba.__version__, llvmlite.__version__))
 
 
 def _users_stamp(function: Callable[..., Any]) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 from mapfold.runtime import terminal
 from mapfold.runtime.comm.launches import detect_launch
 from mapfold.runtime.locks import in_turn
+from mapfold.runtime.startup import loading
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,7 +43,7 @@ def bounding_kernel(function: F) -> F:
 def kernel(function: F, *, lean: bool = False, **flags: Any) -> F:
     private = {"_nrt": False} if lean and _can_be_lean() else {}
     dispatcher = numba.njit(error_model="numpy", **{"nogil": True, **private, **flags})(function)
-    with suppress(ImportError, AttributeError, TypeError, RuntimeError):  # the last if no folder can be written
+    with suppress(ImportError, AttributeError, TypeError):
         _cache(dispatcher, function)
     return cast(F, dispatcher)
 
@@ -64,23 +65,32 @@ def _can_be_lean() -> bool:
 def _cache(dispatcher: Any, function: Callable[..., Any]) -> None:
     from numba.core.compiler_lock import global_compiler_lock
 
-    from mapfold.jit.cache import KernelCache
+    from mapfold.jit.cache import KernelCache, source_digest
 
     _stop_at_cache_misses()
-    load_or_compile, entries = dispatcher.compile, KernelCache(function)
+    source_digest(function.__module__)
+    load_or_compile = dispatcher.compile
+
+    @cache
+    def folder() -> str | None:
+        """Found at the first call, since a job calls few of the kernels that it imports."""
+        with suppress(AttributeError, TypeError, RuntimeError):  # the last if no folder can be written
+            dispatcher._cache = KernelCache(function)
+            return dispatcher._cache.cache_path
+        return None
 
     def compile_in_turn(signature: Any) -> Any:
         """Ranks take turns, so that one compiles and the rest load."""
         with global_compiler_lock:
-            if getattr(_state, "stage", None):  # a kernel that another one calls
+            if not folder() or getattr(_state, "stage", None):  # a kernel that another one calls
                 return load_or_compile(signature)
-            with suppress(_NotCached), _stage("load"):
+            with suppress(_NotCached), _stage("load"), loading():
                 return load_or_compile(signature)
             _explain_wait()
-            with in_turn(entries.cache_path), _stage("compile"):
+            with in_turn(folder()), _stage("compile"):
                 return load_or_compile(signature)
 
-    dispatcher._cache, dispatcher.compile = entries, compile_in_turn
+    dispatcher.compile = compile_in_turn
 
 
 class _NotCached(BaseException):

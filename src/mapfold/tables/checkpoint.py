@@ -31,6 +31,7 @@ from mapfold.runtime.terminal import notice
 from mapfold.tables.dense_storage import DenseStorage
 from mapfold.tables.table import SharedTable
 
+TABLE_KINDS = SharedTable | Pairs
 Chosen = Mapping[str, SharedTable | Pairs]
 
 _SERIES, _OUTPUTS = "state", "outputs.json"
@@ -142,7 +143,7 @@ def restore(chosen: Chosen, /, *, check_program: bool = True, **options: Any) ->
 
 
 def _names(chosen: Chosen) -> list[str]:
-    if not isinstance(chosen, Mapping) or not all(isinstance(s, SharedTable | Pairs) for s in chosen.values()):
+    if not isinstance(chosen, Mapping) or not all(isinstance(s, TABLE_KINDS) for s in chosen.values()):
         raise InputError(
             "checkpoint and restore take a dict of tables and Pairs by name; give other values as keywords"
         )

@@ -18,7 +18,6 @@ from mapfold.data.types.typed_rows import TypedRows
 from mapfold.io.csv.layout import Expect
 from mapfold.io.read_table import names_among, open_table
 from mapfold.mapreduce.columns.copies import own
-from mapfold.mapreduce.pairs import Pairs
 from mapfold.mapreduce.plan import call_in_tasks
 from mapfold.results.forecast import OutputSize, forecast
 from mapfold.runtime import tasks as runtime_tasks
@@ -34,8 +33,6 @@ from mapfold.runtime.job import collective, current_job, refuse_in_task
 from mapfold.runtime.random_state import generator_states, set_generator_states
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import LoopState, all_tasks, from_root, hold
-from mapfold.tables.checkpoint import refill_tables, table_records
-from mapfold.tables.table import SharedTable
 from mapfold.toolkit.identity import described, facts_so_far, still_hold
 from mapfold.toolkit.ownership import ByNode
 
@@ -126,7 +123,9 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
         return {name: value for name, value in state.items() if isinstance(value, kind)}
 
     def save() -> Records:
-        by_node, tables = of_kind(ByNode), of_kind(SharedTable | Pairs)
+        from mapfold.tables.checkpoint import TABLE_KINDS, table_records
+
+        by_node, tables = of_kind(ByNode), of_kind(TABLE_KINDS)
         values = {name: value for name, value in state.items() if name not in by_node and name not in tables}
         check_same(list(values.values()), "the state of the rounds", "If it is by own node, wrap it in graph.by_node")
         counts, records = table_records(tables)
@@ -136,9 +135,11 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
         return chain(from_root(about), records, *(array.records(name) for name, array in by_node.items()))
 
     def load(saved: Mapping[str, Any]) -> None:
+        from mapfold.tables.checkpoint import TABLE_KINDS, refill_tables
+
         for name, array in of_kind(ByNode).items():
             array.load(name, saved)
-        refill_tables(of_kind(SharedTable | Pairs), saved.get("the tables", {}), saved)
+        refill_tables(of_kind(TABLE_KINDS), saved.get("the tables", {}), saved)
         for name, value in saved.get("the values", {}).items():
             state[name] = _refilled(state.get(name), value)
         if generators := saved.get("the generators"):

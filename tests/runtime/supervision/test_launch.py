@@ -23,8 +23,10 @@ def test_ranks_without_mpi_say_what_to_install(broken_mpi):
 
 
 def test_help_loads_nothing_heavy():
-    program = "import sys, mapfold.cli.main; print({'numpy', 'numba', 'pyarrow', 'mpi4py'} & sys.modules.keys())"
-    assert execute(sys.executable, "-c", program).stdout == "set()\n"
+    program = (
+        "import sys, mapfold.cli.main as m; m.main(); print({'numpy', 'numba', 'pyarrow', 'mpi4py'} & {*sys.modules})"
+    )
+    assert execute(sys.executable, "-c", program, "--help").stdout.endswith("\nset()\n")
 
 
 @pytest.mark.parametrize(
