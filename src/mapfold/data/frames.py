@@ -158,7 +158,8 @@ def index_names(levels: list[Any], columns: list[str], rows: int) -> list[str]:
 
 def _bytes_of(column: pa.ChunkedArray) -> int:
     """Not every version of Arrow can measure a slice of views."""
-    return int(column.get_total_buffer_size() if "_view" in str(column.type) else column.nbytes)
+    is_flat = pa.types.is_primitive(column.type)
+    return int(column.nbytes if is_flat or "_view" not in str(column.type) else column.get_total_buffer_size())
 
 
 def _is_records(source: Any) -> bool:
@@ -210,6 +211,9 @@ def _typed(values: Any) -> pa.Array | pa.ChunkedArray | None:
     """None if they have no one type."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if _is_of(values, "pandas", "Series") and isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+        values = values.to_numpy()  # which Arrow takes several times sooner
+        return pa.array(values, from_pandas=values.dtype.kind == "f" and np.isnan(values).any())
     try:
         return values.to_arrow() if _is_of(values, "polars", "Series") else pa.array(values)
     except (pa.ArrowException, TypeError, OverflowError):

@@ -4,26 +4,25 @@ They are sorted by target. Then the sources' shares, which are read at random, f
 is summed in a register; and the sums come out in order, one for each target.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from mapfold import InputError
 from mapfold.graphs.arrays import Floats, Integers
 from mapfold.graphs.radix import sorted_pairs
-from mapfold.toolkit import Adjacency, PartitionedGraph, compiled
+from mapfold.toolkit import Adjacency, PartitionedGraph, compiled, lean
 
 #: Score travels as an integer in units of 1 / UNIT, so sums are exact whatever the partitions are.
 UNIT = 2.0**62
 _LAST = np.uint32(1 << 31)
 
 
-@dataclass(frozen=True)
-class Links:
+class Links(NamedTuple):
     sources: Integers  # from the partition's first node; the top bit marks a target's last link
     targets: Integers  # each once
-    scales: Floats  # from a node's score to what it sends along each link or, with fractions, along all
-    fractions: Floats | None  # of its source's score, for each link
+    scales: Floats  # without fractions: from a node's score to what it sends along each link
+    fractions: Floats  # of its source's score, for each link; empty if a node's links are alike
 
     @staticmethod
     def of(graph: PartitionedGraph) -> "list[Links]":
@@ -34,10 +33,7 @@ class Links:
     def push(self, scores: Floats) -> tuple[Integers, Integers]:
         """The targets, and what each gets."""
         sums = np.empty(len(self.targets) + 1, np.int64)
-        if self.fractions is None:
-            _push_equal(self.sources, (scores * self.scales).astype(np.int64), sums)
-        else:
-            _push_weighted(self.sources, self.fractions, scores * self.scales, sums)
+        push(self, scores, np.empty(len(scores), np.int64), np.empty(len(scores)), sums)
         return self.targets, np.diff(sums)
 
 
@@ -51,13 +47,13 @@ def _arranged(part: Adjacency, *, are_alike: bool, distinct: bool) -> Links:
     marked, targets = marked[:count].copy(), targets[:target_count].astype(np.int32)
     if weights is None:
         degrees = np.bincount(marked & ~_LAST, minlength=len(degrees)) if count < len(sources) else degrees
-        return Links(marked, targets, UNIT / np.maximum(degrees, 1), None)
+        return Links(marked, targets, UNIT / np.maximum(degrees, 1), np.empty(0))
     totals = np.bincount(sources, weights, len(degrees))
     if not np.isfinite(totals).all():
         raise InputError("a node's weights add up to more than a float can hold; scale them down")
     fractions = np.empty(count)
     _weigh(marked, sources, weights, np.where(totals, totals, 1), fractions)
-    return Links(marked, targets, np.array(UNIT), fractions)
+    return Links(marked, targets, np.empty(0), fractions)
 
 
 @compiled
@@ -82,22 +78,26 @@ def _weigh(marked: Integers, sources: Integers, weights: Floats, totals: Floats,
         marked[link], fractions[link] = source | marked[link] & _LAST, weights[edge] / totals[source]
 
 
-@compiled
-def _push_equal(sources: Integers, shares: Integers, sums: Integers) -> None:
-    """Running totals, stored at every link and kept at a target's last: a branch there would be mispredicted."""
+@lean
+def push(links: Links, scores: Floats, shares: Integers, scaled: Floats, sums: Integers) -> None:
+    """Fills in the running totals of what the targets get. `shares` and `scaled` are room for a number by node.
+
+    A total is stored at every link and kept at a target's last, since a branch there would be mispredicted.
+    """
+    sources, fractions = links.sources, links.fractions
     sums[0] = total = 0
     target = np.uint64(1)
-    for source in sources:
-        total += shares[source & (_LAST - np.uint32(1))]
-        sums[target] = total
-        target += source >> np.uint32(31)
-
-
-@compiled
-def _push_weighted(sources: Integers, fractions: Floats, scores: Floats, sums: Integers) -> None:
-    sums[0] = total = 0
-    target = np.uint64(1)
+    if len(links.scales):
+        for node in range(len(scores)):
+            shares[node] = int(scores[node] * links.scales[node])
+        for source in sources:
+            total += shares[source & (_LAST - np.uint32(1))]
+            sums[target] = total
+            target += source >> np.uint32(31)
+        return
+    for node in range(len(scores)):
+        scaled[node] = scores[node] * UNIT
     for link in range(len(sources)):
-        total += int(scores[sources[link] & (_LAST - np.uint32(1))] * fractions[link])
+        total += int(scaled[sources[link] & (_LAST - np.uint32(1))] * fractions[link])
         sums[target] = total
         target += sources[link] >> np.uint32(31)

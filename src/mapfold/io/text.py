@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -147,8 +148,7 @@ class Words:
         return [self.flat.take(np.arange(column, len(self.flat), width)) for column in range(width)]
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     number: int
     start: int
     end: int  # where the next line starts
@@ -224,13 +224,16 @@ def whole_text(file: File) -> str:
 
 def first_lines(file: File) -> Iterator[Line]:
     """A file's lines one by one, with their line ends, for settling its layout."""
-    offset, number = 0, 0
-    for data in _raw_lines(file):
-        start = len(BOM) if offset == 0 and data.startswith(BOM) else 0
-        piece = Text(file, offset + start, data[start:])
-        check_plain_text(piece)
-        offset, number = offset + len(data), number + 1
-        yield Line(number, piece.offset, offset, piece.decoded().replace("\ufeff", ""))
+    offset = 0
+    for number, data in enumerate(_raw_lines(file), 1):
+        start = offset + len(BOM) if offset == 0 and data.startswith(BOM) else offset
+        if data.isascii() and 0 not in data:
+            text = data.decode()
+        else:
+            check_plain_text(piece := Text(file, start, data[start - offset :]))
+            text = piece.decoded().replace("\ufeff", "")
+        offset += len(data)
+        yield Line(number, start, offset, text)
 
 
 def _raw_lines(file: File) -> Iterator[bytes]:

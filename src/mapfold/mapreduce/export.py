@@ -94,12 +94,14 @@ def common_schema(schemas: Sequence[pa.Schema], naming: Naming, names: Sequence[
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     try:
-        return table.rename_columns(schema.names).cast(schema)
+        return table if table.schema.equals(schema) else table.rename_columns(schema.names).cast(schema)
     except pa.ArrowException as error:
         raise InputError(f"the pairs mix types that one column cannot hold exactly ({error}); {_REMEDY}") from None
 
 
 def _common_type(kinds: set[pa.DataType], name: str) -> pa.DataType:
+    if len(kinds) == 1:
+        return next(iter(kinds))
     if len({kind.tz for kind in kinds if getattr(kind, "tz", None)}) > 1:
         kinds = {pa.timestamp(kind.unit, "UTC") if getattr(kind, "tz", None) else kind for kind in kinds}
     try:

@@ -16,11 +16,13 @@ from mapfold.mapreduce.partitioning import cut_at, default_partitions
 from mapfold.mapreduce.plan import Kept, Plan, kept, shuffled
 from mapfold.mapreduce.sorting import sort_batches
 from mapfold.runtime.arrays import Array
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.reservations import working_bytes
 from mapfold.runtime.memory.store import Store
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
-_SAMPLES_PER_PARTITION = 32
+_SAMPLES_PER_PARTITION, _MOST_SORTED_WHOLE = 32, 1 << 20
 
 
 def in_key_order(plan: Plan[Stream], *, reverse: bool = False) -> Plan[Stream]:
@@ -31,8 +33,22 @@ def in_key_order(plan: Plan[Stream], *, reverse: bool = False) -> Plan[Stream]:
 
 def sorted_ranges(held: Kept, *, reverse: bool = False) -> Splits[Stream]:
     """A falling order is the rising order of the reversed pairs, reversed. Collective."""
-    ranges = shuffled(Plan(_reversed(held.splits) if reverse else held.splits, "sort"), _even_ranges(held))
-    return _reversed(ranges.then(_sorted)) if reverse else ranges.then(_sorted)
+    plan, bounds = Plan(_reversed(held.splits) if reverse else held.splits, "sort"), _even_ranges(held)
+    is_small = world().size == 1 and 0 < held.nbytes <= min(_MOST_SORTED_WHOLE, working_bytes())
+    ranges = (_sorted_whole(plan, bounds) if is_small else None) or shuffled(plan, bounds).then(_sorted)
+    return _reversed(ranges) if reverse else ranges
+
+
+def _sorted_whole(plan: Plan[Stream], bounds: "_ByRange") -> Splits[Stream] | None:
+    """The same ranges, without a part for each split and range. None if joining the batches would change a type."""
+    parts = plan.run(lambda _, stream: list(map(Batch.checked, stream.batches())))
+    batches = [batch for part in parts.values() for batch in part]
+    if len({(storage_kind(batch.keys), storage_kind(batch.values)) for batch in batches}) != 1:
+        return None
+    whole, ends = Batch.join(batches).sorted(), [0, sum(map(len, batches))]
+    if bounds.count > 1:
+        ends = np.searchsorted(bounds.numbers(whole.keys), np.arange(bounds.count + 1)).tolist()
+    return Splits([0] * bounds.count, lambda number: Stream(batches=[whole[ends[number] : ends[number + 1]]]))
 
 
 def in_order_of(plan: Plan[Stream], order: Callable[[Batch], Column], function: Any, *, reverse: bool) -> Plan[Stream]:

@@ -101,6 +101,11 @@ def read_only(array: Array, dtype: npt.DTypeLike | None = None) -> Array:
     return view
 
 
+def as_type(column: Any, kind: Any) -> Any:
+    """Of an Arrow array. A cast to the same type would take ten microseconds."""
+    return column if column.type == kind else column.cast(kind)
+
+
 def strided(matrix: Array) -> tuple[Array, int, int]:
     """Its cells as float64, and the steps to the next row and column. So one kernel serves both orders, uncopied."""
     if matrix.strides[0] == matrix.itemsize and not matrix.flags.c_contiguous:
@@ -114,7 +119,7 @@ def grown(array: Array, rows: int, fill: Any = 0) -> Array:
         return array
     larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
-    if np.any(fill):
+    if fill.any() if isinstance(fill, np.ndarray) else fill:
         larger[len(array) :] = fill
     return larger
 

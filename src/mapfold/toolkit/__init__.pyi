@@ -12,6 +12,7 @@ from .declaring import note_method as note_method
 from .declaring import warn as warn
 from .graph import PartitionedGraph as PartitionedGraph
 from .loops import batches as batches
+from .loops import is_saving as is_saving
 from .loops import rounds as rounds
 from .loops import tasks as tasks
 from .numerics import add_scaled as add_scaled

@@ -157,6 +157,12 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
     return numbers()
 
 
+def is_saving() -> bool:
+    """Whether a checkpoint is in force. If none is, a small job may run many rounds in one kernel. Collective."""
+    forecast(OutputSize())
+    return current_checkpoint() is not None
+
+
 def _rebinding_check(caller: FrameType, state: dict[str, Any]) -> Callable[[], None]:
     """After `x = x + 1` the state still has the old x, which only a resumed run would show. This finds it sooner."""
 

@@ -88,14 +88,16 @@ def exact_sum(terms: npt.ArrayLike) -> Any:
             largest term; pass them singly, since a sum that you have already made depends on the partitions.
     """
     refuse_in_task("exact_sum")
-    is_integers = isinstance(terms, list | tuple) and all(isinstance(term, int) for term in terms)
+    terms = [int(terms)] if isinstance(terms, int | np.integer) else terms
+    is_integers = isinstance(terms, list | tuple) and all(isinstance(term, int | np.integer) for term in terms)
+    whole = sum(map(int, cast(list[int], terms))) if is_integers else 0
     if is_integers and world().size == 1:
-        return sum(cast(list[int], terms))
+        return whole
     values = np.ravel([] if is_integers else terms)  # NumPy would make floats of large ones
     if values.dtype.kind not in "biuf":
         raise InputError(f"exact_sum adds integers of up to 64 bits, and floats, not {values.dtype} values")
     if is_integers:
-        own: tuple[int, Array | None] = (sum(cast(list[int], terms)), None)
+        own: tuple[int, Array | None] = (whole, None)
     elif values.dtype.kind == "f":
         own = (0, sums.float_state(values) if len(values) else None)
     else:

@@ -7,6 +7,7 @@ their numbers in order, those come back for each dictionary. So a rank holds abo
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from mapfold.data.nodes.routing import homes_by_hash
 from mapfold.jit.gather import taken
 from mapfold.jit.numbering import Texts, Words
 from mapfold.runtime import statistics
-from mapfold.runtime.arrays import Array, grown, positions_by_label
+from mapfold.runtime.arrays import Array, as_type, grown, positions_by_label
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import fits, working_bytes
 from mapfold.runtime.memory.store import Store, Stored
@@ -45,7 +46,7 @@ class _Table:
         """Values that come with counts are distinct."""
         if not len(column):
             return np.empty(0, np.int32)
-        column = column.cast(self._kind)
+        column = as_type(column, self._kind)
         places = self.numbering.number([column.to_numpy()] if self._kind == pa.int64() else column).astype(np.int32)
         if counts is not None:
             self._counts = grown(self._counts, self.numbering.count)
@@ -73,9 +74,14 @@ class Directory:
         self._homes: dict[int, Stored[Array]] = {}  # by dictionary, the rank of each value
         self._expected = 0  # values in a dictionary, going by the last
         self._questions: list[_Question] = []
-        self._table, self._extent = _Table(kind), Extent(0, 0)
+        self._extent = Extent(0, 0)
         #: Takes the table's place if that outgrows the budget, so that the refusal can say what is needed.
         self._sketch: Sketch | None = None
+
+    @cached_property
+    def _table(self) -> _Table:
+        """Made when needed, since integers that lie close together never come here."""
+        return _Table(self.kind)
 
     def code(self, columns: Sequence[pa.Array], counts: Array | None = None) -> tuple[int, list[Array]]:
         """The number of a dictionary, and each value's int32 place in it. From any thread, within `hold`."""
@@ -97,7 +103,7 @@ class Directory:
         for wave in spans(len(splits), width):
             held.append(hold(phase, splits.part(wave), lambda index, split, at=wave.start: work(at + index, split)))  # type: ignore[misc]
             size = sum(dictionary.numbering.nbytes for _, dictionary in self._idle)
-            is_due = bool(self._full) or size > max(_LEAST_SENT_BYTES, _ahead() * self._table.numbering.nbytes)
+            is_due = bool(self._full) or (size > _LEAST_SENT_BYTES and size > _ahead() * self._table.numbering.nbytes)
             if wave.stop == len(splits) or ranks.any(is_due):
                 with statistics.phase(phase):
                     self._send()

@@ -16,7 +16,7 @@ from mapfold.jit.compiler import lean_kernel
 from mapfold.jit.hashing import TEXT, text_buffers
 from mapfold.jit.numbering import Texts
 from mapfold.jit.text_order import text_order
-from mapfold.runtime.arrays import Array
+from mapfold.runtime.arrays import Array, as_type
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 
@@ -33,9 +33,9 @@ def as_names(column: pa.Array, place: Place, what: str) -> pa.Array:
         whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53))
         column = pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(TEXT), column.cast(TEXT))
     if pa.types.is_signed_integer(column.type) and not column.null_count:
-        return column.cast(pa.int64())
+        return as_type(column, pa.int64())
     try:
-        text = column if column.type == TEXT else column.cast(TEXT)
+        text = as_type(column, TEXT)
     except pa.ArrowException:
         raise InputError(f"{place(0)}: {what} holds {column.type} values, which cannot be names") from None
     offsets, data = text_buffers(text)

@@ -18,7 +18,7 @@ from mapfold.data.nodes.routing import equal_bounds
 from mapfold.data.nodes.spread import Counting, Names
 from mapfold.jit.hashing import TEXT
 from mapfold.jit.integer_set import Bits
-from mapfold.runtime.arrays import Array
+from mapfold.runtime.arrays import Array, as_type
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import warn
@@ -84,12 +84,11 @@ def number_nodes(
             saw_text = True
             dictionary, places = directory.code(columns)
             return _Coded(places, dictionary, part.weights)
-        arrays = [np.array(column.cast(pa.int64())) for column in columns]
+        arrays = [as_type(column, pa.int64()).to_numpy().copy() for column in columns]
         integers.extend((len(own), int(own.min()), int(own.max())) for own in arrays if len(own))
         return _Coded(arrays, None, part.weights)
 
-    none = pa.array([], pa.int64())
-    further = Splits.of(more).then(lambda names: NamedEdges(none, none, lone=names))
+    further = Splits.of(more).then(lambda names: NamedEdges(names[:0], names[:0], lone=names))
     coded = directory.hold("read", Splits.chain([edges, further]), read)
     edge_count, has_text = ranks.total(sum(sizes.values())), ranks.any(saw_text)
     ends, least, greatest = _bounds([own for own in ranks.allgather(_bounds(integers)) if own[0]])

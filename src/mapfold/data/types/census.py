@@ -1,7 +1,7 @@
 """Counts the cells of a column by sort. Counts of any splits add up, so a type cannot depend on where a file is cut."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from mapfold.data.read_options import DATE_ORDERS
 from mapfold.data.table import Rows, TableData
 from mapfold.data.types import dates
-from mapfold.data.types.numbers import SHEET_ERRORS, holds_text, is_numeric, plain_floats, without_missing
-from mapfold.data.types.spellings import Shapes
+from mapfold.data.types.numbers import SHEET_ERRORS, holds_text, is_numeric, without_missing
+from mapfold.data.types.numerals import Numerals, count_numerals
+from mapfold.data.types.spellings import Shapes, Spelling
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.tasks import all_tasks
 
@@ -48,15 +49,16 @@ class Census:
     local: int = 0  # with a time of day but no zone
 
     def __add__(self, other: "Census") -> "Census":
-        total: dict[str, Any] = {}
-        for field in fields(self):
-            own, theirs = getattr(self, field.name), getattr(other, field.name)
-            total[field.name] = _few(own | theirs) if isinstance(own, frozenset) else own + theirs
-        return replace(Census(**total), longest=max(self.longest, other.longest))
+        pairs = zip(vars(self).items(), vars(other).values(), strict=True)
+        total: dict[str, Any] = {
+            name: _few(own | theirs) if isinstance(own, frozenset) else own + theirs for (name, own), theirs in pairs
+        }
+        total["longest"] = max(self.longest, other.longest)
+        return Census(**total)
 
     @staticmethod
     def total(parts: "Iterable[Census]") -> "Census":
-        return reduce(Census.__add__, parts, Census())
+        return reduce(Census.__add__, list(parts) or [Census()])
 
 
 def census(rows: Rows, index: int) -> Census:
@@ -74,15 +76,19 @@ def census(rows: Rows, index: int) -> Census:
         return Census(filled) + _dates(column, np.ones(len(column), np.int64))
     if not holds_text(column.type):
         return Census(filled)
-    if (values := plain_floats(column)) is not None:
-        return _plain_numbers(column.cast(pa.large_string()), values)
-    cells = without_missing(text := rows.text(index))
-    marked = Census(marked=cells.null_count - text.null_count)
-    if (values := plain_floats(cells)) is not None:
-        return marked + _plain_numbers(cells, values)
-    suspects = cells.filter(pc.match_substring_regex(cells, _MAY_BE_MORE_THAN_WORDS, ignore_case=True))
-    words = Census(len(cells) - cells.null_count - len(suspects))
-    return marked + words + (_other_text(suspects) if len(suspects) else Census())
+    if (numerals := count_numerals(column)) is not None:
+        return _plain_numbers(numerals)
+    distinct, counts = pc.value_counts(column).flatten()
+    text = replace(rows, columns=[distinct], labels=[rows.labels[index]]).text(0)
+    cells, repeats = without_missing(text), counts.to_numpy()
+    is_present = _flags(cells.is_valid())
+    marked = Census(marked=int(repeats[_flags(text.is_valid()) & ~is_present].sum()))
+    if (numerals := count_numerals(cells, repeats)) is not None:
+        return marked + _plain_numbers(numerals)
+    suspects = pc.match_substring_regex(cells, _MAY_BE_MORE_THAN_WORDS, ignore_case=True).fill_null(False)
+    is_suspect = _flags(suspects)
+    words = Census(int(repeats[is_present & ~is_suspect].sum()))
+    return marked + words + (_other_text(cells.filter(suspects), repeats[is_suspect]) if is_suspect.any() else Census())
 
 
 def whole_census(table: TableData, columns: list[int]) -> list[Census]:
@@ -91,46 +97,53 @@ def whole_census(table: TableData, columns: list[int]) -> list[Census]:
     return [Census.total(part[n] for part in parts) for n in range(len(columns))]
 
 
-def _plain_numbers(cells: pa.Array, values: Array) -> Census:
-    present = int(np.count_nonzero(values == values))
-    whole = cells.filter(values == np.floor(values))
-    digits = pc.ascii_ltrim(whole, "-+")
-    is_integer = pc.ascii_is_decimal(digits)
-    digits = digits.filter(is_integer)
-    lengths = pc.binary_length(digits)
+def _flags(column: pa.Array) -> Array:
+    return np.asarray(column.to_numpy(zero_copy_only=False))
+
+
+def _plain_numbers(found: Numerals) -> Census:
     return Census(
-        present,
-        marked=len(cells) - cells.null_count - present,
-        named=pc.and_(pc.starts_with(digits, "0"), pc.greater(lengths, 1)).true_count,
-        numbers=present,
-        plain=present,
-        integers=pc.and_not(is_integer, pc.starts_with(whole, "+")).true_count,
-        unitless=int(np.count_nonzero(np.abs(values) > 0)),
-        longest=pc.max(lengths).as_py() or 0,
+        found.present,
+        named=found.padded,
+        numbers=found.present,
+        plain=found.present,
+        integers=found.integers,
+        unitless=found.nonzero,
+        longest=found.longest,
     )
 
 
-def _other_text(cells: pa.Array) -> Census:
+def _other_text(cells: pa.Array, repeats: Array) -> Census:
+    """Of cells that each occur so many times."""
     shapes = Shapes.of(cells)
-    counts = np.bincount(shapes.places, minlength=len(shapes.spellings))
+    counts = np.bincount(shapes.places, repeats, len(shapes.spellings)).astype(np.int64)
     found = [(own, count) for own, count in zip(shapes.spellings, counts.tolist(), strict=True) if own]
-    numbers = [(own, count) for own, count in found if not own.is_word]
-    is_plain = np.array([bool(own and own.is_bare and own.is_plain) for own in shapes.spellings])
-    plain = cells.filter(is_plain[shapes.places])
-    dressed = [(own, count) for own, count in numbers if not (own.is_bare and own.is_plain)]
+    dressed = [(own, count) for own, count in found if not own.is_word and not _is_plain(own)]
+    infinite = sum(count for own, count in found if _is_plain(own) and own.digits.lower().startswith("inf"))
+    undefined = sum(count for own, count in found if _is_plain(own) and own.digits.lower() == "nan")
+    is_numeral = np.array([bool(own and _is_plain(own) and not own.digits.isalpha()) for own in shapes.spellings])
+    chosen = is_numeral[shapes.places]
+    numerals = count_numerals(cells.filter(chosen), repeats[chosen])
+    assert numerals is not None
+    failures = int(repeats[_flags(pc.is_in(cells, pa.array(SHEET_ERRORS, cells.type)))].sum())
     others = Census(
-        len(cells) - len(plain),
-        numbers=sum(count for _, count in dressed) + pc.is_in(cells, pa.array(SHEET_ERRORS, cells.type)).true_count,
-        unitless=sum(count for own, count in dressed if not own.unit),
+        int(repeats.sum()) - numerals.present - undefined,
+        marked=undefined,
+        numbers=sum(count for _, count in dressed) + failures + infinite,
+        plain=infinite,
+        unitless=sum(count for own, count in dressed if not own.unit) + infinite,
         units=_few(own.unit for own, _ in dressed if own.unit),
-        marks=_few(own.marks for own, _ in found if len(own.marks) == 1 and not (own.is_bare and own.is_plain)),
+        marks=_few(own.marks for own, _ in found if len(own.marks) == 1 and not _is_plain(own)),
         worded=sum(count for own, count in found if own.is_word),
         words=_few(own.unit for own, _ in found if own.is_word),
     )
-    distinct, repeats = pc.value_counts(cells).flatten()
-    shaped = dates.shaped_like_dates(distinct)
-    moments = _dates(distinct.filter(shaped), repeats.filter(shaped).to_numpy()) if shaped.true_count else Census()
-    return _plain_numbers(plain, plain.cast(pa.float64()).to_numpy()) + others + moments
+    shaped = dates.shaped_like_dates(cells)
+    moments = _dates(cells.filter(shaped), repeats[_flags(shaped)]) if shaped.true_count else Census()
+    return _plain_numbers(numerals) + others + moments
+
+
+def _is_plain(spelling: Spelling) -> bool:
+    return spelling.is_bare and spelling.is_plain
 
 
 def _dates(cells: pa.Array, repeats: Array) -> Census:

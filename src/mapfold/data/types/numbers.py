@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mapfold.data.types.numerals import short_floats
 from mapfold.data.types.spellings import PERCENT, Shapes, Spelling, is_currency, spelling_of
-from mapfold.runtime.arrays import Array
+from mapfold.runtime.arrays import Array, as_type
 from mapfold.runtime.errors import InputError
 
 #: Names the file and line of a row.
@@ -75,9 +76,11 @@ def to_floats(
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if holds_text(column.type):
-        values = _parse(column := column.cast(pa.large_string()), place, what, decimal, remedy, unit)
+        values = _parse(column := as_type(column, pa.large_string()), place, what, decimal, remedy, unit)
     elif is_numeric(column.type):
-        values = np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+        is_plain = not column.null_count and (pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
+        column = column if is_plain else column.cast(pa.float64(), safe=False)
+        values = np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
     else:
         raise InputError(f"{place(0)}: {what} holds {column.type} values, not numbers; convert it{remedy}")
     if unit.largest_bare < np.inf:
@@ -111,7 +114,9 @@ def without_missing(cells: pa.Array) -> pa.Array:
 
 
 def plain_floats(cells: pa.Array) -> Array | None:
-    """None unless every text is a number as a program writes it."""
+    """None unless every large text is a number as a program writes it, or perhaps empty."""
+    if (values := short_floats(cells)) is not None:
+        return values
     with suppress(pa.ArrowInvalid):
         for part in (cells[:16], cells[16:256]) if len(cells) > 256 else ():
             part.cast(pa.float64())  # a cast that fails is slow
@@ -171,9 +176,9 @@ def to_indices(cells: pa.Array, place: Place, what: str, least: int, most: int) 
 
 def check_values(values: Array, place: Place, what: str, *, infinity: bool) -> None:
     """Refuses NaN, and any infinity but, if `infinity`, the positive one."""
-    bad = ~(values > -np.inf) if infinity else ~np.isfinite(values)
-    if bad.any():
-        row = int(np.argmax(bad))
+    is_good = values > -np.inf if infinity else np.isfinite(values)
+    if not is_good.all():
+        row = int(np.argmin(is_good))
         found = "missing or NaN" if np.isnan(values[row]) else str(values[row])
         raise InputError(f"{place(row)}: {what} is {found}; give it a finite number or remove it")
 

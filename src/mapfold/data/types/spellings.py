@@ -5,6 +5,8 @@ digits out of every cell.
 """
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -45,7 +47,9 @@ _PATTERN = (
     rf"(?P<digits>{_BY_MARK['.']}|{_BY_MARK[',']}|-)(?P<after>[-)]?)"
     rf"(?:(?P<gap>[{_GAPS}]?)(?P<unit>%|{_CURRENCY}|[A-Za-zµ°][A-Za-z²³/]{{0,11}}))?(?P<last>\)?)"
 )
+_TO_ONES, _LATER_ZEROS = str.maketrans("23456789", "11111111"), re.compile("0(?<=[01]0)")
 _LONGEST = 1100  # a float has no more digits
+_FEW_SHAPES = 50  # are parsed sooner than Arrow has compiled the pattern
 _NEGATIVE = {"": False, "+": False, "-": True, _MINUS: True, "()": True}
 
 
@@ -101,6 +105,12 @@ def _parsed(cell: str) -> Spelling | None:
     return Spelling(digits.strip("-"), start, _NEGATIVE[signs], unit, not is_known, is_bare, currency in _BEFORE_POINTS)
 
 
+def shapes_of(cells: Iterable[str]) -> Counter[str]:
+    """How often each shape occurs. A shape is spelled as its cells are, but for the values of the digits."""
+    joined = "\0".join(cells).translate(_TO_ONES)  # no text that is read holds a zero byte
+    return Counter(_LATER_ZEROS.sub("1", joined).split("\0"))
+
+
 def is_currency(unit: str) -> bool:
     return bool(re.fullmatch(_CURRENCY, unit))
 
@@ -119,9 +129,11 @@ class Shapes:
         masked = np.array(data)
         _mask_digits(offsets, masked)
         shapes = text_column(cells.type, offsets, masked).dictionary_encode()
-        fitting = pc.indices_nonzero(pc.match_substring_regex(shapes.dictionary, rf"\A(?:{_PATTERN})\z"))
+        fitting = np.arange(len(shapes.dictionary))
+        if len(fitting) > _FEW_SHAPES:
+            fitting = pc.indices_nonzero(pc.match_substring_regex(shapes.dictionary, rf"\A(?:{_PATTERN})\z")).to_numpy()
         places = np.full(len(shapes.dictionary), len(fitting))
-        places[fitting.to_numpy()] = np.arange(len(fitting))
+        places[fitting] = np.arange(len(fitting))
         places = places[shapes.indices.to_numpy()]
         places[cells.is_null().to_numpy(zero_copy_only=False)] = len(fitting)
         return Shapes(cells, [*map(spelling_of, shapes.dictionary.take(fitting).to_pylist()), None], places)

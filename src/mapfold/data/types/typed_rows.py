@@ -12,6 +12,8 @@ from mapfold.data.table import Rows, TableData
 from mapfold.data.types.census import Census, census
 from mapfold.data.types.inference import NUMBER, ColumnType, count_numbers, kind_of, number_type
 from mapfold.data.types.numbers import is_text, without_missing
+from mapfold.data.types.numerals import short_floats
+from mapfold.runtime.arrays import as_type
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
@@ -65,7 +67,8 @@ class TypedRows:
             return rows.column(n).cast(pa.large_string()) if column in self._text else rows.column(n)
         if self._found[column].integers == self._found[column].present:
             return _integers(rows, n)
-        return pa.array(floats := self._types[column].values(rows, n, _REMEDY), mask=np.isnan(floats))
+        is_missing = np.isnan(floats := self._types[column].values(rows, n, _REMEDY))
+        return pa.array(floats, mask=is_missing if is_missing.any() else None)
 
 
 def _may_be_numbers(found: Census) -> bool:
@@ -81,7 +84,9 @@ def _is_converted(found: Census, is_untyped: bool) -> bool:
 
 
 def _integers(rows: Rows, index: int) -> pa.Array:
-    cells = rows.column(index)
-    if not pc.all(pc.ascii_is_decimal(cells.cast(pa.large_string()))).as_py():
+    cells = as_type(rows.column(index), pa.large_string())
+    if (values := short_floats(cells)) is not None and not np.isnan(values).any():
+        return pa.array(values.astype(np.int64))
+    if not pc.all(pc.ascii_is_decimal(cells)).as_py():
         cells = without_missing(rows.text(index))
     return cells.cast(pa.int64())

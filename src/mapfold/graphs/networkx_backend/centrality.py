@@ -9,7 +9,7 @@ import numpy as np
 from mapfold.graphs.centrality import centrality
 from mapfold.graphs.links import Links
 from mapfold.graphs.networkx_backend.conversion import Converted, decline
-from mapfold.graphs.pagerank import step
+from mapfold.graphs.pagerank import is_small, step, steps_alone
 from mapfold.graphs.paths.request import TIE
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.job import in_this_process
@@ -108,9 +108,12 @@ def pagerank(
     with in_this_process():
         graph = PartitionedGraph(converted.matrix, edge_bytes=16)
         links = Links.of(graph)
-        for _ in range(max_iter):
-            if step(graph, links, scores, teleport, float(alpha)) < size * tol:
-                return converted.by_node(scores)
+        if is_small(graph):
+            changes = iter(steps_alone(links[0], scores, teleport, float(alpha), size * tol, max_iter))
+        else:
+            changes = (step(graph, links, scores, teleport, float(alpha)) for _ in range(max_iter))
+        if any(change < size * tol for change in changes):
+            return converted.by_node(scores)
     raise nx.PowerIterationFailedConvergence(max_iter)
 
 

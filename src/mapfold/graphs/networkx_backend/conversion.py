@@ -1,13 +1,12 @@
 """From a NetworkX graph to a matrix whose rows are its nodes in their order, and from a job's columns back to dicts."""
 
 from collections.abc import Callable
-from itertools import chain
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from mapfold.io.networks.objects import Adjacent
 from mapfold.results.result import Result
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.job import in_this_process
@@ -25,20 +24,11 @@ class Converted:
 
     def __init__(self, graph: Any, weight: Any = None) -> None:
         decline(callable(weight), "a function as the weight")
-        self.nodes: list[Any] = list(graph._adj)
-        self.directed, rows = graph.is_directed(), list(graph._adj.values())
-        self.numbers = dict(zip(self.nodes, range(len(rows)), strict=True))
-        offsets = np.cumsum([0, *map(len, rows)])
-        ends = np.fromiter(map(self.numbers.__getitem__, chain.from_iterable(rows)), np.int32, offsets[-1])
-        edges = chain.from_iterable(map(methodcaller("values"), rows))
-        if graph.is_multigraph():
-            bundles = list(edges)
-            repeats = np.fromiter(map(len, bundles), np.int64, len(bundles))
-            offsets, ends = np.append(0, np.cumsum(repeats))[offsets], np.repeat(ends, repeats)
-            edges = chain.from_iterable(map(methodcaller("values"), bundles))
+        self.numbers, offsets, ends, edges = Adjacent.of(graph)
+        self.nodes, self.directed = list(self.numbers), graph.is_directed()
         weights = np.ones(len(ends), np.int8) if weight is None else _weights([own.get(weight, 1) for own in edges])
         self.is_whole = weights.dtype.kind != "f"
-        self.matrix = scipy.sparse.csr_array((weights.astype(np.float64), ends, offsets), (len(rows), len(rows)))
+        self.matrix = scipy.sparse.csr_array((weights.astype(np.float64), ends, offsets), (len(self), len(self)))
 
     def __len__(self) -> int:
         return len(self.nodes)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapfold.data.graph import GraphData
-from mapfold.data.matrix import Entries
+from mapfold.data.matrix import BothWays, Entries
 from mapfold.data.nodes.routing import equal_bounds, homes_by_range
 from mapfold.graphs.negative_cycles import cycle_error
 from mapfold.graphs.paths.potentials import find_potentials
@@ -76,7 +76,8 @@ def _arranged_alone(graph: GraphData) -> tuple[Arcs, int]:
     )
     del parts
     if not _sort_short_rows(arcs.offsets, arcs.heads, arcs.lengths):
-        return _transposed(_transposed(arcs)), loop
+        turned = _transposed(arcs)  # which sorts the rows
+        return turned if isinstance(graph.arcs.entries, BothWays) else _transposed(turned), loop
     return _distinct(arcs), loop
 
 

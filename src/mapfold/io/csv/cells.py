@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -22,7 +23,7 @@ _PADDING = " \t\r\n\xa0"
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal")
 _MAY_BE_TOTALS = re.compile("|".join(_TOTALS).encode(), re.IGNORECASE)
 _LAST_BYTES = 1 << 16
-_LINE_END = re.compile(r"\r\n?|\n")
+_LINE_END, _LINE, _BLANKS = re.compile(r"\r\n?|\n"), re.compile(r"[^\r\n]*+(?:\r\n?|\n|\Z)"), re.compile(r"[ \t]+")
 _QUOTED = {DOUBLE: r'"((?:[^"]++|"")*+)"', BACKSLASH: r'"((?:[^"\\]++|\\["\\]?+)*+)"', NO_QUOTING: r"((?!))"}
 
 
@@ -35,8 +36,7 @@ class Dialect:
     unproven_quotes: tuple[bool, ...] | None = None
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     line: int  # of the text, from 0
     cells: list[str]
     text: str
@@ -46,6 +46,19 @@ class Record:
 
 def records(text: str, delimiter: str, quoting: str = DOUBLE) -> Iterator[Record]:
     """The rows that hold something or are just `""`, with blanks around cells removed."""
+    if '"' not in text:
+        return _bare_records(text, delimiter)
+    return _any_records(text, delimiter, quoting)
+
+
+def _bare_records(text: str, delimiter: str) -> Iterator[Record]:
+    for line, found in enumerate(_LINE.finditer(text)):
+        cells = _BLANKS.split(found[0].strip(" \t\r\n")) if delimiter == BLANKS else found[0].split(delimiter)
+        if any(cells := [cell.strip(_PADDING) for cell in cells]):
+            yield Record(line, cells, found[0], False, False)
+
+
+def _any_records(text: str, delimiter: str, quoting: str) -> Iterator[Record]:
     line, start, cells, misquoted, breaks = 0, 0, [], False, 0
     for found in _cell_pattern(delimiter, quoting).finditer(text):
         quoted, bare, end = found.groups()

@@ -4,14 +4,16 @@ Where two readings are plausible it asks, by an error that names the options. do
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, compress, islice, zip_longest
+from typing import NamedTuple
 
 from mapfold.data.read_options import BLANKS, DOUBLE, ReadOptions
 from mapfold.data.table import fold_name
 from mapfold.data.types.numbers import DOUBTFUL, decimal_mark, is_missing, is_number, shown
-from mapfold.data.types.spellings import spelling_of
+from mapfold.data.types.spellings import shapes_of, spelling_of
 from mapfold.io.csv.cells import Dialect, Record, is_whole_rows, records, refuse_misquoted
 from mapfold.io.csv.delimiter import choose_delimiter, usual_width
 from mapfold.io.files import File
@@ -47,14 +49,10 @@ class Layout:
     numeric: list[bool]
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(NamedTuple):
     line: Line
     record: Record
-
-    @property
-    def cells(self) -> list[str]:
-        return self.record.cells
+    cells: list[str]  # the record's, less a comment's marker
 
 
 def words_of(name: str) -> list[str]:
@@ -91,7 +89,7 @@ def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout
     sample = [row.cells[:width] for row in body if len(row.cells) >= width]
     numeric = numeric_columns(sample, width)
     is_proven = options.quoting or file.sheet or _proves_quoting(file, rows, delimiter, numeric)
-    numbers = (row[column] for column in range(width) if numeric[column] for row in sample)
+    numbers = shapes_of(chain.from_iterable(compress(zip(*sample, strict=True), numeric)))
     bare = (cell for cell in numbers if ("." in cell or "," in cell) and not _has_unit(cell))
     return Layout(
         Dialect(delimiter, width, quoting, None if is_proven else tuple(numeric)),
@@ -164,14 +162,20 @@ def _may_be_record(comment: Line) -> bool:
 
 def _rows(lines: list[Line], delimiter: str, quoting: str) -> list[_Row]:
     found = records("".join(line.text for line in lines), delimiter, quoting)
-    return [_Row(lines[record.line], record) for record in found]
+    return [_Row(lines[record.line], record, record.cells) for record in found]
 
 
 def numeric_columns(rows: list[list[str]], width: int) -> list[bool]:
     """Whether at least half of the values present are numbers. NaN counts as one."""
-    columns = ([row[column] for row in rows if len(row) > column] for column in range(width))
-    votes = ([is_number(cell) for cell in cells if is_number(cell) or not is_missing(cell)] for cells in columns)
-    return [bool(vote) and 2 * sum(vote) >= len(vote) for vote in votes]
+    columns = islice(zip_longest(*rows, fillvalue=""), width)
+    numeric = [_is_numeric(shapes_of(cells)) for cells in columns]
+    return numeric + [False] * (width - len(numeric))
+
+
+def _is_numeric(shapes: Counter[str]) -> bool:
+    numbers = sum(count for shape, count in shapes.items() if is_number(shape))
+    others = sum(count for shape, count in shapes.items() if _is_text(shape))
+    return numbers >= max(others, 1)
 
 
 def _width(path: str, header: list[str] | None, body: list[list[str]]) -> int:
@@ -184,7 +188,10 @@ def _width(path: str, header: list[str] | None, body: list[list[str]]) -> int:
 
 def _extent(cells: list[str]) -> int:
     """The number of cells up to the last one that holds something."""
-    return next((count for count in range(len(cells), 0, -1) if cells[count - 1]), 0)
+    count = len(cells)
+    while count and not cells[count - 1]:
+        count -= 1
+    return count
 
 
 def _has_unit(cell: str) -> bool:
@@ -218,9 +225,7 @@ class _TopRows:
             row = (_rows(comments[-1:], self.delimiter, self.options.quoting or DOUBLE) or [self.rows[0]])[0]
             if _extent(row.cells) != self.width or self.width == 1 or self._is_named(self.rows[0]):
                 break
-            unmarked = _Row(
-                row.line, replace(row.record, cells=[row.cells[0][1:].strip() or row.cells[0], *row.cells[1:]])
-            )
+            unmarked = row._replace(cells=[row.cells[0][1:].strip() or row.cells[0], *row.cells[1:]])
             if self._is_named(row) or self._is_named(unmarked) or self._heads_numbers(row):
                 if self.options.header is not False and not self._heads_numbers(self.rows[0]):
                     self.rows.insert(0, row if self._is_named(row) and not self._is_named(unmarked) else unmarked)

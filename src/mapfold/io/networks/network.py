@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow as pa
 from mapfold.data.frames import as_arrow
 from mapfold.data.read_options import ReadOptions
 from mapfold.data.table import fold_name
+from mapfold.jit.gather import taken
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import warn
@@ -37,9 +40,26 @@ def edge_table(
         wanted = []
     elif not wanted:
         wanted = list(keys)[:_MOST_ATTRIBUTES]
-    columns = dict(zip(_ENDS, map(nodes.take, np.asarray(ends, np.int64).reshape(-1, 2).T), strict=True))
+    places = np.asarray(ends, np.int64).reshape(-1, 2)
+    columns = {name: taken(nodes, places[:, end]) for end, name in enumerate(_ENDS)}
     columns |= {f"edge {key}" if fold_name(str(key)) in _ENDS else str(key): values(key) for key in wanted}
     return as_arrow(columns)
+
+
+def edges_with(
+    nodes: pa.Array,
+    ends: Any,
+    attributes: list[Mapping[Any, Any]],
+    options: ReadOptions,
+    defaults: Mapping[str, Any] | None = None,
+) -> pa.Table:
+    """As `edge_table`, from the attributes of each edge."""
+    usual = defaults or {}
+
+    def values(key: Any) -> list[Any]:
+        return list(map(methodcaller("get", key, usual.get(key)), attributes))
+
+    return edge_table(nodes, ends, dict.fromkeys(chain(chain.from_iterable(attributes), usual)), values, options)
 
 
 @dataclass
@@ -70,17 +90,15 @@ class Builder:
         self, options: ReadOptions, directed: bool | None, named_by: str = ID, defaults: Mapping[str, Any] | None = None
     ) -> Network:
         """`named_by` is the attribute that usually names the nodes, and `defaults` are those of the edges."""
-        nodes, defaults = spelled_nodes(self.path, self._names(options.node_names, named_by)), defaults or {}
-        keys = dict.fromkeys([*(key for own in self.attributes for key in own), *defaults])
-
-        def values(key: Any) -> list[Any]:
-            return [own.get(key, defaults.get(key)) for own in self.attributes]
-
-        edges, undirected = edge_table(nodes, self.ends, keys, values, options), np.array(self.undirected, bool)
+        nodes, undirected = self.nodes(options, named_by), np.array(self.undirected, bool)
+        edges = edges_with(nodes, self.ends, self.attributes, options, defaults)
         if directed is None or not len(undirected):
             return Network(nodes, edges, directed)
         is_mixed = undirected.any() and not undirected.all()
         return Network(nodes, edges, not undirected.all(), undirected if is_mixed else None)
+
+    def nodes(self, options: ReadOptions, named_by: str = ID) -> pa.Array:
+        return spelled_nodes(self.path, self._names(options.node_names, named_by))
 
     def _names(self, asked: str | None, usual: str) -> Sequence[Any]:
         attribute = asked or usual
@@ -100,6 +118,8 @@ class Builder:
 
 
 def spelled_nodes(name: str, nodes: Sequence[Any]) -> pa.Array:
+    if set(map(type, nodes)) == {int} and len(set(nodes)) == len(nodes) and max(map(abs, nodes)) < 1 << 63:
+        return pa.array(nodes, pa.int64())
     texts = list(map(str, nodes))
     if len(set(texts)) < len(texts):
         raise InputError(

@@ -1,14 +1,16 @@
 """Graphs in memory: those of NetworkX and igraph, and lists of edges."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, compress, count, islice
 from numbers import Real
-from typing import Any
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mapfold.data.read_options import ReadOptions
-from mapfold.io.networks.network import Builder, Network, edge_table, spelled_nodes
+from mapfold.io.networks.network import Builder, Network, edge_table, edges_with, spelled_nodes
+from mapfold.runtime.arrays import Array
 from mapfold.runtime.errors import InputError
 
 NAME = "the graph"
@@ -45,13 +47,41 @@ def from_object(source: Any, options: ReadOptions) -> Network:
     return _from_igraph(source, options) if is_igraph(source) else _from_list(source, options)
 
 
+class Adjacent(NamedTuple):
+    """The arcs of a NetworkX graph, by source. An undirected edge is there both ways."""
+
+    places: dict[Any, int]  # of the nodes, in the graph's order
+    offsets: Array
+    targets: Array
+    attributes: Iterator[Mapping[Any, Any]]
+
+    @staticmethod
+    def of(graph: Any) -> "Adjacent":
+        rows = dict(graph.adjacency())
+        places, offsets = dict(zip(rows, count())), np.cumsum([0, *map(len, rows.values())])
+        targets = np.fromiter(map(places.__getitem__, chain.from_iterable(rows.values())), np.int32, offsets[-1])
+        attributes = chain.from_iterable(map(methodcaller("values"), rows.values()))
+        if graph.is_multigraph():
+            bundles = list(attributes)
+            repeats = np.fromiter(map(len, bundles), np.int64, len(bundles))
+            offsets, targets = np.append(0, np.cumsum(repeats))[offsets], np.repeat(targets, repeats)
+            attributes = chain.from_iterable(map(methodcaller("values"), bundles))
+        return Adjacent(places, offsets, targets, attributes)
+
+
 def _from_networkx(source: Any, options: ReadOptions) -> Network:
-    builder, is_undirected = Builder(NAME), not source.is_directed()
-    for node, attributes in source.nodes(data=True):
-        builder.add_node(node, attributes)
-    for start, end, attributes in source.edges(data=True):
-        builder.add_edge(start, end, attributes, is_undirected)
-    return builder.finish(options, not is_undirected)
+    places, offsets, targets, attributes = Adjacent.of(source)
+    ends = np.column_stack([np.repeat(np.arange(len(places)), np.diff(offsets)), targets])
+    if not source.is_directed():
+        is_first = ends[:, 0] <= ends[:, 1]
+        ends, attributes = ends[is_first], compress(attributes, is_first.tolist())
+    builder = Builder(NAME, places)
+    for node, own in source.nodes(data=True) if options.node_names else ():
+        builder.add_node(node, own)
+    nodes = builder.nodes(options)
+    return Network(
+        nodes, edges_with(nodes, ends, [] if options.unweighted else list(attributes), options), source.is_directed()
+    )
 
 
 def _from_igraph(source: Any, options: ReadOptions) -> Network:

@@ -11,11 +11,14 @@ _SLOTS = 1024
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _STRIP = 128
 _DAY = 86_400
+_POWERS = np.array([float(10**power) for power in range(21)])
 
 
 def sample_rows(rows: int, columns: int, seed: int) -> Array:
     """The rows that decide the bins, in order."""
     size = min(rows, _SAMPLE_ROWS, max(_SAMPLE_CELLS // columns, 2048))
+    if size == rows:
+        return np.arange(rows)
     return np.sort(np.random.default_rng(seed).choice(rows, size, replace=False, shuffle=False))
 
 
@@ -59,20 +62,24 @@ def column_edges(sample: Array, every: Array | None, bins: int, is_date: bool = 
             cuts = np.unique(np.searchsorted(np.cumsum(counts), np.arange(1, bins) * counts.sum() / bins))
             cuts = cuts[cuts < len(values) - 1]
         low, high = values[cuts], values[cuts + 1]
-    return np.pad(_between(low, high, is_date), (0, 256 - len(low)), constant_values=np.inf)
+    edges = np.full(256, np.inf)
+    _between(read_only(low, np.float64), read_only(high, np.float64), is_date, _POWERS, edges)
+    return edges
 
 
-def _between(low: Array, high: Array, is_date: bool) -> Array:
-    """A number of few digits near the middle, or midnight between dates; `low` if no float lies between."""
-    with np.errstate(all="ignore"):
-        middle, digits = low / 2 + high / 2, np.clip(1 - np.floor(np.log10(high - low)), -20, 20)
-        powers = np.array([float(10**power) for power in range(21)])[np.abs(np.nan_to_num(digits)).astype(int)]
-        short = np.where(digits < 0, np.rint(middle / powers) * powers, np.rint(middle * powers) / powers)
-        midnight = np.where(is_date, np.floor(middle / _DAY) * _DAY, np.nan)
-    best = low
-    for choice in (middle, short, midnight):
-        best = np.where((low <= choice) & (choice < high), choice, best)
-    return best + 0.0
+@lean_kernel
+def _between(lows: Array, highs: Array, is_date: bool, powers: Array, edges: Array) -> None:
+    """A number of few digits near the middle, or midnight between dates; the low one if no float lies between."""
+    for place in range(len(lows)):
+        low, high = lows[place], highs[place]
+        middle, digits = low / 2 + high / 2, 1 - np.floor(np.log10(high - low))
+        power = powers[int(abs(digits)) if abs(digits) < 20 else 20]
+        short = np.rint(middle / power) * power if digits < 0 else np.rint(middle * power) / power
+        midnight = np.floor(middle / _DAY) * _DAY if is_date else np.nan
+        best = low
+        for choice in (middle, short, midnight):
+            best = choice if low <= choice < high else best
+        edges[place] = best + 0.0
 
 
 def bin_values(values: Array, edges: Array, by_row: Array, by_column: Array, first: int) -> None:

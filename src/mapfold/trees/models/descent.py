@@ -9,7 +9,7 @@ from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
 from mapfold.runtime.arrays import Array, Index, strided
 from mapfold.trees.data.bins import MISSING_BIN
 from mapfold.trees.data.columns import OTHER
-from mapfold.trees.models.tree import LEAF, Tree
+from mapfold.trees.models.tree import LEAF, Nodes, Tree
 
 BLOCK = 64
 _LARGEST = float(np.finfo(np.float64).max)
@@ -30,22 +30,17 @@ class Descent(NamedTuple):
 
     @staticmethod
     def of(trees: Sequence[Tree]) -> "Descent":
-        roots = np.cumsum([0, *(len(tree.left) for tree in trees)])
-        nodes, set_of, sets, count = np.zeros(roots[-1], _NODE), np.full(roots[-1], -1, np.int32), [], 0
-        for tree, root in zip(trees, roots, strict=False):
-            own, is_leaf = nodes[root : root + len(tree.left)], tree.left == LEAF
-            own["threshold"] = np.where(is_leaf, np.inf, np.minimum(tree.threshold, _LARGEST))
-            own["left"] = root + np.where(is_leaf, np.arange(len(own)), tree.left)
-            own["start"] = np.where(is_leaf, 0, 2 * tree.feature + tree.missing_left)
-            sets.append(np.ones((len(tree.categories), 256), np.uint8))
-            for goes_right, (node, left) in zip(sets[-1], tree.categories.items(), strict=True):
-                goes_right[left], goes_right[MISSING_BIN] = 0, not tree.missing_left[node]
-                set_of[root + node], own["start"][node], count = count, 2 * tree.feature[node], count + 1
-        lanes, places = np.unique(nodes["start"], return_inverse=True)
+        joined = Nodes(trees)
+        left, is_set = joined.of("left"), joined.is_set
+        nodes, is_leaf = np.zeros(len(left), _NODE), left == LEAF
+        nodes["threshold"] = np.where(is_leaf, np.inf, np.minimum(joined.of("threshold"), _LARGEST))
+        nodes["left"] = np.where(is_leaf, np.arange(len(left)), joined.roots[joined.trees] + left)
+        starts = np.where(is_leaf, 0, 2 * joined.of("feature") + (joined.of("missing_left") & ~is_set))
+        lanes, places = np.unique(starts.astype(np.uint32), return_inverse=True)
         nodes["start"] = places * BLOCK
-        depths, has_sets = np.array([tree.depth for tree in trees]), np.array([bool(t.categories) for t in trees])
-        values = np.concatenate([tree.value for tree in trees])
-        return Descent(nodes, values, roots[:-1].astype(np.uint32), depths, has_sets, set_of, np.vstack(sets), lanes)
+        set_of, sets = np.where(is_set, np.cumsum(is_set) - 1, -1).astype(np.int32), joined.goes_right(MISSING_BIN)
+        roots, has_sets = joined.roots[:-1].astype(np.uint32), np.array([bool(tree.categories) for tree in trees])
+        return Descent(nodes, joined.of("value"), roots, joined.depths, has_sets, set_of, sets.view(np.uint8), lanes)
 
     def add(self, features: Array, scores: Array) -> None:
         """To scores[row], the values of its leaves in order. Trees of one value serve the outputs in turn."""

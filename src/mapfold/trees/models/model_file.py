@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import orjson
 
 from mapfold.data.read_options import ReadOptions
 from mapfold.data.types.dates import POSIX_YEARS
@@ -19,7 +20,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import spans
 from mapfold.trees.data.columns import OTHER, Encoding, ModelColumn
 from mapfold.trees.losses import LOGISTIC, Loss
-from mapfold.trees.models.tree import LEAF, Tree
+from mapfold.trees.models.tree import LEAF, Nodes, Tree
 from mapfold.trees.options import (
     BOOSTED,
     CLASSIFICATION,
@@ -111,15 +112,14 @@ def encode_model(contents: Contents) -> Iterator[bytes]:
     def column(own: ModelColumn) -> dict[str, Any]:
         return {name: value for name, value in asdict(own).items() if value is not None or name in ("name", "position")}
 
-    def tree(own: Tree) -> Iterator[str]:
+    def tree(own: Tree) -> Iterator[bytes]:
         for name in _ARRAYS:
-            yield f'{"{" if name == _ARRAYS[0] else ","}"{name}":['
+            yield f'{"{" if name == _ARRAYS[0] else ","}"{name}":['.encode()
             for band in contents.bands(len(own.left)) if name == "value" else spans(len(own.left), _BAND_SCORES):
-                values = getattr(own, name)[band].tolist()
-                values = [None if value == math.inf else value for value in values] if name == "threshold" else values
-                yield ("," if band.start else "") + text(values)[1:-1]
-            yield "]"
-        yield f',"categories":{text(own.categories)}}}'
+                values = np.ascontiguousarray(getattr(own, name)[band])  # an infinite threshold becomes null
+                yield (b"," if band.start else b"") + orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+            yield b"]"
+        yield f',"categories":{text(own.categories)}}}'.encode()
 
     def text(part: Any) -> str:
         return json.dumps(part, allow_nan=False, separators=(",", ":"))
@@ -140,7 +140,7 @@ def encode_model(contents: Contents) -> Iterator[bytes]:
     yield ("{\n" + lines + ' "trees": [').encode()
     for number, own in enumerate(contents.trees):
         yield (b"," if number else b"") + b"\n  "
-        yield from (piece.encode() for piece in tree(own))
+        yield from tree(own)
     yield b"\n ]\n}\n"
 
 
@@ -186,12 +186,10 @@ def _contents(path: str, document: dict[str, Any]) -> Contents:
     if len(base) != outputs or not all(map(math.isfinite, base)):
         raise ValueError("its base is not well formed")
     encodings = [_encoding(stored, features) for stored in document.get("encodings", ())]
-    trees = [
-        _tree(stored, features + [ModelColumn(None, None)] * len(encodings), 1 if kind == BOOSTED else outputs)
-        for stored in document["trees"]
-    ]
+    trees = [_tree(stored, 1 if kind == BOOSTED else outputs) for stored in document["trees"]]
     if not trees or (kind == TREE and len(trees) > 1) or (kind == BOOSTED and len(trees) % outputs):
         raise ValueError("it has the wrong number of trees")
+    _check_trees(trees, features + [ModelColumn(None, None)] * len(encodings))
     loss, quantile = document.get("loss"), document["quantile"] if document.get("loss") == QUANTILE else None
     if (loss and (kind != BOOSTED or classes)) or (loss == QUANTILE and not 0 < (quantile or 0) < 1):
         raise ValueError("its loss is not well formed")
@@ -237,8 +235,7 @@ def _are_sound(classes: Any) -> bool:
     )
 
 
-def _tree(stored: dict[str, Any], features: list[ModelColumn], outputs: int) -> Tree:
-    """Prediction trusts these arrays, so everything that it relies on is checked."""
+def _tree(stored: dict[str, Any], outputs: int) -> Tree:
     stored = {**stored, "threshold": [np.inf if threshold is None else threshold for threshold in stored["threshold"]]}
     arrays = {name: np.array(stored[name]) for name in _ARRAYS}
     count = len(stored["left"])
@@ -246,31 +243,37 @@ def _tree(stored: dict[str, Any], features: list[ModelColumn], outputs: int) -> 
         kinds = _KINDS.get(name, "if")
         if array.shape != ((count, outputs) if name == "value" else (count,)) or array.dtype.kind not in kinds:
             raise ValueError(f"its tree's {name!r} is not well formed")
-        arrays[name] = array.astype(np.float64) if "f" in kinds else array
-    tree = Tree(**arrays, categories={int(node): list(left) for node, left in stored["categories"].items()})
-    inner = np.flatnonzero(tree.left != LEAF)
-    children = np.concatenate([tree.left[inner], tree.right[inner]])
-    linked = (np.tile(inner, 2) < children).all() and np.array_equal(np.sort(children), np.arange(1, count))
+        arrays[name] = array.astype(np.float64, copy=False) if "f" in kinds else array
+    return Tree(**arrays, categories={int(node): list(left) for node, left in stored["categories"].items()})
+
+
+def _check_trees(trees: list[Tree], features: list[ModelColumn]) -> None:
+    """Prediction trusts the arrays, so everything that it relies on is checked."""
+    nodes = Nodes(trees)
+    left, right, feature = nodes.of("left"), nodes.of("right"), nodes.of("feature")
+    inner = np.flatnonzero(left != LEAF)
+    trees_of = nodes.trees[inner]
+    children = nodes.roots[trees_of] + left[inner]
     if (
-        not linked
-        or (tree.right[inner] != tree.left[inner] + 1).any()
-        or not np.isin(tree.feature[inner], range(len(features))).all()
+        ((children <= inner) | (children >= nodes.roots[trees_of + 1] - 1) | (right[inner] != left[inner] + 1)).any()
+        or (np.bincount(np.concatenate([nodes.roots[:-1], children, children + 1]), minlength=len(left)) != 1).any()
+        or ((feature[inner] < 0) | (feature[inner] >= len(features))).any()
     ):
         raise ValueError("its tree points to nodes or columns that it does not have")
     # An encoding, which has no position, may be split either way.
     sizes = [OTHER if own.position is None else min(len(own.categories or ()), OTHER) for own in features]
-    kinds_of = np.array([(own.type == CATEGORY, own.position is None) for own in features])[tree.feature[inner]]
-    is_set = np.isin(inner, list(tree.categories))
+    kinds_of = np.array([(own.type == CATEGORY, own.position is None) for own in features])[feature[inner]]
     if (
-        np.count_nonzero(is_set) < len(tree.categories)
-        or ((is_set != kinds_of[:, 0]) & ~kinds_of[:, 1]).any()
+        not all(0 <= node < len(tree.left) and tree.left[node] != LEAF for tree in trees for node in tree.categories)
+        or ((nodes.is_set[inner] != kinds_of[:, 0]) & ~kinds_of[:, 1]).any()
         or not all(
             type(place) is int and 0 <= place < sizes[tree.feature[node]]
-            for node, left in tree.categories.items()
-            for place in left
+            for tree in trees
+            for node, places in tree.categories.items()
+            for place in places
         )
     ):
         raise ValueError("its tree's categories are not well formed")
-    if not np.isfinite(tree.value).all() or not np.isfinite(tree.gain).all() or not (tree.threshold > -np.inf).all():
+    is_finite = all(np.isfinite(tree.value).all() for tree in trees) and np.isfinite(nodes.of("gain")).all()
+    if not is_finite or not (nodes.of("threshold") > -np.inf).all():
         raise ValueError("its tree holds numbers that are not finite")
-    return tree

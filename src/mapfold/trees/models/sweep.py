@@ -16,7 +16,7 @@ from mapfold.jit.vectors import ROW_BYTES, load_lanes, relabelled, store_lanes
 from mapfold.runtime.arrays import Array, run_starts, strided
 from mapfold.trees.data.bins import MISSING_BIN, count_below
 from mapfold.trees.data.columns import OTHER
-from mapfold.trees.models.tree import LEAF, Tree
+from mapfold.trees.models.tree import LEAF, Nodes, Tree
 
 _MOST_LEAVES, _MOST_THRESHOLDS = 256, 254
 #: While a tree is applied, a share of the next block's rows is fetched, a line of the cache at a time.
@@ -37,14 +37,10 @@ class Sweep(NamedTuple):
     def of(trees: Sequence[Tree]) -> "Sweep | None":
         if any(len(tree.left) > 2 * _MOST_LEAVES or tree.value.shape[1] > 1 for tree in trees):
             return None
-        roots = np.cumsum([0, *(len(tree.left) for tree in trees)])
-        left, feature, threshold, missing_left, value = (
-            np.concatenate([getattr(tree, name) for tree in trees])
-            for name in ("left", "feature", "threshold", "missing_left", "value")
-        )
-        is_set = np.zeros(len(left), bool)
-        is_set[[root + node for tree, root in zip(trees, roots.tolist(), strict=False) for node in tree.categories]] = (
-            True
+        joined = Nodes(trees)
+        roots, is_set = joined.roots, joined.is_set
+        left, feature, threshold, missing_left, value = map(
+            joined.of, ("left", "feature", "threshold", "missing_left", "value")
         )
         numeric, sets = np.flatnonzero((left != LEAF) & ~is_set), np.flatnonzero(is_set)
         lanes, places = np.zeros(len(left), np.int64), np.zeros(len(left), np.int64)
@@ -53,12 +49,8 @@ class Sweep(NamedTuple):
         lanes[sets] += len(columns)
         by_code = np.pad(np.arange(OTHER) + 0.5, (0, 256 - OTHER), constant_values=np.inf)
         thresholds = np.vstack([thresholds, np.tile(by_code, (len(listed), 1))])
-        goes_right = np.ones((len(sets), 256), bool)
-        members = [tree.categories[node] for tree in trees for node in sorted(tree.categories)]
-        for own, categories in zip(goes_right, members, strict=True):
-            own[categories] = False
-        goes_right[:, MISSING_BIN], places[sets] = ~missing_left[sets], np.arange(len(sets))
-        steps = np.zeros(len(numeric) + sum(map(len, members)) + len(sets), _STEP)
+        goes_right, places[sets] = joined.goes_right(MISSING_BIN), np.arange(len(sets))
+        steps = np.zeros(len(numeric) + sum(map(len, joined.sets.values())) + len(sets), _STEP)
         firsts, values = np.empty(len(roots), np.int64), np.zeros((len(trees), _MOST_LEAVES))
         nodes = left, missing_left, value, is_set, lanes, places
         _plan(roots, *nodes, goes_right, np.zeros(len(left), np.uint8), steps, firsts, values)

@@ -1,0 +1,71 @@
+"""Whether Mapfold's result and a peer's agree. Each check gets the two, and the size of the input."""
+
+import igraph
+import numpy as np
+import pandas as pd
+
+from benchmarks.wide import inputs
+
+
+def _like(ours, theirs):
+    return ours[theirs.columns] if set(theirs.columns) <= set(ours.columns) else ours.set_axis(theirs.columns, axis=1)
+
+
+def same_values(ours, theirs, size):
+    """Of an array; or of those columns that the peer has, in order."""
+    if isinstance(theirs, np.ndarray):
+        return np.allclose(ours, theirs)
+    ours = _like(ours, theirs)
+    numbers = theirs.select_dtypes("number").columns
+    are_close = np.allclose(ours[numbers], theirs[numbers], rtol=1e-6, atol=1e-9)
+    return are_close and ours.drop(columns=numbers).to_numpy().tolist() == theirs.drop(columns=numbers).values.tolist()
+
+
+def same_rows(ours, theirs, size):
+    def ordered(frame):
+        return frame.sort_values(list(theirs.columns), ignore_index=True)
+
+    return len(ours) == len(theirs) and same_values(ordered(_like(ours, theirs)), ordered(theirs), size)
+
+
+def same_column(name, tolerance=1e-6, *, in_order=True):
+    def check(ours, theirs, size):
+        arranged = np.asarray if in_order else np.sort
+        return np.allclose(arranged(ours[name]), arranged(theirs[name]), rtol=tolerance, atol=tolerance)
+
+    return check
+
+
+def same_groups(ours, theirs, size):
+    return (pd.factorize(ours.iloc[:, 1])[0] == pd.factorize(theirs.iloc[:, 1])[0]).all()
+
+
+def same_length(ours, theirs, size):
+    return ours["distance"].iloc[-1] == theirs["distance"].iloc[-1]
+
+
+def as_modular(ours, theirs, size):
+    edges = inputs.graph(size).data
+    graph = igraph.Graph(edges[["source", "target"]].to_numpy())
+    our, their = (graph.modularity(pd.factorize(one["community"])[0], edges["weight"]) for one in (ours, theirs))
+    return our > 0.95 * their
+
+
+def about_as_many(ours, theirs, size):
+    """For a peer that estimates."""
+    return abs(len(ours) - len(theirs)) <= 0.01 * len(theirs)
+
+
+def same_inertia(ours, theirs, size):
+    return np.isclose((ours["distance"] ** 2).sum(), (theirs["distance"] ** 2).sum(), rtol=1e-3)
+
+
+def as_accurate(ours, theirs, size):
+    """Two models, on rows that they have not seen."""
+    rows = inputs.held_out(size)
+    our, their = (np.std(model.predict(rows.drop(columns="y")) - rows["y"]) for model in (ours, theirs))
+    return our < 1.1 * their
+
+
+def same_error(ours, theirs, size):
+    return ours.set_index("metric")["mean"]["rmse"] < 1.15 * theirs["mean"][0]

@@ -1,0 +1,185 @@
+"""Each job, with its inputs, its options, its peers and the check of their results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import mapfold as mf
+from benchmarks.wide import checks, inputs, peers
+
+
+@dataclass(frozen=True)
+class Work:
+    command: str  # with a place for each input
+    inputs: list[Callable]
+    call: Callable  # of the inputs, as paths or in memory
+    peers: list[Callable]
+    check: Callable = checks.same_values
+    ending: str = field(default=".csv", kw_only=True)
+    name: str = field(default="", kw_only=True)
+
+    @property
+    def title(self):
+        return self.name or f"`{self.command.partition(' {')[0]}`"
+
+
+def _loaded(model):
+    return mf.load_model(model) if isinstance(model, str) else model
+
+
+def _fit(options, peer, **keywords):
+    def call(table):
+        return mf.fit_tree(table, target="y", **keywords)
+
+    command = f"tree fit {options} {{}} --target y".replace("  ", " ")
+    return Work(command, [inputs.examples], call, [peer], checks.as_accurate, ending=".json")
+
+
+def _orders(source, value="amount", key="customer"):
+    return mf.Pairs.from_table(source, key=key, value=value)
+
+
+def _step(name, call, peer, check=checks.same_values, more=()):
+    return Work("", [inputs.orders, *more], call, [peer], check, name=f"`{name}`")
+
+
+_AGGREGATES = {"total": ("amount", "sum"), "mean": ("amount", "mean"), "shops": ("shop", "distinct")}
+
+GRAPH_WORKS = [
+    Work(
+        "pagerank {} --undirected", [inputs.graph], lambda g: mf.pagerank(g, undirected=True), [peers.pagerank_igraph]
+    ),
+    Work(
+        "components {}",
+        [inputs.graph],
+        mf.components,
+        [peers.components_scipy, peers.components_igraph],
+        checks.same_groups,
+    ),
+    Work(
+        "components --strong {} --directed",
+        [inputs.graph],
+        lambda g: mf.components(g, strong=True, directed=True),
+        [peers.strong_scipy],
+        checks.same_groups,
+    ),
+    Work(
+        "structure {} --undirected",
+        [inputs.graph],
+        lambda g: mf.structure(g, undirected=True),
+        [peers.structure_igraph],
+    ),
+    Work("communities {}", [inputs.graph], mf.communities, [peers.communities_igraph], checks.as_modular),
+    Work(
+        "spread {} --labels {}",
+        [inputs.graph, inputs.labels],
+        lambda g, known: mf.spread(g, labels=known),
+        [peers.spread_scipy],
+        checks.same_column("confidence", 1e-4),
+    ),
+    Work(
+        "centrality {} --undirected --measures betweenness --weights-are length",
+        [inputs.smaller_graph],
+        lambda g: mf.centrality(g, undirected=True, measures=["betweenness"], weights_are="length"),
+        [peers.betweenness_igraph],
+    ),
+    Work(
+        "distances {} --undirected",
+        [inputs.smaller_graph],
+        lambda g: mf.distances(g, undirected=True),
+        [peers.distances_scipy],
+        ending=".npy",
+    ),
+    Work(
+        "route {} 0 40 --undirected",
+        [inputs.graph],
+        lambda g: mf.route(g, 0, 40, undirected=True),
+        [peers.route_scipy],
+        checks.same_length,
+    ),
+]
+
+WORKS = [
+    *GRAPH_WORKS,
+    Work(
+        "similar --text text {} --threshold 0.8",
+        [inputs.names],
+        lambda table: mf.similar(table, text="text", threshold=0.8),
+        [peers.names_scikit_learn],
+        checks.same_rows,
+        name="`similar --text`",
+    ),
+    Work(
+        "similar --top 10 {} --measure euclidean",
+        [inputs.vectors],
+        lambda vectors: mf.similar(vectors, top=10, measure="euclidean"),
+        [peers.nearest_faiss],
+        checks.same_column("distance", 1e-3),
+    ),
+    Work(
+        "dedupe {} --text text",
+        [inputs.documents],
+        lambda table: mf.dedupe(table, text="text"),
+        [peers.dedupe_rensa],
+        checks.about_as_many,
+    ),
+    Work(
+        "kmeans {} --init {} --iterations 20",
+        [inputs.vectors, inputs.centres],
+        lambda vectors, centres: mf.kmeans(vectors, init=centres, iterations=20),
+        [peers.kmeans_scikit_learn],
+        checks.same_inertia,
+    ),
+    _fit("", peers.tree_scikit_learn),
+    _fit("--kind forest --trees 20", peers.forest_scikit_learn, kind="forest", trees=20),
+    _fit("--kind boosted", peers.boosted_lightgbm, kind="boosted"),
+    Work(
+        "tree cv {} --target y",
+        [inputs.examples],
+        lambda table: mf.cross_validate(table, target="y"),
+        [peers.cv_scikit_learn],
+        checks.same_error,
+    ),
+    Work(
+        "tree predict {} {}",
+        [inputs.model, inputs.examples],
+        lambda model, table: _loaded(model).predictions(table),
+        [peers.predict_lightgbm],
+    ),
+    Work(
+        "tree score {} {}",
+        [inputs.model, inputs.examples],
+        lambda model, table: _loaded(model).scores(table),
+        [peers.score_lightgbm],
+    ),
+    Work(
+        "tree explain {} {}",
+        [inputs.model, inputs.fewer_examples],
+        lambda model, table: _loaded(model).explain(table),
+        [peers.explain_lightgbm],
+    ),
+    Work(
+        "wordcount {}", [inputs.text], mf.wordcount, [peers.wordcount_python, peers.wordcount_polars], checks.same_rows
+    ),
+    Work("backlinks {}", [inputs.pages], mf.backlinks, [peers.backlinks_selectolax], checks.about_as_many),
+    Work("matmul {} {}", [inputs.square] * 2, mf.matmul, [peers.matmul_numpy], ending=".npy"),
+    Work(
+        "matmul {} {}",
+        [inputs.sparse] * 2,
+        mf.matmul,
+        [peers.sparse_scipy],
+        checks.same_column("value", in_order=False),
+        name="`matmul`, sparse",
+    ),
+    _step("fold", lambda table: _orders(table).fold("sum").sort(), peers.fold_polars),
+    _step("fold({...})", lambda table: _orders(table, None).fold(_AGGREGATES).sort(), peers.aggregates_polars),
+    _step("distinct", lambda table: _orders(table, "shop").distinct().sort(), peers.distinct_polars, checks.same_rows),
+    _step("sort", lambda table: _orders(table).sort(), peers.sort_polars),
+    _step("top", lambda table: _orders(table).top(10), peers.top_polars, checks.same_rows),
+    _step(
+        "join",
+        lambda table, other: _orders(table).join(_orders(other, "region")).sort(),
+        peers.join_polars,
+        more=[inputs.customers],
+    ),
+    _step("map", lambda table: _orders(table, key="shop").map(peers.by_shop).fold("sum").sort(), peers.map_python),
+]
