@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 OPEN_MPI := build/open-mpi
 DEMO := build/demo
 
-.PHONY: demo test test-cluster test-install lint bench paper clean
+.PHONY: demo test test-cluster test-install lint bench bench-quick paper clean
 
 demo: $(VENV)/.core
 	mkdir -p $(DEMO)
@@ -17,6 +17,7 @@ demo: $(VENV)/.core
 	$(BIN)/mapfold tree score $(DEMO)/model.json $(DEMO)/test.parquet
 
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # Needs root, and Debian or its kin.
@@ -35,6 +36,9 @@ lint: $(VENV)/.test
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+bench-quick: $(VENV)/.bench
+	$(BIN)/python -m benchmarks wide.quick
 
 paper: $(VENV)/.test
 	$(BIN)/python -m benchmarks.paper $(ARGS)

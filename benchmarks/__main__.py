@@ -8,6 +8,7 @@ import sys
 from benchmarks import page
 
 SUITES = (
+    "wide",
     "distances",
     "paths",
     "roads",
@@ -40,6 +41,7 @@ for variable in (
     "RAYON_NUM_THREADS",
 ):
     os.environ[variable] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 os.environ.setdefault("MPIEXEC_TIMEOUT", "1800")
 
 print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
@@ -47,9 +49,12 @@ for wanted in sys.argv[1:] or SUITES:
     name, _, only = wanted.partition(".")
     if name not in SUITES:
         sys.exit(f"no benchmark {name!r}; there are {', '.join(SUITES)}, and SUITE.FUNCTION runs one table")
-    for benchmark in importlib.import_module(f"benchmarks.{name}").BENCHMARKS:
-        if only in ("", benchmark.__name__):
+    suite = importlib.import_module(f"benchmarks.{name}")
+    on_request = getattr(suite, "ON_REQUEST", ())  # which have no place in the manual
+    for benchmark in (*suite.BENCHMARKS, *on_request):
+        if only == benchmark.__name__ or not (only or benchmark in on_request):
             print(f"\n{name}.{benchmark.__name__}: {benchmark.__doc__}")
             page.lines.clear()
             benchmark()
-            page.replace_tables(f"{name}.{benchmark.__name__}", page.lines)
+            if benchmark not in on_request:
+                page.replace_tables(f"{name}.{benchmark.__name__}", page.lines)

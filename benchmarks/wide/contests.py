@@ -1,6 +1,5 @@
 """The ways to call each job. A contest gives Mapfold's call, its peers' by name, and the check of two results."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -40,6 +39,8 @@ def lines():
             yield work.title, "Memory", partial(_in_memory, work)
     for name, (ours, theirs, agree) in _ON_NETWORKX.items():
         yield f"`{name}`", "NetworkX's graph", partial(_on_networkx, ours, theirs, agree, name)
+    for function in (nx.pagerank, nx.triangles, nx.core_number, nx.betweenness_centrality):
+        yield f"`nx.{function.__name__}`", "NetworkX's backend", partial(_as_backend, function)
     for name, (ours, theirs) in _ESTIMATORS.items():
         yield f"`{name}.fit`", "Estimator", partial(_fitting, ours, theirs)
         yield f"`{name}.predict`", "Estimator", partial(_predicting, ours, theirs)
@@ -58,10 +59,8 @@ def _from_files(work, size, *, as_command):
 
     def ours():
         if as_command:
-            words = [
-                word.format(our_paths[work.command.split()[:at].count("{}")]) if word == "{}" else word
-                for at, word in enumerate(work.command.split())
-            ]
+            paths = iter(our_paths)
+            words = [next(paths) if word == "{}" else word for word in work.command.split()]
             _run(MAPFOLD, *words, "-o", output)
         else:
             result = work.call(*our_paths)
@@ -88,8 +87,7 @@ def _from_files(work, size, *, as_command):
 
 
 def _run(*command):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True, capture_output=True)
+    subprocess.run(command, cwd=Path(__file__).parent, check=True, capture_output=True)
 
 
 def _read(path):
@@ -169,6 +167,14 @@ def _on_networkx(ours, theirs, agree, name, size):
     edges = (inputs.smaller_graph if name in ("centrality", "distances") else inputs.graph)(size).data
     graph = nx.from_pandas_edgelist(edges, edge_attr="weight")
     return Contest(partial(ours, graph), {"NetworkX": partial(theirs, graph)}, partial(agree, graph=graph))
+
+
+def _as_backend(function, size):
+    def agree(ours, theirs, graph):
+        return np.allclose([ours[node] for node in theirs], list(theirs.values()))
+
+    name = "centrality" if function is nx.betweenness_centrality else ""
+    return _on_networkx(partial(function, backend="mapfold"), function, agree, name, size)
 
 
 def _lightgbm(kind):

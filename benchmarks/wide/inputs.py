@@ -183,6 +183,11 @@ def model(size):
     return Input(path, fitted, Input(exported, lightgbm.Booster(model_file=exported)))
 
 
+def count(size):
+    rows = _of_size(size, 200, 50_000, 2_000_000)
+    return Input(str(rows), rows)
+
+
 def _in_arrow(found):
     return Input(found.path, pa.Table.from_pandas(found.data))
 

@@ -244,6 +244,36 @@ def explain_lightgbm(model, source):
     return _columns(**dict(zip([*x.columns, "base"], _booster(model).predict(x, pred_contrib=True).T, strict=True)))
 
 
+def importances_lightgbm(model):
+    gains = (booster := _booster(model)).feature_importance("gain")
+    return [("feature", "importance"), *zip(booster.feature_name(), (gains / gains.sum()).tolist(), strict=True)]
+
+
+def graph_igraph(edges):
+    import igraph
+
+    graph = igraph.Graph.Static_Power_Law(1 << 17, int(edges), 2.1, 2.1)
+    return [("source", "target"), *graph.get_edgelist()]
+
+
+def table_scikit_learn(rows):
+    from sklearn.datasets import make_friedman1
+
+    x, y = make_friedman1(int(rows), 5, noise=1)
+    return _columns(**{f"x{number}": column for number, column in enumerate(x.T, 1)}, y=y)
+
+
+def lengths_python(path):
+    from collections import Counter
+
+    with open(path, encoding="utf-8") as file:
+        return [("key", "value"), *sorted(Counter(size for line in file for size in word_lengths(0, line)).items())]
+
+
+def word_lengths(place, line):
+    return [len(word) for word in line.split()]
+
+
 def wordcount_python(path):
     from collections import Counter
 
@@ -317,6 +347,27 @@ def join_polars(source, other):
 
 def by_shop(shop, amount):
     return [(shop[-2:], amount)] if amount > 1 else []
+
+
+def median(key, values):
+    return [(key, sorted(values)[len(values) // 2])]
+
+
+def reduce_python(source):
+    from collections import defaultdict
+
+    groups = defaultdict(list)
+    for customer, amount in _lazy(source).select("customer", "amount").collect().iter_rows():
+        groups[customer].append(amount)
+    return [("key", "value"), *sorted(pair for key, values in groups.items() for pair in median(key, values))]
+
+
+def sums_numpy(source):
+    import numpy as np
+
+    table = _lazy(source).select("customer", "amount").collect()
+    sums = np.bincount(table["customer"].to_numpy(), table["amount"].to_numpy())
+    return _by_node(value=sums)
 
 
 def map_python(source):

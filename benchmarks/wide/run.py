@@ -1,19 +1,29 @@
-"""Times the contests, and sorts them by their worst ratio. `WIDE=pagerank` keeps to the lines that have that text."""
+"""Times the contests, and sorts them by their worst ratio."""
 
 import os
 import re
 import statistics
 import sys
+from typing import NamedTuple
 
-from benchmarks.harness import DATA, one_core, ratio, row, table, timed
+from benchmarks import page
+from benchmarks.harness import DATA, one_core, row, table, timed
+from benchmarks.wide import summary
 from benchmarks.wide.contests import lines
 from benchmarks.wide.inputs import SIZES
+from benchmarks.wide.summary import two_digits
 
 _LEAST_SECONDS, _SLOW_SECONDS, _RUNS, _MOST_RUNS = 0.3, 4, 3, 200
 
 
+class Race(NamedTuple):
+    ours: float  # seconds
+    ratio: float
+    peer: str
+
+
 def _race(contest):
-    """Mapfold's median time, and the fastest peer's with its name. A first run warms each, and is checked."""
+    """Beside the fastest peer. A first run warms each, and is checked."""
     _, ours = timed(contest.ours)
     first = {}
     for name, call in contest.theirs.items():
@@ -25,36 +35,46 @@ def _race(contest):
         for name, call in contest.theirs.items():
             if first[name] <= _SLOW_SECONDS and (len(our_times) <= _RUNS or sum(their_times[name]) < _LEAST_SECONDS):
                 their_times[name].append(timed(call)[0])
-    return statistics.median(our_times), *min((statistics.median(times), name) for name, times in their_times.items())
+    best, peer = min((statistics.median(times), name) for name, times in their_times.items())
+    return Race(statistics.median(our_times), best / statistics.median(our_times), peer)
 
 
 def _brief(seconds):
-    return f"{seconds:.2g} s" if seconds >= 0.0995 else f"{1000 * seconds:.2g} ms"
+    return f"{two_digits(seconds)} s" if seconds >= 0.0995 else f"{two_digits(1000 * seconds)} ms"
 
 
-def _measure(sizes):
+def _measured(sizes, wanted=""):
+    """By work and interface, a `Race` or None for each size."""
     if not DATA.is_dir():
         sys.exit("the wide benchmark needs ../shared/data")
-    rows = []
+    found = {}
     for title, interface, make in lines():
-        if not re.search(os.environ.get("WIDE", ""), f"{title} {interface}"):
-            continue
-        with one_core():
-            races = [contest and _race(contest) for contest in map(make, sizes)]
-        cells = [f"{_brief(one[0])}, {ratio(one[1] / one[0])}" if one else "-" for one in races]
-        names = ", ".join(dict.fromkeys(one[2] for one in races if one))
-        rows.append((min(one[1] / one[0] for one in races if one), title, interface, names, *cells))
-        print(*rows[-1][1:], sep="; ", file=sys.stderr)
+        if re.search(wanted, f"{title} {interface}"):
+            print(title, interface, file=sys.stderr)
+            with one_core():
+                found[title, interface] = [contest and _race(contest) for contest in map(make, sizes)]
+    return found
+
+
+def _show(found, sizes):
     table("Work", "Through", "The fastest peer", *sizes)
-    for _, *cells in sorted(rows):
-        row(*cells)
+    for line, races in sorted(found.items(), key=lambda entry: min(race.ratio for race in entry[1] if race)):
+        cells = [f"{_brief(race.ours)}, {two_digits(race.ratio)}x" if race else "-" for race in races]
+        row(*line, ", ".join(dict.fromkeys(race.peer for race in races if race)), *cells)
 
 
 def everything():
-    """All three sizes."""
-    _measure(SIZES)
+    """All three sizes. It also makes the summary and its chart."""
+    found = _measured(SIZES)
+    summary.show(found)
+    page.replace_tables("wide.summary", page.lines)
+    summary.draw(found, page.PATH.with_name("speed.svg"))
+    page.lines.clear()
+    _show(found, SIZES)
 
 
 def quick():
-    """The tiny and the medium inputs. It leaves the manual as it is."""
-    _measure(SIZES[:2])
+    """The calls on tiny and medium inputs, and the commands on tiny ones. WIDE=pagerank keeps to such lines."""
+    wanted = os.environ.get("WIDE", "")
+    _show(_measured(SIZES[:1], f"(?=.*{wanted}).*Command$"), SIZES[:1])
+    _show(_measured(SIZES[:2], f"^(?=.*{wanted})(?!.*Command$)"), SIZES[:2])

@@ -38,13 +38,25 @@ def _orders(source, value="amount", key="customer"):
     return mf.Pairs.from_table(source, key=key, value=value)
 
 
+def _in_a_shared_table(source):
+    table = _orders(source).to_arrow(sort=False)
+    keys, amounts = (column.to_numpy() for column in table.columns)
+    sums = mf.SharedTable("sum", size=int(keys.max()) + 1)
+    sums.update_many(keys, amounts)
+    return sums.to_pairs()
+
+
+def _as_columns(importances):
+    return {"feature": list(importances), "importance": list(importances.values())}
+
+
 def _step(name, call, peer, check=checks.same_values, more=()):
     return Work("", [inputs.orders, *more], call, [peer], check, name=f"`{name}`")
 
 
 _AGGREGATES = {"total": ("amount", "sum"), "mean": ("amount", "mean"), "shops": ("shop", "distinct")}
 
-GRAPH_WORKS = [
+WORKS = [
     Work(
         "pagerank {} --undirected", [inputs.graph], lambda g: mf.pagerank(g, undirected=True), [peers.pagerank_igraph]
     ),
@@ -96,10 +108,6 @@ GRAPH_WORKS = [
         [peers.route_scipy],
         checks.same_length,
     ),
-]
-
-WORKS = [
-    *GRAPH_WORKS,
     Work(
         "similar --text text {} --threshold 0.8",
         [inputs.names],
@@ -161,6 +169,29 @@ WORKS = [
         "wordcount {}", [inputs.text], mf.wordcount, [peers.wordcount_python, peers.wordcount_polars], checks.same_rows
     ),
     Work("backlinks {}", [inputs.pages], mf.backlinks, [peers.backlinks_selectolax], checks.about_as_many),
+    Work(
+        "tree importances {}",
+        [inputs.model],
+        lambda model: mf.Result.from_table(_as_columns(_loaded(model).importances())),
+        [peers.importances_lightgbm],
+        checks.same_column("importance", 1e-4, in_order=False),
+    ),
+    Work(
+        "generate graph --edges {} --nodes 131072",
+        [inputs.count],
+        lambda edges: mf.generate_graph(1 << 17, int(edges)),
+        [peers.graph_igraph],
+        checks.about_as_many,
+        name="`generate graph`",
+    ),
+    Work(
+        "generate table --rows {} --columns 5",
+        [inputs.count],
+        lambda rows: mf.generate_table(int(rows), 5),
+        [peers.table_scikit_learn],
+        checks.about_as_many,
+        name="`generate table`",
+    ),
     Work("matmul {} {}", [inputs.square] * 2, mf.matmul, [peers.matmul_numpy], ending=".npy"),
     Work(
         "matmul {} {}",
@@ -182,4 +213,13 @@ WORKS = [
         more=[inputs.customers],
     ),
     _step("map", lambda table: _orders(table, key="shop").map(peers.by_shop).fold("sum").sort(), peers.map_python),
+    _step("reduce", lambda table: _orders(table).collate().reduce(peers.median), peers.reduce_python),
+    _step("SharedTable", _in_a_shared_table, peers.sums_numpy),
+    Work(
+        "",
+        [inputs.text],
+        lambda path: mf.read_lines(path).count_by(peers.word_lengths),
+        [peers.lengths_python],
+        name="`count_by`",
+    ),
 ]

@@ -61,10 +61,25 @@ def test_it_agrees_with_scikit_learn_on_any_ranks():
     assert table["confidence"].to_pylist() == pytest.approx(peer.label_distributions_.max(axis=1), abs=1e-7)
 
 
-def test_a_tie_goes_to_the_earlier_label_and_scores_that_vanish_are_told_of():
+def test_a_tie_goes_to_the_earlier_label_and_scores_that_vanish_are_refused():
     assert column(mf.spread(nx.path_graph(2001), labels={0: "z", 2000: "a"}), "label") == ["z"] * 1000 + ["a"] * 1001
-    with pytest.warns(mf.InputWarning, match="scores vanish"):
-        assert column(mf.spread(nx.path_graph(400), labels={0: "a"}, alpha=0.01), "label")[-1] is None
+    weak_links = [(node, node + 1, 1e-140 if node % 2 else 1) for node in range(20)]
+    for graph, alpha in ((nx.path_graph(400), 0.01), (weak_links, 0.9)):
+        with pytest.raises(mf.InputError, match="raise alpha="):
+            mf.spread(graph, labels={0: "a"}, alpha=alpha)
+    assert set(column(mf.spread(nx.path_graph(400), labels={0: "a"}), "label")) == {"a"}
+
+
+def test_islands_without_a_label_are_not_taken_for_vanished_scores(run):
+    def main():
+        ends = np.random.default_rng(0).integers(0, 40_000, (2, 40_000))
+        graph = {"source": ends[0], "target": ends[1]}
+        parts = mf.components(graph).to_arrow()["component"].to_numpy()
+        first = int(np.bincount(parts).argmax())
+        return mf.spread(graph, labels={first: "a"}).to_arrow()["label"].null_count, int((parts != first).sum())
+
+    unlabelled, elsewhere = run(main)
+    assert unlabelled == elsewhere > 0
 
 
 EDGES = [("a", "b"), ("b", "c"), ("c", "d"), ("x", "y")]

@@ -83,6 +83,17 @@ def test_kernels_run_where_no_cache_can_be_written():
     assert (done.returncode, "compiled in every run" in done.stdout) == (0, True)
 
 
+@pytest.mark.parametrize("folders", ["[c.UserWideCacheLocator]", "[c.UserProvidedCacheLocator]"])
+def test_a_user_who_cannot_write_there_loads_the_installations_kernels(file, folders):
+    file("package/sample.py", KERNEL), file("package/sample_constants.py", "STEP = 1")
+    read_only = f"import numba.core.caching as c; c.CacheImpl._locator_classes = {folders}"
+    runs = [
+        execute(BIN / "python", "-c", PROGRAM.format(prelude), NUMBA_CACHE_DIR="", XDG_CACHE_HOME=os.path.abspath(home))
+        for prelude, home in ((read_only, "early"), ("", "owner"), (read_only, "late"))
+    ]
+    assert [(done.stdout, "Compiling" in done.stderr) for done in runs] == [("2\n", True)] * 2 + [("2\n", False)]
+
+
 def test_an_installed_packages_kernel_follows_its_constants(file):
     program = "from mapfold.runtime import errors; errors._libraries = lambda: ('/',); import pkg; print(pkg.f(1))"
     for step in (1, 20):

@@ -1,5 +1,6 @@
 """Checks that a machine, or the ranks of a launcher, can run jobs."""
 
+import os
 import shutil
 import socket
 import tempfile
@@ -82,15 +83,23 @@ def _scratch() -> str:
 
 
 def _kernels() -> str:
+    if not (folder := kernel_folder()):
+        return "compiled in every run, unless installed; set NUMBA_CACHE_DIR to a folder that can be written"
+    return f"cached in {folder}"
+
+
+def kernel_folder() -> str | None:
+    """Where new kernels are kept, if anywhere. Collective."""
     from mapfold.jit import sums
+    from mapfold.jit.cache import PASSING_PREFIX
 
     if sums.exact_totals([np.arange(100.0)]) != [4950.0 * world().size]:
         raise JobError("a compiled kernel gave a wrong sum; reinstall Numba, and remove its cache")
-    folder = sums.merge_floats.stats.cache_path  # type: ignore[attr-defined]
+    folder = sums._add_floats.stats.cache_path  # type: ignore[attr-defined]
     return (
-        f"cached in {folder}"
-        if folder
-        else "compiled in every run; set NUMBA_CACHE_DIR to a folder that can be written"
+        None
+        if not folder or PASSING_PREFIX in folder
+        else os.path.dirname(folder.removesuffix("__pycache__").rstrip(os.sep))
     )
 
 

@@ -78,6 +78,7 @@ mapfold = _Commands(
         "matmul": _job("algebra", "MatmulOptions", "matmul", matrix=True),
         "generate": lambda: _generate,
         "run": _in_module("run"),
+        "compile": _in_module("compile"),
         "doctor": _in_module("doctor"),
     },
     help="MapReduce on MPI, and fast jobs built on it. One process by default; many with --ranks, mpiexec or srun.\n\n"

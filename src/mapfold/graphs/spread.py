@@ -30,7 +30,6 @@ from mapfold.toolkit import (
     prefetch,
     require_memory,
     rounds,
-    warn,
 )
 
 #: The columns at once: in a graph of more nodes than are cached, and otherwise.
@@ -86,6 +85,7 @@ def spread(options: SpreadOptions) -> Result:
         place.update(first=place["first"] + width, step=0)
         if place["first"] >= len(labels):
             note(f"settled in {number + 1:,} rounds")
+            _refuse_vanished(graph, edges, _BLOCK_CELLS // width, best.totals)
             return _result(graph, best, labels)
     raise InputError(f"the scores did not settle in {limit:,} rounds; lower --alpha")
 
@@ -170,13 +170,32 @@ def _enough_rounds(alpha: float) -> int:
 
 def _result(graph: PartitionedGraph, best: _Best, labels: pa.Array) -> Result:
     is_unreached = best.totals < _FLOOR
-    if exact_sum(is_unreached & (best.totals != 0)):
-        warn("some nodes are so far from every label that their scores vanish, so they have none; label more nodes")
     if unreached := exact_sum(is_unreached):
         note(f"no label reaches {unreached:,} node(s)")
     confidence = np.minimum(best.scores / np.maximum(best.totals, _FLOOR), 1)
     label = labels.take(pa.array(best.labels, mask=is_unreached))
     return graph.result({"label": label, "confidence": pa.array(confidence, mask=is_unreached)})
+
+
+def _refuse_vanished(graph: PartitionedGraph, edges: list[_Edges], block: int, totals: Floats) -> None:
+    """A node without a score beside one that has some is reached, but by less than a float can hold. Collective."""
+    if not exact_sum(is_unreached := totals < _FLOOR):
+        return
+    is_reached = graph.pull(~is_unreached)
+
+    def vanished(part: Adjacency) -> int:
+        own, is_lacking, count = edges[part.number], is_unreached[part.nodes], 0
+        for top in range(0, len(is_lacking), block):
+            span = slice(own.offsets[top], own.offsets[min(top + block, len(is_lacking))])
+            is_lost = is_lacking[top:][own.rows[span]] & is_reached[own.neighbours[span]]
+            count += int(np.count_nonzero(is_lost & (own.weights[span] > 0) if len(own.weights) else is_lost))
+        return count
+
+    if exact_sum(graph.map(vanished)):
+        raise InputError(
+            "some nodes are so far from every label that their scores fall below what a float holds; "
+            "raise --alpha, or label nodes nearer to them"
+        )
 
 
 @lean

@@ -9,6 +9,7 @@ import os
 import pickle
 import secrets
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -25,15 +26,24 @@ from mapfold.runtime.checkpoint.digests import Digest
 from mapfold.runtime.errors import is_users
 from mapfold.version import __version__
 
+PASSING_PREFIX = "mapfold-kernels-"
+
 _CHECKSUM_BYTES = 32
 _CONSTANTS = (int, float, str, bytes, tuple, np.generic, np.dtype)
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]
-    """Raises RuntimeError if no folder can be written."""
+    """Raises RuntimeError or OSError if no folder can be written."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
+        try:
+            super().__init__(function)
+        except RuntimeError:  # Numba wants a folder to write to, even to load the installation's kernels
+            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, passing_folder().name
+            try:
+                super().__init__(function)
+            finally:
+                numba.config.CACHE_DIR = usual
         if not hasattr(self, "_cache_file"):
             raise AttributeError("this Numba would keep its own index")
         self._cache_file = _Entries(Path(self.cache_path), function)
@@ -56,9 +66,16 @@ class _Entries:
         )
 
     def load(self, key: Any) -> Any:
-        content = self._path(key).read_bytes()
-        data, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
-        return pickle.loads(data) if hashlib.sha256(data).digest() == checksum else None
+        """A shared installation may have it, from `mapfold compile`, where this user cannot write."""
+        own = self._path(key)
+        installed = Path(self._function.__code__.co_filename).with_name("__pycache__") / own.name
+        for path in [own] if os.environ.get("NUMBA_CACHE_DIR") else [own, installed]:
+            with suppress(OSError):
+                content = path.read_bytes()
+                data, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+                if hashlib.sha256(data).digest() == checksum:
+                    return pickle.loads(data)
+        return None
 
     def save(self, key: Any, compiled: Any) -> None:
         path, data = self._path(key), dumps(compiled)
@@ -79,6 +96,12 @@ class _Entries:
     def _path(self, key: Any) -> Path:
         """Numba's key has the signature and the processor."""
         return self._folder / f"{self._prefix()}{_short(key)}.kernel"
+
+
+@cache
+def passing_folder() -> tempfile.TemporaryDirectory[str]:
+    """It goes with this process."""
+    return tempfile.TemporaryDirectory(prefix=PASSING_PREFIX, ignore_cleanup_errors=True)
 
 
 @cache

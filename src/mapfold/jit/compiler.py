@@ -74,7 +74,7 @@ def _cache(dispatcher: Any, function: Callable[..., Any]) -> None:
     @cache
     def folder() -> str | None:
         """Found at the first call, since a job calls few of the kernels that it imports."""
-        with suppress(AttributeError, TypeError, RuntimeError):  # the last if no folder can be written
+        with suppress(AttributeError, TypeError, RuntimeError, OSError):  # the last two if no folder can be written
             dispatcher._cache = KernelCache(function)
             return dispatcher._cache.cache_path
         return None

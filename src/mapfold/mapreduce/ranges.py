@@ -22,7 +22,7 @@ from mapfold.runtime.memory.store import Store
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
-_SAMPLES_PER_PARTITION, _MOST_SORTED_WHOLE = 32, 1 << 20
+_SAMPLES_PER_PARTITION, _MOST_SORTED_WHOLE = 32, 1 << 22
 
 
 def in_key_order(plan: Plan[Stream], *, reverse: bool = False) -> Plan[Stream]:

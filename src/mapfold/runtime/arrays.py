@@ -17,13 +17,14 @@ Index: TypeAlias = int | np.integer[Any]
 
 def plain(array: Any, dtype: npt.DTypeLike | None = None) -> Array:
     """Contiguous and writable, copied only if need be. Numba would compile a kernel again for any other kind."""
-    return np.require(array, dtype, ["C", "W", "A", "E"])
+    whole = np.asarray(array, dtype, "C")
+    return whole if whole.flags.behaved else whole.copy()
 
 
 def run_starts(*columns: Array) -> Array:
     """Where each run of equal rows starts, and then where the last one ends."""
     starts = np.zeros(len(columns[0]) + 1, bool)
-    starts[[0, -1]] = True
+    starts[0] = starts[-1] = True
     for column in columns:
         starts[1:-1] |= column[1:] != column[:-1]
     return np.flatnonzero(starts)

@@ -13,7 +13,7 @@ from mapfold.data.read_options import DATE_ORDERS
 from mapfold.data.table import Rows, TableData
 from mapfold.data.types import dates
 from mapfold.data.types.numbers import SHEET_ERRORS, holds_text, is_numeric, without_missing
-from mapfold.data.types.numerals import Numerals, count_numerals
+from mapfold.data.types.numerals import Numerals, read_numerals
 from mapfold.data.types.spellings import Shapes, Spelling
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.tasks import all_tasks
@@ -61,8 +61,20 @@ class Census:
         return reduce(Census.__add__, list(parts) or [Census()])
 
 
+def census_and_values(rows: Rows, index: int) -> tuple[Census, Array | None]:
+    """With the values, if the cells are short numerals, since those come from the same pass."""
+    is_text = not isinstance(rows.columns, np.ndarray) and holds_text(rows.column(index).type)
+    if is_text and (numerals := read_numerals(rows.column(index))) is not None:
+        return _plain_numbers(numerals), numerals.values
+    return _census(rows, index), None
+
+
 def census(rows: Rows, index: int) -> Census:
     """Cells of a type that is neither numbers, dates nor text are just present."""
+    return census_and_values(rows, index)[0]
+
+
+def _census(rows: Rows, index: int) -> Census:
     if isinstance(rows.columns, np.ndarray):
         return Census(len(rows), numbers=len(rows), plain=len(rows))
     column = rows.column(index)
@@ -76,14 +88,12 @@ def census(rows: Rows, index: int) -> Census:
         return Census(filled) + _dates(column, np.ones(len(column), np.int64))
     if not holds_text(column.type):
         return Census(filled)
-    if (numerals := count_numerals(column)) is not None:
-        return _plain_numbers(numerals)
     distinct, counts = pc.value_counts(column).flatten()
     text = replace(rows, columns=[distinct], labels=[rows.labels[index]]).text(0)
     cells, repeats = without_missing(text), counts.to_numpy()
     is_present = _flags(cells.is_valid())
     marked = Census(marked=int(repeats[_flags(text.is_valid()) & ~is_present].sum()))
-    if (numerals := count_numerals(cells, repeats)) is not None:
+    if (numerals := read_numerals(cells, repeats)) is not None:
         return marked + _plain_numbers(numerals)
     suspects = pc.match_substring_regex(cells, _MAY_BE_MORE_THAN_WORDS, ignore_case=True).fill_null(False)
     is_suspect = _flags(suspects)
@@ -123,7 +133,7 @@ def _other_text(cells: pa.Array, repeats: Array) -> Census:
     undefined = sum(count for own, count in found if _is_plain(own) and own.digits.lower() == "nan")
     is_numeral = np.array([bool(own and _is_plain(own) and not own.digits.isalpha()) for own in shapes.spellings])
     chosen = is_numeral[shapes.places]
-    numerals = count_numerals(cells.filter(chosen), repeats[chosen])
+    numerals = read_numerals(cells.filter(chosen), repeats[chosen])
     assert numerals is not None
     failures = int(repeats[_flags(pc.is_in(cells, pa.array(SHEET_ERRORS, cells.type)))].sum())
     others = Census(

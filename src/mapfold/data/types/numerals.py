@@ -1,4 +1,4 @@
-"""Numbers as a program writes them, such as -12.5e3. One pass over their bytes counts them by sort, or converts them.
+"""Numbers as a program writes them, such as -12.5e3. One pass over their bytes counts them by sort, and converts them.
 
 Digits below 2^53 and a power of ten up to 10^22 are both exact floats, so one operation rounds correctly (Clinger).
 """
@@ -14,7 +14,6 @@ from mapfold.runtime.arrays import Array
 
 _ZERO, _POINT, _MINUS, _PLUS, _E = b"0.-+e"
 _POWERS = np.array([float(10**power) for power in range(23)])
-_NO_VALUES = np.empty(0)
 
 
 class Numerals(NamedTuple):
@@ -23,34 +22,36 @@ class Numerals(NamedTuple):
     padded: int  # whole, with a leading zero
     nonzero: int
     longest: int  # the digits of a whole number
+    values: Array | None  # with NaN for an empty cell; None if one has more than about 15 digits
 
 
-def count_numerals(cells: pa.Array, repeats: Array | None = None) -> Numerals | None:
+def read_numerals(cells: pa.Array, repeats: Array | None = None, *, must_be_short: bool = False) -> Numerals | None:
     """None unless every cell is a numeral or empty. Each counts once, or so many times."""
     if cells.type != TEXT or cells.null_count:
         cells = cells.cast(TEXT).fill_null("")
-    counts = np.zeros(len(Numerals._fields), np.int64)
+    counts, values = np.zeros(6, np.int64), np.empty(len(cells))
     repeats = counts[:0] if repeats is None else np.array(repeats, np.int64)
-    return Numerals(*counts.tolist()) if _scan(*text_buffers(cells), repeats, _POWERS, _NO_VALUES, counts) else None
+    if not _scan(*text_buffers(cells), repeats, _POWERS, must_be_short, values, counts):
+        return None
+    present, integers, padded, nonzero, longest, long_ones = counts.tolist()
+    return Numerals(present, integers, padded, nonzero, longest, None if long_ones else values)
 
 
 def short_floats(cells: pa.Array) -> Array | None:
-    """Of large text, with NaN for an empty cell. None unless all the others are numerals of up to about 15 digits."""
-    if cells.null_count:
-        cells = cells.fill_null("")
-    values, counts = np.empty(len(cells)), np.zeros(len(Numerals._fields), np.int64)
-    return values if _scan(*text_buffers(cells), counts[:0], _POWERS, values, counts) else None
+    """Their `values`, if they are numerals."""
+    found = read_numerals(cells, must_be_short=True)
+    return found and found.values
 
 
 @lean_kernel
-def _scan(offsets: Array, data: Array, repeats: Array, powers: Array, values: Array, counts: Array) -> bool:
-    """Fills in the values, if there is room for them, and otherwise the counts."""
-    present = integers = padded = nonzero = longest = signed(0)
+def _scan(
+    offsets: Array, data: Array, repeats: Array, powers: Array, must_be_short: bool, values: Array, counts: Array
+) -> bool:
+    long_ones = present = integers = padded = nonzero = longest = signed(0)
     for cell in range(len(offsets) - 1):
         at, stop = offsets[cell], offsets[cell + 1]
         if at == stop:
-            if len(values):
-                values[cell] = np.nan
+            values[cell] = np.nan
             continue
         sign = data[np.uint64(at)]
         at += (sign == _MINUS) | (sign == _PLUS)
@@ -80,12 +81,13 @@ def _scan(offsets: Array, data: Array, repeats: Array, powers: Array, values: Ar
                     return False
                 exponent = min(10 * exponent + data[place] - _ZERO, 1 << 40)
             power += -exponent if is_negative else exponent
-        if len(values):
-            if length > 19 or digits >= np.uint64(1 << 53) or abs(power) >= len(powers):
+        if length > 19 or digits >= np.uint64(1 << 53) or abs(power) >= len(powers):
+            if must_be_short:
                 return False
+            long_ones += 1
+        else:
             value = np.float64(digits) / powers[-power] if power < 0 else np.float64(digits) * powers[power]
             values[cell] = -value if sign == _MINUS else value
-            continue
         times = repeats[cell] if len(repeats) else 1
         present += times
         nonzero += times * (bits != 0)
@@ -94,4 +96,5 @@ def _scan(offsets: Array, data: Array, repeats: Array, powers: Array, values: Ar
             padded += times * (length > 1 and data[np.uint64(start)] == _ZERO)
             longest = max(longest, length)
     counts[0], counts[1], counts[2], counts[3], counts[4] = present, integers, padded, nonzero, longest
+    counts[5] = long_ones
     return True

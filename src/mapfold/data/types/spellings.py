@@ -47,7 +47,7 @@ _PATTERN = (
     rf"(?P<digits>{_BY_MARK['.']}|{_BY_MARK[',']}|-)(?P<after>[-)]?)"
     rf"(?:(?P<gap>[{_GAPS}]?)(?P<unit>%|{_CURRENCY}|[A-Za-zµ°][A-Za-z²³/]{{0,11}}))?(?P<last>\)?)"
 )
-_TO_ONES, _LATER_ZEROS = str.maketrans("23456789", "11111111"), re.compile("0(?<=[01]0)")
+_TO_ONES = str.maketrans("23456789", "11111111")
 _LONGEST = 1100  # a float has no more digits
 _FEW_SHAPES = 50  # are parsed sooner than Arrow has compiled the pattern
 _NEGATIVE = {"": False, "+": False, "-": True, _MINUS: True, "()": True}
@@ -106,9 +106,9 @@ def _parsed(cell: str) -> Spelling | None:
 
 
 def shapes_of(cells: Iterable[str]) -> Counter[str]:
-    """How often each shape occurs. A shape is spelled as its cells are, but for the values of the digits."""
+    """How often each shape occurs. A shape is spelled as its cells are, but most of its digits are ones."""
     joined = "\0".join(cells).translate(_TO_ONES)  # no text that is read holds a zero byte
-    return Counter(_LATER_ZEROS.sub("1", joined).split("\0"))
+    return Counter(joined.replace("10", "11").replace("10", "11").split("\0"))
 
 
 def is_currency(unit: str) -> bool:

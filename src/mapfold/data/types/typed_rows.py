@@ -9,11 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mapfold.data.table import Rows, TableData
-from mapfold.data.types.census import Census, census
+from mapfold.data.types.census import Census, census_and_values
 from mapfold.data.types.inference import NUMBER, ColumnType, count_numbers, kind_of, number_type
 from mapfold.data.types.numbers import is_text, without_missing
 from mapfold.data.types.numerals import short_floats
-from mapfold.runtime.arrays import as_type
+from mapfold.runtime.arrays import Array, as_type
+from mapfold.runtime.comm.ranks import world
+from mapfold.runtime.memory.reservations import spare
+from mapfold.runtime.memory.store import Store, Stored, bytes_of
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks
 
@@ -21,6 +24,7 @@ _REMEDY = ", or name the column in text=[...] to keep all of it as text"
 #: A longer integer would lose digits, so it is more likely an id.
 _INTEGER_DIGITS, _FLOAT_DIGITS = 18, 15
 _HEAD_ROWS = 64
+_KEPT_SHARE, _MOST_KEPT_BYTES = 8, 1 << 29
 
 
 class TypedRows:
@@ -29,6 +33,8 @@ class TypedRows:
     def __init__(self, table: TableData, columns: list[int], text: Collection[int]) -> None:
         self._table, self._text, self._counted = table, text, columns[:1]
         self._lengths: list[int] | None = None
+        #: By split and column, what the census has read and the next pass will want: plain numbers, or else the cells.
+        self._read: dict[tuple[int, int], Stored[Array | pa.Array]] = {}
         undecided = [own for own in dict.fromkeys(columns) if own not in text and is_text(table.type_of(own))]
         if undecided and not table.is_text:  # one word settles it, and most such columns start with one
             heads = self._census(undecided, slice(0, 1), _HEAD_ROWS)[1]
@@ -45,7 +51,16 @@ class TypedRows:
             all_tasks("read", self.select(doubtful), lambda *_: None)  # which names the first cell of other text
 
     def select(self, columns: list[int]) -> Splits[list[pa.Array]]:
-        return self._table.select(columns).then(lambda rows: [self._typed(rows, *own) for own in enumerate(columns)])
+        splits = self._table.select(columns)
+
+        def load(index: int) -> list[pa.Array]:
+            known = [self._remembered(index, column) for column in columns]
+            if all(own is not None for own in known):
+                return known
+            rows = splits.load(index)
+            return [self._typed(rows, n, columns[n]) if own is None else own for n, own in enumerate(known)]
+
+        return Splits(splits.owners, load)
 
     def first_rows(self) -> list[int]:
         """The number of each split's first row. Collective."""
@@ -54,21 +69,46 @@ class TypedRows:
         return [0, *accumulate(self._lengths)]
 
     def _census(self, columns: list[int], splits: slice, most: int | None) -> tuple[list[int], dict[int, Census]]:
-        def count(_: int, rows: Rows) -> tuple[int, list[Census]]:
-            some = replace(rows, columns=[rows.column(n)[:most] for n in range(len(columns))])
-            return len(rows), [census(some, n) for n in range(len(columns))]
+        # On several ranks, the next pass would mostly meet a split on another one.
+        store, room = Store(), spare() // _KEPT_SHARE if self._table.is_text and world().size == 1 else 0
+        every = self._table.select(columns)
 
-        counted = all_tasks("read", self._table.select(columns).part(splits), count)
+        def count(split: int, rows: Rows) -> tuple[int, list[Census]]:
+            some = replace(rows, columns=[rows.column(n)[:most] for n in range(len(columns))])
+            found, values = zip(*(census_and_values(some, n) for n in range(len(columns))), strict=True)
+            read = [rows.column(n) if own is None else own for n, own in enumerate(values)]
+            if rows.decimal in (None, ".") and len(every) * bytes_of(read) <= min(room, _MOST_KEPT_BYTES):
+                self._read |= {(split, column): store.put(own) for column, own in zip(columns, read, strict=True)}
+            return len(rows), list(found)
+
+        counted = all_tasks("read", every.part(splits), count)
         found = {column: Census.total(own[n] for _, own in counted) for n, column in enumerate(columns)}
         return [rows for rows, _ in counted], found
+
+    def _remembered(self, split: int, column: int) -> pa.Array | None:
+        if (stored := self._read.pop((split, column), None)) is None:
+            return None
+        read, found = stored.get(), self._found[column]
+        if not isinstance(read, np.ndarray):
+            return None if column in self._types else read
+        if column not in self._types or found.plain < found.present:
+            return None
+        return _as_arrow(read, are_integers=found.integers == found.present)
 
     def _typed(self, rows: Rows, n: int, column: int) -> pa.Array:
         if column not in self._types:
             return rows.column(n).cast(pa.large_string()) if column in self._text else rows.column(n)
         if self._found[column].integers == self._found[column].present:
             return _integers(rows, n)
-        is_missing = np.isnan(floats := self._types[column].values(rows, n, _REMEDY))
-        return pa.array(floats, mask=is_missing if is_missing.any() else None)
+        return _as_arrow(self._types[column].values(rows, n, _REMEDY), are_integers=False)
+
+
+def _as_arrow(values: Array, *, are_integers: bool) -> pa.Array:
+    is_missing = np.isnan(values)
+    mask = is_missing if is_missing.any() else None
+    if are_integers:
+        values = (values if mask is None else np.where(mask, 0, values)).astype(np.int64)
+    return pa.array(values, mask=mask)
 
 
 def _may_be_numbers(found: Census) -> bool:
@@ -85,8 +125,8 @@ def _is_converted(found: Census, is_untyped: bool) -> bool:
 
 def _integers(rows: Rows, index: int) -> pa.Array:
     cells = as_type(rows.column(index), pa.large_string())
-    if (values := short_floats(cells)) is not None and not np.isnan(values).any():
-        return pa.array(values.astype(np.int64))
+    if (values := short_floats(cells)) is not None:
+        return _as_arrow(values, are_integers=True)
     if not pc.all(pc.ascii_is_decimal(cells)).as_py():
         cells = without_missing(rows.text(index))
     return cells.cast(pa.int64())

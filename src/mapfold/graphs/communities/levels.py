@@ -107,7 +107,7 @@ def _part(first: int, rows: Rows, size: int) -> Part:
     most = 0
     for row in range(len(rows.offsets) - 1):
         most = max(most, rows.offsets[row + 1] - rows.offsets[row])
-    return Part(first, rows, new_tally(most, size))
+    return Part(first, rows, new_tally(np.int64(most), size))
 
 
 @compiled
@@ -181,7 +181,7 @@ def _merge(rows: Rows, order: Integers, nodes: Integers, labels: Integers, piece
             length = 0
         length += rows.offsets[row + 1] - rows.offsets[row]
         most = max(most, length)
-    return _merge_with(new_tally(most, len(labels)), rows, order, nodes, labels, piece)
+    return _merge_with(new_tally(np.int64(most), len(labels)), rows, order, nodes, labels, piece)
 
 
 @lean

@@ -27,7 +27,7 @@ class Tally(NamedTuple):
 
 
 @compiled
-def new_tally(most: int, size: int) -> Tally:
+def new_tally(most: int | np.int64, size: int) -> Tally:
     """For up to so many edges at a time, whose labels are below `size`."""
     slots = size if size <= _FEW_LABELS else mask_for(most, size) + 1
     labels, sums = np.empty(slots, np.int32), np.empty(slots)
@@ -37,7 +37,7 @@ def new_tally(most: int, size: int) -> Tally:
 
 
 @lean
-def mask_for(edges: int, size: int) -> int:
+def mask_for(edges: int | np.int64, size: int) -> int:
     """0 where each label has a slot of its own."""
     if size <= _FEW_LABELS:
         return 0

@@ -87,7 +87,7 @@ def _meet(arcs: Arcs, turned: Arcs, room: Room, source: int, target: int, limit:
     if one.window[0]:
         one.order[0], other.order[0], one.distances[source], other.distances[target] = source, target, 0.0, 0.0
         ahead, behind = started(one, signed(1)), started(other, signed(1))
-        best, middle, has_given_up = np.inf, _NOWHERE, False
+        best, middle, has_given_up = np.inf, signed(_NOWHERE), False
         while ahead.nearest + behind.nearest < best and ahead.nearest + behind.nearest <= limit and not has_given_up:
             is_ahead = ahead.waiting <= behind.waiting
             own = one if is_ahead else other
@@ -112,7 +112,7 @@ def _meet(arcs: Arcs, turned: Arcs, room: Room, source: int, target: int, limit:
 @lean_kernel
 def _climb(up: Rows, down: Rows, rising: Arcs, falling: Arcs, room: Room, source: int, target: int) -> tuple[int, int]:
     """As `_meet`, by places."""
-    one, other, best, middle = room.forward, room.backward, np.inf, _NOWHERE
+    one, other, best, middle = room.forward, room.backward, np.inf, signed(_NOWHERE)
     ahead = search(rising, one, source, np.inf, signed(NO_GOAL))
     behind = search(falling, other, target, np.inf, signed(NO_GOAL))
     for node in other.order[:behind]:
@@ -123,7 +123,7 @@ def _climb(up: Rows, down: Rows, rising: Arcs, falling: Arcs, room: Room, source
         one.distances[node] = np.inf
     if middle == _NOWHERE:
         return 0, ahead + behind
-    waiting, count = _start_path(room, source, middle, target), 1
+    waiting, count = _start_path(room, source, middle, target), signed(1)
     while waiting:
         tail, head = room.nodes[count - 1], room.pending[waiting - 1]
         length, via = _arc(up, down, tail, head)
@@ -149,7 +149,7 @@ def _arc(up: Rows, down: Rows, tail: Index, head: Index) -> tuple[float, Index]:
 
 @lean_kernel
 def _walk(arcs: Arcs, room: Room, source: int, middle: int, target: int) -> int:
-    count = 1
+    count = signed(1)
     for waiting in range(_start_path(room, source, middle, target), 0, -1):
         head, arc = room.pending[waiting - 1], arcs.offsets[room.nodes[count - 1]]
         while arcs.heads[arc] != head:

@@ -22,6 +22,7 @@ from mapfold.runtime.splits import spans
 BUCKETS = 128
 _CACHED_BYTES = 1 << 21
 _EARLY_KEYS = 1 << 15
+_LEAST_BUCKETED = 1 << 18  # fewer pairs would not repay the calls for each bucket
 _LEAST_WAITING = 1 << 27
 _ROWS_AT_ONCE = 1 << 16
 
@@ -102,7 +103,7 @@ class Combiner:
         self._coding: Any = getattr(numbering, "coding", None)  # objects have none, and stay in the table
         self._buckets: list[list[Batch]] = []
         self._waiting: list[_Bucketed] = []
-        self._state_bytes = self._waiting_bytes = 0
+        self._rows = self._state_bytes = self._waiting_bytes = 0
 
     @property
     def is_full(self) -> bool:
@@ -112,7 +113,8 @@ class Combiner:
         """Keys are canonical."""
         if self.table is not None:
             self.table.absorb(batch, self._how.add)
-            if self._coding and self.table.misses_the_cache:
+            self._rows += len(batch)
+            if self._coding and self._rows > _LEAST_BUCKETED and self.table.misses_the_cache:
                 self.use_buckets()
             return
         self._waiting.append(_Bucketed(batch, self._coding))

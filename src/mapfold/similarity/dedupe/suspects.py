@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
+from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel, signed
 from mapfold.jit.intrinsics import prefetch
 from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
@@ -205,8 +205,8 @@ def _sort_each(texts: Texts, spare: Array, counts: Array) -> None:
     for row in range(len(texts.rows)):
         own = texts.shingles[texts.offsets[row] : texts.offsets[row + 1]]
         if len(own) > _FEW_SHINGLES:
-            _sort_by_bits(own, spare[: len(own)], 8, counts[: len(own) + 1])
-            _sort_by_bits(spare[: len(own)], own, 0, counts[:257])
+            _sort_by_bits(own, spare[: len(own)], signed(8), counts[: len(own) + 1])
+            _sort_by_bits(spare[: len(own)], own, signed(0), counts[:257])
         for start in range(1, len(own)):
             shingle, place = own[start], start
             while place and own[np.uint64(place - 1)] > shingle:

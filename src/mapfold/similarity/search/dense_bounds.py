@@ -19,7 +19,7 @@ import numpy as np
 from mapfold.algebra.integer_product import LEAST_SCALE, MOST_WIDTH, packed, rounded
 from mapfold.jit.compiler import bounding_kernel, helper
 from mapfold.jit.dot_tile import DotUnit, host_units
-from mapfold.runtime.arrays import Array
+from mapfold.runtime.arrays import Array, read_only
 from mapfold.runtime.splits import spans
 from mapfold.similarity.measures import COSINE, EUCLIDEAN, Query
 
@@ -63,7 +63,7 @@ class Frame:
 
     def copies(self, cells: Array, masses: Array, *, are_left: bool) -> tuple[Array, Terms]:
         vectors, sums = np.empty((len(cells), self.head), np.float32), np.empty((3, len(cells)))
-        _centre(cells, _factors(self.measure, self.length, masses), self.centre, vectors, sums)
+        _centre(read_only(cells), _factors(self.measure, self.length, masses), self.centre, vectors, sums)
         heads, rests, along = sums
         if self.measure == EUCLIDEAN:
             offsets, sizes = -(heads + rests) / 2, 4 * (heads + rests)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mapfold.algebra.integer_product import in_tiles
 from mapfold.data.matrix import Entries
-from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
+from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel, signed
 from mapfold.jit.dot_tile import BAR, LIFT, OTHER_BAR, REACH, SCALE
 from mapfold.jit.vectors import dense_dot, squared_distance
 from mapfold.runtime.arrays import Array
@@ -133,9 +133,9 @@ def _append(
     is_sure = lower + lists.base > 0 or query.measure == EUCLIDEAN  # a score of 0 is no match
     if query.top and lower > lists.bars[row] and is_sure and lower > lists.lowers[row, 0]:
         _replace_least(lists.lowers[row], lower)
-        _raise_bar(lists, own.terms, row, lists.lowers[row, 0])
+        _raise_bar(lists, own.terms, signed(row), lists.lowers[row, 0])
     if lists.counts[row] == lists.columns.shape[1]:
-        _thin(lists, row)
+        _thin(lists, signed(row))
         if 4 * lists.counts[row] > 3 * lists.columns.shape[1]:
             score_shortlists(query, lists, own, other, np.int64(row), np.int64(row) + 1)
 

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mapfold.data.matrix import Entries
-from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
+from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel, signed
 from mapfold.jit.integer_set import IntegerSet
 from mapfold.jit.intrinsics import bit_count, prefetch
 from mapfold.runtime import statistics
@@ -306,7 +306,7 @@ def _measure_tails(edges: Array, space: _Space, own: Searcher) -> None:
 def _gather(query: Query, index: _Index, space: _Space, own: Searcher, limit: int) -> tuple[int, int, int, int]:
     """Adds up products with the rows before `limit`. Returns the matches, candidates, features read and steps."""
     features, mass, values, sums, tails = own.features, own.mass, own.values, space.sums, space.tails
-    size, count, steps, norm = 0, 0, 0, math.sqrt(mass)
+    size, count, steps, norm = signed(0), signed(0), 0, math.sqrt(mass)
     # No row before the limit has indexed a later feature.
     reach = space.zone_places[index.facts[limit - 1].zone] if limit else 0
     for place in range(reach):

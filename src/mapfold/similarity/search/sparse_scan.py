@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
+from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel, signed
 from mapfold.jit.intrinsics import lowest_bit
 from mapfold.jit.vectors import LARGEST_OF, bits_at_least, largest_of, load_lanes
 from mapfold.runtime.arrays import Array, aligned
@@ -125,7 +125,7 @@ def scan_rows(
     """From `row` on, while another's matches are sure to fit. Returns the next row, the matches and the steps."""
     found = steps = 0
     while row < len(masses) and found + len(scan.masses) <= len(matches.values):
-        own, size = start_search(rows, masses, row, matches, found), 0
+        own, size = start_search(rows, masses, row, matches, found), signed(0)
         cursors, factor = space.cursors[: len(own.features)], (_ROW_SCALE + 1) / math.sqrt(own.mass)
         for place, feature in enumerate(own.features):
             cursors[place], weight = scan.starts[feature], abs(own.spread[feature]) * factor

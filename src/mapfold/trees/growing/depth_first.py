@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapfold.jit.compiler import inlined_kernel, lean_kernel
+from mapfold.jit.compiler import inlined_kernel, lean_kernel, signed
 from mapfold.jit.hashing import mixed
 from mapfold.jit.intrinsics import add_pair
-from mapfold.runtime.arrays import Array, Index, aligned
+from mapfold.runtime.arrays import Array, aligned
 from mapfold.trees.data.columns import OTHER
 from mapfold.trees.data.examples import Columns
 from mapfold.trees.growing.bundles import Bundles
@@ -136,7 +136,7 @@ def _grow(
 ) -> int:
     """Returns the number of nodes."""
     states, totals, rule, units = space.states, space.totals, space.rule, space.units
-    count = sort_out(targets, 0, space.order[: len(targets.values)])
+    count = sort_out(targets, signed(0), space.order[: len(targets.values)])
     if is_whole:
         measure_slopes(targets, 0, len(targets.values), space.extent)
         set_units(layout, count, limits.l2, space.extent, units)
@@ -145,9 +145,9 @@ def _grow(
         set_noise(layout, totals[0], squares, units)
     is_mixed = not is_whole or space.extent[LEAST] < space.extent[GREATEST]
     space.ends[0], space.bounds[0, 0, 0], space.bounds[0, 0, 1] = 0, count, len(targets.values)  # those left out
-    _set_state(states[0], 0, count, depth, key)
+    _set_state(states[0], signed(0), count, depth, key)
     states[0, _SLOT], space.waiting[0], waiting, used, ends = 0, 0, 1, 1, 1
-    _fill(layout, by_row, targets, space, 0)
+    _fill(layout, by_row, targets, space, signed(0))
     while waiting:
         waiting -= 1
         node = space.waiting[waiting]
@@ -165,7 +165,8 @@ def _grow(
             continue
         middle = start + divide(by_column, rule, space.order[start:stop], space.spare)
         for side, first, last in ((0, start, middle), (1, middle, stop)):
-            _set_state(states[used + side], first, last, states[node, _DEPTH] + 1, mixed(states[node, _KEY], side))
+            own_key = signed(mixed(states[node, _KEY], side))
+            _set_state(states[used + side], first, last, states[node, _DEPTH] + 1, own_key)
         for channel in range(layout.channels):
             totals[used, channel] = rule[RULE_WORDS + channel]
             totals[used + 1, channel] = totals[node, channel] - rule[RULE_WORDS + channel]
@@ -180,8 +181,8 @@ def _grow(
 
 
 @inlined_kernel
-def _set_state(state: Array, start: int, stop: int, depth: int, key: Index) -> None:
-    state[_START], state[_STOP], state[_DEPTH], state[_KEY] = start, stop, depth, np.int64(key)
+def _set_state(state: Array, start: int, stop: int, depth: int, key: int) -> None:
+    state[_START], state[_STOP], state[_DEPTH], state[_KEY] = start, stop, depth, key
 
 
 @inlined_kernel
@@ -193,7 +194,7 @@ def _may_split(limits: Limits, state: Array) -> bool:
 def _search(layout: BinLayout, limits: Limits, columns: Columns, scratch: Scratch, space: _Space, node: int) -> float:
     """The true gain of the node's split, which is left in `space.rule`."""
     state, totals, units = space.states[node], space.totals[node], space.units
-    histogram, best, chosen = space.histograms[state[_SLOT]], NO_SPLIT, -1
+    histogram, best, chosen = space.histograms[state[_SLOT]], NO_SPLIT, signed(-1)
     places = space.bundles.places
     for turn in range(len(places)):
         if turn >= limits.tried and best >= 0:

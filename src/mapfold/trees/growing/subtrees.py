@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mapfold.jit.compiler import inlined_kernel, lean_kernel
+from mapfold.jit.compiler import inlined_kernel, lean_kernel, signed
 from mapfold.jit.hashing import mixed
 from mapfold.jit.intrinsics import add_pair, lowest_bit
 from mapfold.runtime import statistics
@@ -208,7 +208,7 @@ def _grow(
         nodes.rows[node] = len(rows)
         if depth >= limits.max_depth or len(rows) < 2 * limits.min_leaf or extent[LEAST] == extent[GREATEST]:
             continue
-        best, chosen = NO_SPLIT, -1
+        best, chosen = NO_SPLIT, signed(-1)
         for turn in range(len(by_column)):
             if turn >= limits.tried and best >= 0:
                 break

@@ -28,7 +28,7 @@ class Inputs:
 
     @cached_property
     def _has_monotone(self) -> bool:
-        return bool(np.isin(self.columns.kinds, (RISING, FALLING)).any())
+        return bool(((self.columns.kinds == RISING) | (self.columns.kinds == FALLING)).any())
 
     def constrain(self, nodes: Nodes) -> None:
         """Below a split of a monotone column, no value passes the middle between the two sides."""

@@ -7,11 +7,14 @@ import numpy as np
 
 from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
 from mapfold.runtime.arrays import Array, Index, strided
+from mapfold.runtime.splits import spans
 from mapfold.trees.data.bins import MISSING_BIN
 from mapfold.trees.data.columns import OTHER
 from mapfold.trees.models.tree import LEAF, Nodes, Tree
 
 BLOCK = 64
+#: Filling a block for so many lanes takes about as long as a deep tree does.
+_CACHED_NODES, _LANES_IN_A_DESCENT = 1 << 15, 48
 _LARGEST = float(np.finfo(np.float64).max)
 #: A node compares one lane of the block, which has up to two for each feature: one in which missing values are larger
 #: than all others, and one in which they are smaller. A leaf leads to itself, since nothing passes its threshold.
@@ -45,7 +48,10 @@ class Descent(NamedTuple):
     def add(self, features: Array, scores: Array) -> None:
         """To scores[row], the values of its leaves in order. Trees of one value serve the outputs in turn."""
         space = np.empty(len(self.lanes) * BLOCK), np.empty(BLOCK, np.uint32)
-        _add(self, *strided(features), *space, scores)
+        cells, count = strided(features), len(self.roots)
+        step = max(count * _CACHED_NODES // len(self.nodes), len(self.lanes) // _LANES_IN_A_DESCENT, 1)
+        for trees in spans(count, step if len(scores) > BLOCK else count):  # as many as stay in the cache
+            _add(self, trees.start, trees.stop, *cells, *space, scores)
 
 
 @lean_kernel
@@ -59,12 +65,22 @@ def fill_block(lanes: Array, cells: Array, down: int, across: int, rows: int, bl
 
 
 @lean_kernel
-def _add(descent: Descent, cells: Array, down: int, across: int, block: Array, places: Array, scores: Array) -> None:
+def _add(
+    descent: Descent,
+    start: int,
+    stop: int,
+    cells: Array,
+    down: int,
+    across: int,
+    block: Array,
+    places: Array,
+    scores: Array,
+) -> None:
     values = descent.values
     for top in range(0, len(scores), BLOCK):
         sums = scores[top : top + BLOCK]
         fill_block(descent.lanes, cells[top * down :], down, across, len(sums), block)
-        for tree in range(len(descent.roots)):
+        for tree in range(start, stop):
             _descend(descent, block, tree, places[: len(sums)])
             first = tree % scores.shape[1] if values.shape[1] == 1 else 0
             for row in range(len(sums)):
