@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs a wheel, and then the repository by its URL, in clean environments of $PYTHON. Each runs every command outside
-# the checkout, first without the mpich extra and then with it.
+# the checkout, first without the extras and then with them.
+# With OLDEST=1, each dependency is the oldest that pyproject.toml allows. SOURCES=wheel leaves out the URL.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -8,6 +9,10 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 export MPIEXEC_TIMEOUT=300
 unset PYTHONPATH
+if [[ ${OLDEST:-} ]]; then
+  sed '/^test = /,$d' "$checkout/pyproject.toml" | grep -oE '"[a-z][a-z0-9_-]*>=[0-9.]+"' | tr -d '"' | sed 's/>=/==/' > oldest.txt
+fi
+touch oldest.txt
 
 every_command() {
   m() { "$bin/mapfold" "$@" --quiet "${ranks[@]}" > /dev/null; }
@@ -39,6 +44,7 @@ every_command() {
   m wordcount graph.csv
   m backlinks page.html
   m run job.py
+  m compile wordcount
   m doctor
 }
 
@@ -46,6 +52,17 @@ printf '1,2\n2,3\n' > trips.csv
 printf 'node,label\n1,a\n2,b\n' > known.csv
 echo '<a href="other.html">on</a>' > page.html
 echo 'import mapfold as mf; assert mf.Pairs.from_items([(1, 2)]).count() == 1' > job.py
+cat > extras.py << 'END'
+import mapfold as mf, networkx as nx, pandas as pd
+
+graph = nx.karate_club_graph()
+assert nx.triangles(graph, backend="mapfold") == nx.triangles(graph)
+mf.structure(graph).write("structure.xlsx")
+table = mf.Pairs.from_table("structure.xlsx", "node").key_by("node").to_pandas()
+assert list(table["degree"]) == [degree for _, degree in graph.degree]
+assert mf.TreeRegressor(min_leaf=1).fit(table[["degree"]], table["degree"]).score(table[["degree"]], table["degree"]) == 1
+assert mf.NeighborsTransformer(n_neighbors=2).fit_transform(pd.read_parquet("table.parquet")).nnz == 6000
+END
 for source in ${SOURCES:-wheel git}; do
   "${PYTHON:-python3}" -m venv "$source"
   bin=$work/$source/bin
@@ -54,12 +71,13 @@ for source in ${SOURCES:-wheel git}; do
     "$bin/pip" wheel --quiet --no-deps --wheel-dir wheels "$checkout"
     origin="file://$(echo "$work"/wheels/*.whl)"
   fi
-  "$bin/pip" install --quiet "mapfold @ $origin"
+  "$bin/pip" install --quiet --constraint oldest.txt "mapfold @ $origin"
   ranks=()
   every_command
   ("$bin/mapfold" components graph.csv -o out.xlsx 2>&1 || true) | grep --quiet 'pip install'
-  "$bin/pip" install --quiet "mapfold[mpich] @ $origin"
+  "$bin/pip" install --quiet --constraint oldest.txt "mapfold[mpich,networkx,pandas,sklearn,xlsx] @ $origin"
+  "$bin/python" extras.py
   ranks=(--ranks 2)
   every_command
-  echo "$source, $("$bin/python" --version): every command ran, without and with mpich"
+  echo "$source, $("$bin/python" --version): every command ran, without and with the extras"
 done
