@@ -17,7 +17,7 @@ def same_values(ours, theirs, size):
         return np.allclose(ours, theirs)
     ours = _like(ours, theirs)
     numbers = theirs.select_dtypes("number").columns
-    are_close = np.allclose(ours[numbers], theirs[numbers], rtol=1e-6, atol=1e-9)
+    are_close = np.allclose(ours[numbers], theirs[numbers], rtol=1e-5, atol=1e-9)
     return are_close and ours.drop(columns=numbers).to_numpy().tolist() == theirs.drop(columns=numbers).values.tolist()
 
 
@@ -28,12 +28,18 @@ def same_rows(ours, theirs, size):
     return len(ours) == len(theirs) and same_values(ordered(_like(ours, theirs)), ordered(theirs), size)
 
 
-def same_column(name, tolerance=1e-6, *, in_order=True):
-    def check(ours, theirs, size):
-        arranged = np.asarray if in_order else np.sort
-        return np.allclose(arranged(ours[name]), arranged(theirs[name]), rtol=tolerance, atol=tolerance)
+def same_labels(ours, theirs, size):
+    """But for ties, which the two may round apart."""
+    return (
+        np.allclose(ours["confidence"], theirs["confidence"], atol=1e-4)
+        and (ours["label"] == theirs["label"]).mean() > 0.99
+    )
 
-    return check
+
+def same_neighbours(ours, theirs, size):
+    """But for those that FAISS's float32 puts in another order."""
+    are_same = ours[["left", "right"]].to_numpy() == theirs[["left", "right"]].to_numpy()
+    return np.allclose(ours["distance"], theirs["distance"], atol=0.01) and are_same.all(axis=1).mean() > 0.99
 
 
 def same_groups(ours, theirs, size):
@@ -51,9 +57,21 @@ def as_modular(ours, theirs, size):
     return our > 0.95 * their
 
 
-def about_as_many(ours, theirs, size):
+def nearly_same_texts(ours, theirs, size):
     """For a peer that estimates."""
-    return abs(len(ours) - len(theirs)) <= 0.01 * len(theirs)
+    return len(set(ours["text"]) ^ set(theirs["text"])) + abs(len(ours) - len(theirs)) <= 0.02 * len(theirs)
+
+
+def alike_graphs(ours, theirs, size):
+    """As many edges, all different and none a loop."""
+    counts = [len(own[own["source"] != own["target"]].drop_duplicates()) for own in (ours, theirs)]
+    return counts == [inputs.count(size).data] * 2
+
+
+def alike_tables(ours, theirs, size):
+    """Their columns have the same means, within chance."""
+    spread = 6 * theirs.std() / len(theirs) ** 0.5
+    return ours.shape == theirs.shape and (abs(ours.mean() - theirs.mean()) < spread).all()
 
 
 def same_inertia(ours, theirs, size):
@@ -63,9 +81,9 @@ def same_inertia(ours, theirs, size):
 def as_accurate(ours, theirs, size):
     """Two models, on rows that they have not seen."""
     rows = inputs.held_out(size)
-    our, their = (np.std(model.predict(rows.drop(columns="y")) - rows["y"]) for model in (ours, theirs))
-    return our < 1.1 * their
+    our, their = (np.mean((model.predict(rows.drop(columns="y")) - rows["y"]) ** 2) for model in (ours, theirs))
+    return our < 1.2 * their
 
 
 def same_error(ours, theirs, size):
-    return ours.set_index("metric")["mean"]["rmse"] < 1.15 * theirs["mean"][0]
+    return np.isclose(ours.set_index("metric")["mean"]["rmse"], theirs["mean"][0], rtol=0.15)

@@ -56,6 +56,8 @@ def _from_files(work, size, *, as_command):
     sources = [make(size) for make in work.inputs]
     our_paths, their_paths = [one.path for one in sources], [(one.of_peers or one).path for one in sources]
     output = str(KEPT / "wide" / f"ours{work.ending}")
+    for earlier in ("ours", *(peer.__name__ for peer in work.peers)):
+        (KEPT / "wide" / f"{earlier}{work.ending}").unlink(missing_ok=True)
 
     def ours():
         if as_command:
@@ -139,8 +141,10 @@ _ON_NETWORKX = {
     ),
     "structure": (
         lambda g: mf.structure(g).to_arrow(),
-        lambda g: (dict(g.degree), nx.triangles(g), nx.clustering(g), nx.core_number(g))[-1],
-        _same_by_node,
+        lambda g: {"degree": dict(g.degree), "clustering": nx.clustering(g), "core": nx.core_number(g)},
+        lambda ours, theirs, graph: all(
+            _same_by_node(ours.select(["node", own]), theirs[own], graph) for own in theirs
+        ),
     ),
     "communities": (lambda g: mf.communities(g).to_arrow(), nx.community.louvain_communities, _as_modular),
     "centrality": (

@@ -1,4 +1,4 @@
-"""Each kind of input in three sizes. No other benchmark uses them, so Mapfold was not tuned to them."""
+"""Each kind of input in three sizes. No other benchmark uses them, and no method or threshold was chosen on them."""
 
 import gzip
 import random

@@ -4,6 +4,7 @@ Each function imports only what it needs, since the scripts' imports are timed t
 """
 
 import sys
+from itertools import accumulate
 
 
 def script(name, output, *sources):
@@ -102,8 +103,10 @@ def strong_scipy(source):
 
 def structure_igraph(source):
     graph, _ = _igraph(source)
-    clustering = graph.transitivity_local_undirected(mode="zero")
-    return _by_node(degree=graph.degree(), clustering=clustering, core=graph.coreness())
+    table = _by_node(
+        degree=graph.degree(), clustering=graph.transitivity_local_undirected(mode="zero"), core=graph.coreness()
+    )
+    return table.assign(triangles=(table["clustering"] * table["degree"] * (table["degree"] - 1) / 2).round())
 
 
 def communities_igraph(source):
@@ -134,6 +137,12 @@ def distances_scipy(source):
     from scipy.sparse import csgraph
 
     return csgraph.shortest_path(_matrix(source), directed=False)
+
+
+def route_igraph(source):
+    graph, weights = _igraph(source)
+    path = graph.get_shortest_path(0, 40, weights, output="epath")
+    return _columns(distance=[0, *accumulate(weights[edge] for edge in path)])
 
 
 def route_scipy(source):
@@ -176,11 +185,11 @@ def nearest_faiss(source):
     import numpy as np
 
     vectors = _array(source)
-    squares, others = (found[:, 1:].ravel().tolist() for found in faiss.knn(vectors, vectors, 11))
-    rows = np.arange(len(vectors)).repeat(10).tolist()
-    if isinstance(source, str):
-        return [("left", "right", "distance"), *zip(rows, others, np.sqrt(squares).tolist(), strict=True)]
-    return _columns(left=rows, right=others, distance=np.sqrt(squares))
+    squares, others = (found[:, 1:].ravel() for found in faiss.knn(vectors, vectors, 11))
+    columns = {"left": np.arange(len(vectors)).repeat(10), "right": others, "distance": np.sqrt(squares)}
+    if isinstance(source, str):  # which spares a script the import of pandas
+        return [tuple(columns), *zip(*(column.tolist() for column in columns.values()), strict=True)]
+    return _columns(**columns)
 
 
 def kmeans_scikit_learn(source, centres):
@@ -311,8 +320,9 @@ def matmul_numpy(left, right):
 def sparse_scipy(left, right):
     import scipy.io
 
-    product = (scipy.io.mmread(left) @ scipy.io.mmread(right) if isinstance(left, str) else left @ right).tocoo()
-    return _columns(row=product.row, column=product.col, value=product.data)
+    first = isinstance(left, str)  # Matrix Market counts from 1
+    product = (scipy.io.mmread(left) @ scipy.io.mmread(right) if first else left @ right).tocoo()
+    return _columns(row=product.row + first, column=product.col + first, value=product.data)
 
 
 def fold_polars(source):
@@ -337,7 +347,7 @@ def sort_polars(source):
 
 
 def top_polars(source):
-    return _lazy(source).select("customer", "amount").sort("amount", descending=True).head(10).collect()
+    return _lazy(source).select("customer", "amount").top_k(10, by="amount").collect()
 
 
 def join_polars(source, other):

@@ -86,7 +86,7 @@ WORKS = [
         [inputs.graph, inputs.labels],
         lambda g, known: mf.spread(g, labels=known),
         [peers.spread_scipy],
-        checks.same_column("confidence", 1e-4),
+        checks.same_labels,
     ),
     Work(
         "centrality {} --undirected --measures betweenness --weights-are length",
@@ -105,7 +105,7 @@ WORKS = [
         "route {} 0 40 --undirected",
         [inputs.graph],
         lambda g: mf.route(g, 0, 40, undirected=True),
-        [peers.route_scipy],
+        [peers.route_scipy, peers.route_igraph],
         checks.same_length,
     ),
     Work(
@@ -121,14 +121,14 @@ WORKS = [
         [inputs.vectors],
         lambda vectors: mf.similar(vectors, top=10, measure="euclidean"),
         [peers.nearest_faiss],
-        checks.same_column("distance", 1e-3),
+        checks.same_neighbours,
     ),
     Work(
         "dedupe {} --text text",
         [inputs.documents],
         lambda table: mf.dedupe(table, text="text"),
         [peers.dedupe_rensa],
-        checks.about_as_many,
+        checks.nearly_same_texts,
     ),
     Work(
         "kmeans {} --init {} --iterations 20",
@@ -168,20 +168,20 @@ WORKS = [
     Work(
         "wordcount {}", [inputs.text], mf.wordcount, [peers.wordcount_python, peers.wordcount_polars], checks.same_rows
     ),
-    Work("backlinks {}", [inputs.pages], mf.backlinks, [peers.backlinks_selectolax], checks.about_as_many),
+    Work("backlinks {}", [inputs.pages], mf.backlinks, [peers.backlinks_selectolax], checks.same_rows),
     Work(
         "tree importances {}",
         [inputs.model],
         lambda model: mf.Result.from_table(_as_columns(_loaded(model).importances())),
         [peers.importances_lightgbm],
-        checks.same_column("importance", 1e-4, in_order=False),
+        checks.same_rows,
     ),
     Work(
         "generate graph --edges {} --nodes 131072",
         [inputs.count],
         lambda edges: mf.generate_graph(1 << 17, int(edges)),
         [peers.graph_igraph],
-        checks.about_as_many,
+        checks.alike_graphs,
         name="`generate graph`",
     ),
     Work(
@@ -189,7 +189,7 @@ WORKS = [
         [inputs.count],
         lambda rows: mf.generate_table(int(rows), 5),
         [peers.table_scikit_learn],
-        checks.about_as_many,
+        checks.alike_tables,
         name="`generate table`",
     ),
     Work("matmul {} {}", [inputs.square] * 2, mf.matmul, [peers.matmul_numpy], ending=".npy"),
@@ -198,7 +198,7 @@ WORKS = [
         [inputs.sparse] * 2,
         mf.matmul,
         [peers.sparse_scipy],
-        checks.same_column("value", in_order=False),
+        checks.same_rows,
         name="`matmul`, sparse",
     ),
     _step("fold", lambda table: _orders(table).fold("sum").sort(), peers.fold_polars),

@@ -116,3 +116,26 @@ def test_stats():
         assert stats[measure] == sum(sum(phase[measure]) for phase in stats["phases"].values()) > 0
     per_rank = [sum(phase["seconds"][rank] for phase in stats["phases"].values()) for rank in range(2)]
     assert max(per_rank) == pytest.approx(stats["seconds"], abs=1e-3)
+
+
+def test_a_script_gets_its_own_options_whole(file):
+    own = ["-query", "x", "-depth", "3", "--title", "-q x", "-seq"]
+    done = mapfold("run", "-q", file("s.py", "import sys; print(sys.argv[1:])"), *own, "--", "-q", "-h")
+    assert (done.stdout, done.stderr) == (f"{[*own, '-q', '-h']}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        ("route g.csv -5 -7", "last, after --"),
+        ("--ranks 2 pagerank g.csv", "after the command"),
+        ("pagerank g.csv -directed", "two hyphens"),
+        ("pagerank g.csv --damping", "see mapfold pagerank --help"),
+        ("pagerank g.csv -o -", "leave it out"),
+        ("tree", "importances"),
+    ],
+)
+def test_a_slip_in_the_command_gets_a_hint(file, words, hint):
+    file("g.csv", "1,2\n2,1\n")
+    done = mapfold(*words.split(), status=2)
+    assert hint in done.stdout + done.stderr

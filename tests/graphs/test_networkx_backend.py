@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import RANKS, execute
 
+import mapfold as mf
 from mapfold.graphs.networkx_backend.info import info
 
 THEIR_TESTS = {
@@ -126,3 +127,10 @@ def test_a_call_on_one_of_several_ranks_runs_there():
         return nx.triangles(nx.complete_graph(4), backend="mapfold")[0] if world().rank == 1 else None
 
     assert RANKS[3].each(main) == [None, 3, None]
+
+
+@pytest.mark.parametrize("kind", [nx.MultiGraph, nx.MultiDiGraph])
+def test_a_view_that_hides_edges(kind):
+    view = kind([(0, 1), (1, 2), (2, 0), (2, 3)]).edge_subgraph([(0, 1, 0), (2, 3, 0)])
+    assert mf.components(view).to_arrow()["component"].to_pylist() == [0, 0, 2, 2]
+    assert nx.pagerank(view, backend="mapfold") == pytest.approx(nx.pagerank(view.copy()))

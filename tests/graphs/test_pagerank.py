@@ -154,3 +154,9 @@ def test_components_are_named_by_their_first_node_and_ask_nothing(run, file):
     path = file("edges.txt", "c b 1 5\nb d 0 6\nz y 2 7\n")
     found = run(lambda: rows(mf.components(path, nodes=["a"])))
     assert found == [("a", "a"), ("b", "b"), ("c", "b"), ("d", "b"), ("y", "y"), ("z", "y")]
+
+
+@pytest.mark.parametrize("options", [{}, {"iterations": 300}, {"personalize": [0, 5]}, {"unweighted": True}])
+def test_rounds_in_one_kernel_give_the_bytes_of_single_rounds(options):
+    graph = mf.read_graph(mf.generate_graph(64, 900, weighted=True))
+    assert mf.pagerank(graph, **options).to_arrow() == mf.pagerank(graph, checkpoint="ck", **options).to_arrow()

@@ -99,3 +99,8 @@ def test_an_installed_packages_kernel_follows_its_constants(file):
     for step in (1, 20):
         file("pkg/__init__.py", f"from mapfold import toolkit\nstep = {step}\nf = toolkit.compiled(lambda x: x + step)")
         assert execute(sys.executable, "-B", "-c", program).stdout == f"{step + 1}\n"
+
+
+def test_a_kernel_without_a_file_compiles_plainly():
+    program = "from mapfold import toolkit\nprint(toolkit.compiled(lambda x: x + 1)(1))"
+    assert execute("sh", "-c", 'echo "$1" | "$0" -', sys.executable, program).stdout == "2\n"

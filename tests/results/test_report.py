@@ -82,6 +82,9 @@ def test_the_shell_completes_commands_and_options(tmp_path):
     assert len(Path(".bashrc").read_text().split("source")) == 2
     asking = 'source .bashrc; COMP_WORDS=(mapfold similar --thresh); COMP_CWORD=2; _mapfold_completion "$0"'
     assert execute("bash", "-c", asking + '; echo "$COMPREPLY"', BIN / "mapfold").stdout.split() == ["--threshold"]
+    for words, offered in (("tree fit t.csv --kind bo", "plain,boosted"), ("pagerank g.c", "file,g.c")):
+        asked = {"COMP_WORDS": f"mapfold {words}", "COMP_CWORD": str(len(words.split()))}
+        assert mapfold(_MAPFOLD_COMPLETE="bash_complete", **asked).stdout.split() == [offered]
 
 
 @pytest.mark.parametrize(

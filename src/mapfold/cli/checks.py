@@ -1,6 +1,5 @@
 """Checks that a machine, or the ranks of a launcher, can run jobs."""
 
-import os
 import shutil
 import socket
 import tempfile
@@ -11,6 +10,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from mapfold.jit.compiler import kernel_folder
 from mapfold.runtime.comm.launches import detect_launch
 from mapfold.runtime.comm.ranks import mpi_library, world
 from mapfold.runtime.errors import InputError, JobError
@@ -83,24 +83,13 @@ def _scratch() -> str:
 
 
 def _kernels() -> str:
-    if not (folder := kernel_folder()):
-        return "compiled in every run, unless installed; set NUMBA_CACHE_DIR to a folder that can be written"
-    return f"cached in {folder}"
-
-
-def kernel_folder() -> str | None:
-    """Where new kernels are kept, if anywhere. Collective."""
     from mapfold.jit import sums
-    from mapfold.jit.cache import PASSING_PREFIX
 
     if sums.exact_totals([np.arange(100.0)]) != [4950.0 * world().size]:
         raise JobError("a compiled kernel gave a wrong sum; reinstall Numba, and remove its cache")
-    folder = sums._add_floats.stats.cache_path  # type: ignore[attr-defined]
-    return (
-        None
-        if not folder or PASSING_PREFIX in folder
-        else os.path.dirname(folder.removesuffix("__pycache__").rstrip(os.sep))
-    )
+    if not (folder := kernel_folder()):
+        return "compiled in every run, unless installed; set NUMBA_CACHE_DIR to a folder that can be written"
+    return f"cached in {folder}"
 
 
 def _shuffle() -> str:

@@ -15,7 +15,7 @@ Maker = Callable[[], click.Command]
 
 class _Commands(click.Group):
     def __init__(self, makers: dict[str, Maker], **settings: Any) -> None:
-        super().__init__(no_args_is_help=False, **settings)
+        super().__init__(**settings)
         self._makers = makers
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -17,7 +17,9 @@ from mapfold.runtime.threads import thread_count
 _PROCESS_BYTES = 1 << 30
 
 
-@with_options(own=[Argument("jobs", "[JOB]...", "Such as pagerank or tree. Default: all.", required=False, nargs=-1)])
+@with_options(
+    own=[Argument("jobs", "[JOB]...", "Commands, or pairs for MapReduce. Default: all.", required=False, nargs=-1)]
+)
 def compile(jobs: list[str] | None, **options: Any) -> None:
     """Compile the kernels ahead, so that no first run has to.
 
@@ -26,8 +28,8 @@ def compile(jobs: list[str] | None, **options: Any) -> None:
     Example: mapfold compile
     """
     with command_frame(options):
-        from mapfold.cli.checks import kernel_folder
         from mapfold.cli.samples import SAMPLES
+        from mapfold.jit.compiler import kernel_folder
 
         for name in jobs or ():
             check_choice("a job to compile", name, SAMPLES)

@@ -1,6 +1,7 @@
 """The `mapfold` command. Importing it loads nothing heavy, so that `--help` is quick."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -79,6 +80,19 @@ def _dispatch(commands: click.Command, name: str) -> None:
             commands.invoke(context)
     except click.exceptions.Exit:
         pass
+    except click.exceptions.NoArgsIsHelpError as bare:
+        print(bare.format_message())
+        raise InputError("give one of these commands") from None
     except click.UsageError as mistake:
         where = mistake.ctx.command_path if mistake.ctx else name
-        raise InputError(f"{mistake.format_message()} (see {where} --help)") from None
+        raise InputError(f"{mistake.format_message()}{_hint(mistake)} (see {where} --help)") from None
+
+
+def _hint(mistake: click.UsageError) -> str:
+    if not isinstance(mistake, click.NoSuchOption) or mistake.possibilities:
+        return ""
+    if isinstance(getattr(mistake.ctx, "command", None), click.Group):
+        return " Options go after the command."
+    if re.match(r"-[\d.]", mistake.option_name):
+        return " Put arguments that start with a minus last, after --."
+    return "" if mistake.option_name.startswith("--") else " A long option starts with two hyphens."

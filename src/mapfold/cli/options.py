@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,6 +41,13 @@ class Output(DryRun, section="Output"):
 class Command(click.Command):
     """Passes None for an option that was not given, and lists its options by section."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as mistake:
+            mistake.ctx = mistake.ctx or ctx
+            raise
+
     def invoke(self, ctx: click.Context) -> None:
         for name, value in ctx.params.items():
             is_given = ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
@@ -60,9 +67,19 @@ class Command(click.Command):
                     formatter.write_dl(records)
 
 
+class Text(click.types.StringParamType):
+    """The shell completes it as one of the choices, or else as a file."""
+
+    def __init__(self, choices: Collection[str] = ()) -> None:
+        self._completing = click.Choice(list(choices)) if choices else click.Path()
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        return self._completing.shell_complete(ctx, param, incomplete)
+
+
 class Argument(click.Argument):
     def __init__(self, name: str, metavar: str, meaning: str, *, required: bool = True, **settings: Any) -> None:
-        super().__init__([name], required, metavar=metavar, **settings)
+        super().__init__([name], required, metavar=metavar, **{"type": Text(), **settings})
         self.meaning = meaning
 
 
@@ -73,7 +90,7 @@ class _SectionOption(click.Option):
 
 
 def with_options(
-    *groups: type[OptionGroup], own: Sequence[click.Parameter] = (), **settings: Any
+    *groups: type[OptionGroup], own: Sequence[click.Parameter] = (), kind: type[Command] = Command
 ) -> Callable[[Callable[..., None]], Command]:
     """The function gets its `own` parameters, the groups' fields and those for running, all as keywords."""
     groups = (*groups, Running, Options)
@@ -82,7 +99,7 @@ def with_options(
 
     def decorate(function: Callable[..., None]) -> Command:
         meaning = function.__doc__ or groups[0].__doc__
-        return Command(function.__name__, {**CONTEXT, **settings}, function, parameters, meaning)
+        return kind(function.__name__, dict(CONTEXT), function, parameters, meaning)
 
     return decorate
 
@@ -100,7 +117,7 @@ def input_paths(group: type[OptionGroup], options: dict[str, Any]) -> list[str]:
 
 def _parameter(declared: Declared) -> click.Parameter:
     option, name, meaning = declared.option, declared.name, _for_a_shell(declared.help)
-    kind = str if option.repeats else declared.kind
+    kind: Any = Text(option.choices) if option.repeats or declared.kind is str else declared.kind
     is_own = declared.section is None or option.is_input
     is_required = declared.default is inspect.Parameter.empty and is_own
     if is_required and option.flag is None and not declared.is_keyword_only:

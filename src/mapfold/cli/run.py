@@ -6,7 +6,9 @@ import runpy
 import sys
 from typing import Any
 
-from mapfold.cli.options import Argument, Running, with_options
+import click
+
+from mapfold.cli.options import Argument, Command, Running, with_options
 from mapfold.cli.shell import command_frame
 from mapfold.runtime.comm.launches import fix_hash_seed
 from mapfold.runtime.errors import InputError
@@ -14,13 +16,30 @@ from mapfold.runtime.flags import speak_flags
 from mapfold.runtime.options import Options
 from mapfold.runtime.settings import running_program
 
+_SHORT = {"-q": "--quiet", "-h": "--help"}
+
+
+class _Passing(Command):
+    """Passes on what it does not know. Click would take the q and the h out of a script's `-query` or `-depth`."""
+
+    ignore_unknown_options = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        return super().parse_args(ctx, [*(_SHORT.get(word, word) for word in args[:end]), *args[end:]])
+
+    def make_parser(self, ctx: click.Context) -> Any:
+        for parameter in self.get_params(ctx):
+            parameter.opts = [spelling for spelling in parameter.opts if spelling not in _SHORT]
+        return super().make_parser(ctx)
+
 
 @with_options(
     own=[
         Argument("script", "SCRIPT.py", "Every rank runs it."),
         Argument("arguments", "[ARGS]...", "For the script.", required=False, nargs=-1),
     ],
-    ignore_unknown_options=True,
+    kind=_Passing,
 )
 def run(script: str, arguments: list[str] | None, **options: Any) -> None:
     """Run a Python program on every rank, with these options in force.

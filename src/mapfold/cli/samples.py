@@ -4,12 +4,14 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 import mapfold as mf
+from mapfold.runtime.nesting import afresh
 
 Save = Callable[[str, Any], str]
 
@@ -25,7 +27,7 @@ def try_out(name: str) -> None:
             return path
 
         for threads in (1, 2):
-            with mf.options(threads=threads, quiet=True):
+            with afresh(), mf.options(threads=threads, quiet=True):  # their notes are of no interest
                 SAMPLES[name](save)
         mf.world().barrier()
 
@@ -69,8 +71,16 @@ def _graphs(save: Save) -> list[Any]:
     """Tiny and not, with names of each kind."""
     few, many = _edges(50, 200), _edges(20_000, 70_000)
     named = {end: np.char.add("node, ", nodes.astype(str)) for end, nodes in many.items()}
+    named["weight"] = np.char.add(_draws().integers(1, 9, 70_000).astype(str), ",5")
     scattered = {end: nodes * 1_000_003 for end, nodes in few.items()}
-    return [*_weighed(few), *_weighed(many)[::3], _edges(150_000, 140_000), save("named.csv", named), scattered]
+    return [
+        *_weighed(few),
+        *_weighed(many)[::3],
+        _edges(150_000, 140_000),
+        save("named.csv", named),
+        save("few.csv", _weighed(few)[1]),
+        scattered,
+    ]
 
 
 def _on_graphs(job: Callable[[Any], mf.Result]) -> Callable[[Save], None]:
@@ -78,12 +88,13 @@ def _on_graphs(job: Callable[[Any], mf.Result]) -> Callable[[Save], None]:
         for graph in _graphs(save):
             for directed in (True, False):
                 save("result.csv", job(mf.read_graph(graph, directed=directed)))
+        mf.read_graph(_edges(50, 30), directed=True, largest_component=True)
 
     return run
 
 
 def _components(graph: mf.Graph) -> mf.Result:
-    mf.components(graph, largest_component=True).to_arrow()
+    mf.components(graph).to_arrow()
     return mf.components(graph, strong=True)
 
 
@@ -201,6 +212,12 @@ def _wordcount(save: Save) -> None:
     mf.wordcount(path, lower=True, top=5).to_arrow()
 
 
+def _backlinks(save: Save) -> None:
+    folder = os.path.dirname(save("none.csv", {"page": [0]}))
+    mf.world().on_root(lambda: Path(folder, "page.html").write_text('<a href="other.html">on</a>'))
+    save("result.csv", mf.backlinks(folder))
+
+
 def _matmul(save: Save) -> None:
     import scipy.sparse
 
@@ -262,6 +279,7 @@ SAMPLES: dict[str, Callable[[Save], None]] = {
     "spread": _on_graphs(_spread),
     "pagerank": _on_graphs(mf.pagerank),
     "wordcount": _wordcount,
+    "backlinks": _backlinks,
     "matmul": _matmul,
     "generate": _generate,
 }

@@ -118,6 +118,8 @@ def produce(
     with command_frame(options, inputs, [output, *beside, *further]) as results:
         from mapfold.results.writers import MATRIX_ENDINGS, check_ending
 
+        if output == "-":
+            raise InputError("-o takes a file; leave it out to write CSV to a pipe")
         if output is not None:
             check_ending(output, MATRIX_ENDINGS if matrix else TABLE_ENDINGS)
         results.append(result := call(**options))
@@ -194,6 +196,8 @@ def _preview(result: "Result") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
+    from mapfold.data.types.numbers import python_values
+
     def cell(value: Any) -> Text:
         return Text(terminal.cell(value))
 
@@ -201,7 +205,7 @@ def _preview(result: "Result") -> None:
     if world().rank == 0:
         more = f"the first {_PREVIEW_ROWS} rows; -o FILE writes all" if len(rows) > _PREVIEW_ROWS else None
         table = Table(*(Column(cell(name), overflow="fold") for name in rows.column_names), caption=more)
-        for row in zip(*(column.to_pylist() for column in rows[:_PREVIEW_ROWS].columns), strict=True):
+        for row in zip(*map(python_values, rows[:_PREVIEW_ROWS].columns), strict=True):
             table.add_row(*map(cell, row))
         Console(force_terminal=True).print(table)
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import mapfold as mf
-from mapfold.cli.options import Argument, DryRun, Output, input_paths, with_options
+from mapfold.cli.options import Argument, DryRun, Output, Text, input_paths, with_options
 from mapfold.cli.shell import command_frame, produce, public
 from mapfold.results.atomic import whole_file, writing
 from mapfold.trees.options import (
@@ -23,7 +23,7 @@ _MODEL = Argument("model", "MODEL", "A file that `tree fit` wrote.")
 
 
 def _output(metavar: str, meaning: str, *, required: bool = True) -> click.Option:
-    return click.Option(["--output", "-o"], metavar=metavar, help=meaning, required=required)
+    return click.Option(["--output", "-o"], metavar=metavar, help=meaning, required=required, type=Text())
 
 
 def _training_paths(options: dict[str, Any]) -> list[str]:
@@ -123,5 +123,4 @@ tree = click.Group(
     [fit, cv, predict, score, explain, export, importances, show],
     help="Fit, apply and explain decision trees, forests and boosted trees.\n\n"
     "Example: mapfold tree fit houses.csv --target price -o model.json",
-    no_args_is_help=False,
 )

@@ -118,6 +118,8 @@ def as_arrow(columns: Any) -> pa.Table:
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """Not every version of Arrow computes with views or half floats."""
+    if is_of_pandas(kind):
+        return pa.large_string()
     if pa.types.is_dictionary(kind):
         return pa.dictionary(pa.int32(), plain_type(kind.value_type))
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
@@ -130,8 +132,22 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 def plain_column(column: pa.ChunkedArray) -> pa.Array:
     kind = plain_type(column.type)
+    if is_of_pandas(getattr(column.type, "value_type", column.type)) and not pa.types.is_nested(column.type):
+        text = pandas_text(column.combine_chunks())
+        return text.dictionary_encode() if pa.types.is_dictionary(kind) else text
     column = column if kind == column.type else column.cast(kind)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def is_of_pandas(kind: pa.DataType) -> bool:
+    """A period or an interval, which is stored as counts that mean nothing by themselves."""
+    return getattr(kind, "extension_name", "").startswith("pandas.")
+
+
+def pandas_text(column: pa.Array) -> pa.Array:
+    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    is_missing = column.is_null().to_numpy(zero_copy_only=False)
+    return pa.array(list(map(str, pa.table({"": column}).to_pandas()[""])), pa.large_string(), mask=is_missing)
 
 
 def as_numbers(source: Any, name: str) -> Array:
@@ -211,10 +227,10 @@ def _typed(values: Any) -> pa.Array | pa.ChunkedArray | None:
     """None if they have no one type."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if _is_of(values, "pandas", "Series") and isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
-        values = values.to_numpy()  # which Arrow takes several times sooner
-        return pa.array(values, from_pandas=values.dtype.kind == "f" and np.isnan(values).any())
     try:
+        if _is_of(values, "pandas", "Series") and isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+            numbers = values.to_numpy()  # which Arrow takes several times sooner
+            return pa.array(numbers, from_pandas=numbers.dtype.kind == "f" and np.isnan(numbers).any())
         return values.to_arrow() if _is_of(values, "polars", "Series") else pa.array(values)
     except (pa.ArrowException, TypeError, OverflowError):
         return None

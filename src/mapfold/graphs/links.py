@@ -33,7 +33,7 @@ class Links(NamedTuple):
     def push(self, scores: Floats) -> tuple[Integers, Integers]:
         """The targets, and what each gets."""
         sums = np.empty(len(self.targets) + 1, np.int64)
-        push(self, scores, np.empty(len(scores), np.int64), np.empty(len(scores)), sums)
+        push(self, scores, shares := np.empty(len(scores), np.int64), shares.view(np.float64), sums)
         return self.targets, np.diff(sums)
 
 

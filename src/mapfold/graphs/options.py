@@ -98,7 +98,7 @@ class PageRankOptions(GraphOptions):
     damping: Annotated[float, Option("The chance of following a link.", "D", least=0, most=1)] = 0.85
     tolerance: Annotated[
         float | None,
-        Option("Stop when a round changes the ranks by less in all. Default: 1e-10.", "T", above=0, most=1e300),
+        Option("Stop when a round changes the scores by less in all. Default: 1e-10.", "T", above=0, most=1e300),
     ] = None
     iterations: Annotated[int | None, Option("Stop after N rounds instead.", least=0)] = None
     personalize: Annotated[

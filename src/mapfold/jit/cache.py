@@ -26,8 +26,6 @@ from mapfold.runtime.checkpoint.digests import Digest
 from mapfold.runtime.errors import is_users
 from mapfold.version import __version__
 
-PASSING_PREFIX = "mapfold-kernels-"
-
 _CHECKSUM_BYTES = 32
 _CONSTANTS = (int, float, str, bytes, tuple, np.generic, np.dtype)
 
@@ -39,7 +37,7 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
         try:
             super().__init__(function)
         except RuntimeError:  # Numba wants a folder to write to, even to load the installation's kernels
-            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, passing_folder().name
+            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, temporary_folder().name
             try:
                 super().__init__(function)
             finally:
@@ -99,9 +97,9 @@ class _Entries:
 
 
 @cache
-def passing_folder() -> tempfile.TemporaryDirectory[str]:
+def temporary_folder() -> tempfile.TemporaryDirectory[str]:
     """It goes with this process."""
-    return tempfile.TemporaryDirectory(prefix=PASSING_PREFIX, ignore_cleanup_errors=True)
+    return tempfile.TemporaryDirectory(prefix="mapfold-kernels-", ignore_cleanup_errors=True)
 
 
 @cache

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -43,7 +44,7 @@ def bounding_kernel(function: F) -> F:
 def kernel(function: F, *, lean: bool = False, **flags: Any) -> F:
     private = {"_nrt": False} if lean and _can_be_lean() else {}
     dispatcher = numba.njit(error_model="numpy", **{"nogil": True, **private, **flags})(function)
-    with suppress(ImportError, AttributeError, TypeError):
+    with suppress(ImportError, AttributeError, TypeError, OSError, KeyError):  # the last two if it has no file
         _cache(dispatcher, function)
     return cast(F, dispatcher)
 
@@ -51,6 +52,14 @@ def kernel(function: F, *, lean: bool = False, **flags: Any) -> F:
 def helper(function: F) -> F:
     """A function that only kernels call. It is compiled into them."""
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def kernel_folder() -> str | None:
+    """Within which new kernels are kept, if they can be."""
+    with suppress(RuntimeError):
+        path = Path(numba.njit(cache=True)(helper).stats.cache_path)
+        return str(path.parents[1] if path.name == "__pycache__" else path.parent)
+    return None
 
 
 @cache

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mapfold.data.types.numbers import is_numeric
+from mapfold.data.frames import is_of_pandas, pandas_text
+from mapfold.data.types.numbers import is_numeric, python_values
 
 _TEXT = pa.large_string()
 _FORMULA = r"\A(=|[-+@][^(|!]*[(|!])"
@@ -56,8 +57,8 @@ def _value_type(column: pa.Array) -> pa.DataType:
 
 
 def _as_text(column: pa.Array) -> pa.Array:
-    if getattr(column.type, "extension_name", "").startswith("pandas."):  # such as a period, which is stored as a count
-        return pa.array(list(map(str, column.to_pandas())), _TEXT, mask=column.is_null().to_numpy(zero_copy_only=False))
+    if is_of_pandas(column.type):
+        return pandas_text(column)
     if pa.types.is_nested(column.type):
         return _dumped(column)
     if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
@@ -79,7 +80,7 @@ def _as_json(column: pa.Array) -> pa.Array:
 
 def _dumped(column: pa.Array) -> pa.Array:
     encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_spelled)
-    return pa.array([None if cell is None else encoder.encode(cell) for cell in column.to_pylist()], _TEXT)
+    return pa.array([None if cell is None else encoder.encode(cell) for cell in python_values(column)], _TEXT)
 
 
 def _spelled(cell: Any) -> str:

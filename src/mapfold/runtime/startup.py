@@ -25,12 +25,12 @@ def take_process() -> None:
 @contextmanager
 def loading() -> Iterator[None]:
     """Around imports, whose many objects are no garbage. Looking for it among them would add a fifth to the time."""
-    was_enabled = gc.isenabled()
+    was_enabled, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        if _is_taken:
+        if _is_taken and len(sys.modules) > modules:
             gc.freeze()
         if _is_taken or was_enabled:
             gc.enable()

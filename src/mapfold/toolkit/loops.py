@@ -159,7 +159,6 @@ def rounds(count: int, state: dict[str, Any]) -> Iterator[int]:
 
 def is_saving() -> bool:
     """Whether a checkpoint is in force. If none is, a small job may run many rounds in one kernel. Collective."""
-    forecast(OutputSize())
     return current_checkpoint() is not None
 
 

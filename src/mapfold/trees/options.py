@@ -33,7 +33,7 @@ _KINDS_THAT_TAKE = {
     **dict.fromkeys(("trees", "subsample"), (FOREST, BOOSTED)),
     **dict.fromkeys(("learning_rate", "loss", "l2", "validation"), (BOOSTED,)),
 }
-_OR_ARRAY = "a column's name, its position from 1 or, in Python, an array with a value for each row"
+_OR_ARRAY = "a column's name, or its position from 1; in Python, also an array with a value for each row"
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,12 @@ class FitOptions(TableOptions):
     ] = None
     l2: Annotated[
         float | None,
-        Option("Boosting's penalty on a leaf's squared value. Default: 1.", "PENALTY", least=0, most=1e150),
+        Option(
+            "Boosting's penalty on a leaf's squared value. Default: the mean weight of a row.",
+            "PENALTY",
+            least=0,
+            most=1e150,
+        ),
     ] = None
     subsample: Annotated[
         float | None, Option("The share of the rows to draw for each tree. Default: 1.", "SHARE", above=0, most=1)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from mapfold.data.read_options import DATE_ORDERS
 from mapfold.data.table import Rows, TableData
 from mapfold.data.types import dates
-from mapfold.data.types.numbers import SHEET_ERRORS, holds_text, is_numeric, without_missing
+from mapfold.data.types.numbers import SHEET_ERRORS, holds_text, is_numeric, is_text, without_missing
 from mapfold.data.types.numerals import Numerals, read_numerals
 from mapfold.data.types.spellings import Shapes, Spelling
 from mapfold.runtime.arrays import Array
@@ -63,8 +63,8 @@ class Census:
 
 def census_and_values(rows: Rows, index: int) -> tuple[Census, Array | None]:
     """With the values, if the cells are short numerals, since those come from the same pass."""
-    is_text = not isinstance(rows.columns, np.ndarray) and holds_text(rows.column(index).type)
-    if is_text and (numerals := read_numerals(rows.column(index))) is not None:
+    may_be_numerals = not isinstance(rows.columns, np.ndarray) and is_text(rows.column(index).type)
+    if may_be_numerals and (numerals := read_numerals(rows.column(index))) is not None:
         return _plain_numbers(numerals), numerals.values
     return _census(rows, index), None
 

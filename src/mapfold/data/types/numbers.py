@@ -19,7 +19,8 @@ from mapfold.runtime.errors import InputError
 Place = Callable[[int], str]
 
 #: Among numbers or dates, in any letter case.
-MISSING = ("", *"na n/a n.a. #n/a #na <na> nan nat null none \\n ? . - -- \N{EN DASH} \N{EM DASH}".split())  # noqa: SIM905
+_MARKS = "na n/a n.a. #n/a #na <na> nan -nan nan(ind) -nan(ind) nat null none \\n ? . - -- \N{EN DASH} \N{EM DASH}"
+MISSING = ("", *_MARKS.split())
 SHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!")
 #: The decimal mark of a file in which `1.234` may be either about one or about a thousand.
 DOUBTFUL = "?"
@@ -181,6 +182,22 @@ def check_values(values: Array, place: Place, what: str, *, infinity: bool) -> N
         row = int(np.argmin(is_good))
         found = "missing or NaN" if np.isnan(values[row]) else str(values[row])
         raise InputError(f"{place(row)}: {what} is {found}; give it a finite number or remove it")
+
+
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """For showing. Python's times have no nanoseconds, so those that need them become text."""
+
+    def spelled(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(spelled(field.type)) for field in kind])
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            return pa.large_list(spelled(kind.value_type))
+        return pa.large_string() if getattr(kind, "unit", "") == "ns" else kind
+
+    try:
+        return list(column.to_pylist())
+    except ValueError:  # without pandas, which has such times
+        return list(column.cast(spelled(column.type)).to_pylist())
 
 
 def spelled_cell(value: Any, decimal: str | None) -> str:

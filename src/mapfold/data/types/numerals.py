@@ -13,7 +13,8 @@ from mapfold.jit.hashing import TEXT, text_buffers
 from mapfold.runtime.arrays import Array
 
 _ZERO, _POINT, _MINUS, _PLUS, _E = b"0.-+e"
-_POWERS = np.array([float(10**power) for power in range(23)])
+#: Those that a float holds exactly.
+POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 
 
 class Numerals(NamedTuple):
@@ -31,7 +32,7 @@ def read_numerals(cells: pa.Array, repeats: Array | None = None, *, must_be_shor
         cells = cells.cast(TEXT).fill_null("")
     counts, values = np.zeros(6, np.int64), np.empty(len(cells))
     repeats = counts[:0] if repeats is None else np.array(repeats, np.int64)
-    if not _scan(*text_buffers(cells), repeats, _POWERS, must_be_short, values, counts):
+    if not _scan(*text_buffers(cells), repeats, POWERS_OF_TEN, must_be_short, values, counts):
         return None
     present, integers, padded, nonzero, longest, long_ones = counts.tolist()
     return Numerals(present, integers, padded, nonzero, longest, None if long_ones else values)

@@ -10,7 +10,7 @@ from mapfold.data.table import HEAD_ROWS, Rows, TableData
 from mapfold.data.types import dates
 from mapfold.data.types.census import Census, census, whole_census
 from mapfold.data.types.inference import DATE, ColumnType, count_numbers, kind_of, number_type
-from mapfold.data.types.numbers import is_numeric, is_text, plain_floats, spelled_cell
+from mapfold.data.types.numbers import is_numeric, is_text, plain_floats, python_values, spelled_cell
 from mapfold.runtime.arrays import Array
 
 #: Fewer rows may count up, or be all different, by chance.
@@ -46,7 +46,7 @@ class Sample:
 
     def cells(self, column: int) -> list[str]:
         if column not in self._cells:
-            spelled = (spelled_cell(cell, None) for cell in self.column(column).to_pylist())
+            spelled = (spelled_cell(cell, None) for cell in python_values(self.column(column)))
             self._cells[column] = [cell.removesuffix(".0") for cell in spelled]
         return self._cells[column]
 

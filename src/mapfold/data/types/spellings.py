@@ -19,6 +19,7 @@ from mapfold.jit.hashing import text_buffers, text_column
 from mapfold.runtime.arrays import Array
 
 PERCENT = "%"
+NOT_FINITE = r"[-+]?(?i:inf|infinity|nan)"
 
 _MINUS = "\N{MINUS SIGN}"
 _GAPS = " \xa0\N{NARROW NO-BREAK SPACE}"
@@ -84,7 +85,9 @@ def spelling_of(cell: str) -> Spelling | None:
 
 @lru_cache(1 << 14)
 def _parsed(cell: str) -> Spelling | None:
-    if not (found := re.fullmatch(_PATTERN, cell)):
+    if cell.startswith("-") and re.fullmatch(NOT_FINITE, cell, re.ASCII):  # the pattern would see a dash with a unit
+        return Spelling(cell[1:], 1, True, "", False, True, False)
+    if not (found := re.fullmatch(_PATTERN, cell, re.ASCII)):
         return None
     parts = found.groupdict("")
     currency, digits, unit = parts["currency"], parts["digits"], parts["unit"]

@@ -118,7 +118,8 @@ def _may_be_numbers(found: Census) -> bool:
 def _is_converted(found: Census, is_untyped: bool) -> bool:
     """Numerals that a typed table holds as text were made so on purpose, unless its reader could not parse them."""
     most_digits = _INTEGER_DIGITS if found.integers == found.present else _FLOAT_DIGITS
-    if kind_of(found) != NUMBER or not found.present or found.longest > most_digits:
+    may_be_ids = found.longest > most_digits and 2 * found.integers >= found.present
+    if kind_of(found) != NUMBER or not found.present or may_be_ids:
         return False
     return is_untyped or (count_numbers(found) == found.present and found.present + found.marked > found.plain)
 

@@ -57,7 +57,8 @@ class Adjacent(NamedTuple):
 
     @staticmethod
     def of(graph: Any) -> "Adjacent":
-        rows = dict(graph.adjacency())
+        # The length of a view may count neighbours that it hides.
+        rows = {node: row if type(row) is dict else dict(row.items()) for node, row in graph.adjacency()}
         places, offsets = dict(zip(rows, count())), np.cumsum([0, *map(len, rows.values())])
         targets = np.fromiter(map(places.__getitem__, chain.from_iterable(rows.values())), np.int32, offsets[-1])
         attributes = chain.from_iterable(map(methodcaller("values"), rows.values()))

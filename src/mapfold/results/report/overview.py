@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.data.types.numbers import is_numeric
+from mapfold.data.types.numbers import is_numeric, python_values
 from mapfold.results.report import charts
 from mapfold.runtime.arrays import Array
 
@@ -55,7 +55,7 @@ def _commonest(title: str, column: str, each: Each) -> list[Figure]:
     counts = pa.concat_tables(parts).group_by(column, use_threads=False).aggregate([("count_all", "sum")])
     counts = counts.sort_by([("count_all_sum", "descending")])[:_SHOWN]
     labels, sizes = (
-        ["(none)" if own is None else own for own in counts[column].to_pylist()],
+        ["(none)" if own is None else own for own in python_values(counts[column])],
         counts["count_all_sum"].to_pylist(),
     )
     return [(title, charts.bars(labels, {"rows": sizes}))] if counts else []
@@ -67,7 +67,10 @@ def _top(keys: list[str], column: str, each: Each) -> list[Figure]:
 
     if not (parts := each(best, None)):
         return []
-    rows = best(pa.concat_tables(parts)).to_pylist()
+    found = best(pa.concat_tables(parts))
+    rows = [
+        dict(zip(found.column_names, row, strict=True)) for row in zip(*map(python_values, found.columns), strict=True)
+    ]
     labels = [" \N{RIGHTWARDS ARROW} ".join(str(row[key]) for key in keys) for row in rows]
     return [(f"The highest by {column}", charts.bars(labels, {column: [row[column] for row in rows]}))]
 

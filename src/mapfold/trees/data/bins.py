@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mapfold.data.types.numerals import POWERS_OF_TEN
 from mapfold.jit.compiler import helper, inlined_kernel, lean_kernel
 from mapfold.runtime.arrays import Array, read_only, run_starts, strided
 
@@ -11,7 +12,6 @@ _SLOTS = 1024
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _STRIP = 128
 _DAY = 86_400
-_POWERS = np.array([float(10**power) for power in range(21)])
 
 
 def sample_rows(rows: int, columns: int, seed: int) -> Array:
@@ -63,7 +63,7 @@ def column_edges(sample: Array, every: Array | None, bins: int, is_date: bool = 
             cuts = cuts[cuts < len(values) - 1]
         low, high = values[cuts], values[cuts + 1]
     edges = np.full(256, np.inf)
-    _between(read_only(low, np.float64), read_only(high, np.float64), is_date, _POWERS, edges)
+    _between(read_only(low, np.float64), read_only(high, np.float64), is_date, POWERS_OF_TEN, edges)
     return edges
 
 

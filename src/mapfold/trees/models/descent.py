@@ -10,7 +10,7 @@ from mapfold.runtime.arrays import Array, Index, strided
 from mapfold.runtime.splits import spans
 from mapfold.trees.data.bins import MISSING_BIN
 from mapfold.trees.data.columns import OTHER
-from mapfold.trees.models.tree import LEAF, Nodes, Tree
+from mapfold.trees.models.tree import LEAF, JoinedTrees, Tree
 
 BLOCK = 64
 #: Filling a block for so many lanes takes about as long as a deep tree does.
@@ -33,7 +33,7 @@ class Descent(NamedTuple):
 
     @staticmethod
     def of(trees: Sequence[Tree]) -> "Descent":
-        joined = Nodes(trees)
+        joined = JoinedTrees(trees)
         left, is_set = joined.of("left"), joined.is_set
         nodes, is_leaf = np.zeros(len(left), _NODE), left == LEAF
         nodes["threshold"] = np.where(is_leaf, np.inf, np.minimum(joined.of("threshold"), _LARGEST))

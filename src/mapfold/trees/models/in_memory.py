@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mapfold.data.frames import plain_column
 from mapfold.data.table import Rows
 from mapfold.data.types.inference import CATEGORY, NUMBER
 from mapfold.runtime.arrays import Array
@@ -63,7 +64,7 @@ class InMemory:
                 cells = pa.array(columns[place], from_pandas=True)
             except (pa.ArrowException, TypeError, OverflowError):
                 return None
-            cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+            cells = plain_column(cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells]))
             values[place] = feature.numbers(Rows([cells], [f"column {feature.label!r}"], lambda _: "the table"), 0)
             if (values[place] == len(feature.categories or ())).any():
                 unlisted.append(place)

@@ -20,7 +20,7 @@ from mapfold.runtime.errors import InputError
 from mapfold.runtime.splits import spans
 from mapfold.trees.data.columns import OTHER, Encoding, ModelColumn
 from mapfold.trees.losses import LOGISTIC, Loss
-from mapfold.trees.models.tree import LEAF, Nodes, Tree
+from mapfold.trees.models.tree import LEAF, JoinedTrees, Tree
 from mapfold.trees.options import (
     BOOSTED,
     CLASSIFICATION,
@@ -116,7 +116,9 @@ def encode_model(contents: Contents) -> Iterator[bytes]:
         for name in _ARRAYS:
             yield f'{"{" if name == _ARRAYS[0] else ","}"{name}":['.encode()
             for band in contents.bands(len(own.left)) if name == "value" else spans(len(own.left), _BAND_SCORES):
-                values = np.ascontiguousarray(getattr(own, name)[band])  # an infinite threshold becomes null
+                values = np.ascontiguousarray(getattr(own, name)[band])
+                if not (values > -np.inf if name == "threshold" else np.isfinite(values)).all():  # null stands for +inf
+                    raise ValueError(f"a tree's {name} is not finite")
                 yield (b"," if band.start else b"") + orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
             yield b"]"
         yield f',"categories":{text(own.categories)}}}'.encode()
@@ -249,7 +251,7 @@ def _tree(stored: dict[str, Any], outputs: int) -> Tree:
 
 def _check_trees(trees: list[Tree], features: list[ModelColumn]) -> None:
     """Prediction trusts the arrays, so everything that it relies on is checked."""
-    nodes = Nodes(trees)
+    nodes = JoinedTrees(trees)
     left, right, feature = nodes.of("left"), nodes.of("right"), nodes.of("feature")
     inner = np.flatnonzero(left != LEAF)
     trees_of = nodes.trees[inner]

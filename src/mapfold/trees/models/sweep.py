@@ -16,7 +16,7 @@ from mapfold.jit.vectors import ROW_BYTES, load_lanes, relabelled, store_lanes
 from mapfold.runtime.arrays import Array, run_starts, strided
 from mapfold.trees.data.bins import MISSING_BIN, count_below
 from mapfold.trees.data.columns import OTHER
-from mapfold.trees.models.tree import LEAF, Nodes, Tree
+from mapfold.trees.models.tree import LEAF, JoinedTrees, Tree
 
 _MOST_LEAVES, _MOST_THRESHOLDS = 256, 254
 #: While a tree is applied, a share of the next block's rows is fetched, a line of the cache at a time.
@@ -37,7 +37,7 @@ class Sweep(NamedTuple):
     def of(trees: Sequence[Tree]) -> "Sweep | None":
         if any(len(tree.left) > 2 * _MOST_LEAVES or tree.value.shape[1] > 1 for tree in trees):
             return None
-        joined = Nodes(trees)
+        joined = JoinedTrees(trees)
         roots, is_set = joined.roots, joined.is_set
         left, feature, threshold, missing_left, value = map(
             joined.of, ("left", "feature", "threshold", "missing_left", "value")

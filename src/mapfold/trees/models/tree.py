@@ -32,7 +32,7 @@ class Tree:
         return int(np.count_nonzero(self.left == LEAF))
 
 
-class Nodes:
+class JoinedTrees:
     """The nodes of many trees in one row, since work on each small tree would be mostly NumPy's overhead."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:
