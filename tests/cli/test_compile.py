@@ -1,9 +1,10 @@
 """After `mapfold compile`, usual inputs need no further kernel."""
 
 import shlex
+import subprocess
 import sys
 
-from support import data, execute, mapfold
+from support import LIFETIME, data, mapfold
 
 PROGRAM = """
 import shlex, sys
@@ -44,7 +45,8 @@ def test_real_inputs_need_only_the_kernels_of_the_samples():
     commands = [
         [str(data(word)) if "/" in word else word for word in line.split()] for line in USUAL.strip().split("\n")
     ]
-    done = execute(sys.executable, "-c", PROGRAM, *(shlex.join([*words, "-o", "out.csv"]) for words in commands))
+    program = [sys.executable, "-c", PROGRAM, *(shlex.join([*words, "-o", "out.csv"]) for words in commands)]
+    done = subprocess.run(program, capture_output=True, text=True, timeout=LIFETIME)  # it may compile every kernel
     assert done.stdout == "True set()\n", done.stderr
 
 

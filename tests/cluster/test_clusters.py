@@ -102,9 +102,7 @@ def bytes_on_links():
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize(
-    "job", ["distances", "floyd-warshall", "centrality", "pagerank", "similar", "tree", "a script"]
-)
+@pytest.mark.parametrize("job", faults.JOBS)
 def test_jobs_write_the_same_bytes(campaign, job, way):
     (launcher, options), (arguments, output), expected = WAYS[way], faults.JOBS[job], campaign.unbroken(job)[0]
     (work := campaign.folder / "on ranks").mkdir(exist_ok=True)

@@ -21,6 +21,8 @@ from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 
 _INTEGER = r"\A(0|-?[1-9][0-9]{0,999})"
+_EVERY_DIGIT = "|".join(rf"[0-9]\.[0-9]{{{power}}}0{{0,18}}[eE]\+{power:02}" for power in range(15))
+_POWER = rf"\A([1-9](\.[0-9]{{1,4}})?e\+(0[5-9]|1[0-4])|{_EVERY_DIGIT})\z"
 _ZERO, _MINUS, _PLUS, _HASH = b"0-+#"
 
 
@@ -138,11 +140,11 @@ def _are_integers(names: pa.Array) -> bool:
 
 
 def _as_integers(names: pa.Array) -> pa.Array:
-    """With `2.0`, and R's `1e+05`, spelled as integers."""
+    """With `2.0`, R's `1e+05` and NumPy's `4.60e+01` spelled as integers. Excel's `1.23457E+11` has lost digits."""
     if pc.or_(pc.ends_with(names, ".0"), pc.ends_with(names, ".00")).true_count:
         names = pc.replace_substring_regex(names, rf"{_INTEGER}\.00?\z", r"\1")
     if _holds_byte(names, _PLUS):
-        is_power = pc.match_substring_regex(names, r"\A[1-9](\.[0-9]{1,4})?e\+(0[5-9]|1[0-4])\z")
+        is_power = pc.match_substring_regex(names, _POWER)
         spelled = names.filter(is_power).cast(pa.float64()).cast(pa.int64()).cast(TEXT)
         names = pc.replace_with_mask(names, is_power, spelled)
     return names
