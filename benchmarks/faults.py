@@ -62,14 +62,15 @@ def make_inputs(folder):
     draws = np.random.default_rng(0)
     with mf.options(quiet=True):
         mf.generate_graph(5000, 50_000, weighted=True).write(folder / "graph.csv")
+        nodes = np.array(mf.read_graph(folder / "graph.csv").nodes[:40])
         mf.generate_graph(1200, 20_000, weighted=True).write(folder / "small.csv")
         mf.generate_table(100_000, 10).write(folder / "table.parquet")
         mf.fit_tree(folder / "table.parquet", "y").save(folder / "model.json")
     np.save(folder / "a.npy", draws.random((1200, 1200)))
     np.savetxt(folder / "words.txt", draws.zipf(1.3, (150_000, 10)) % 100_000, "w%d")
-    (folder / "known.csv").write_text("node,label\n" + "".join(f"{node},{node % 20}\n" for node in range(40)))
-    np.savetxt(folder / "trips.csv", draws.integers(0, 40, (5000, 2)), "%d", ",")
-    np.savetxt(folder / "depots.csv", np.arange(40), "%d")
+    (folder / "known.csv").write_text("node,label\n" + "".join(f"{node},{node % 20}\n" for node in nodes))
+    np.savetxt(folder / "trips.csv", draws.choice(nodes, (5000, 2)), "%d", ",")
+    np.savetxt(folder / "depots.csv", nodes, "%d")
     (folder / "count.py").write_text(SCRIPT)
     (folder / "site").mkdir()
     for page, links in enumerate(draws.integers(0, 500, (500, 40))):

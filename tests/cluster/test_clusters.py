@@ -113,7 +113,8 @@ def test_jobs_write_the_same_bytes(campaign, job, way):
     assert faults.mpi_files() <= mpi_files
     (work / output).unlink()
     if "hosts" in way:
-        assert all(sent - before[link] > 50_000 for link, sent in bytes_on_links().items())
+        least = 2000 if job in ("predict", "generate") else 50_000  # whose ranks each read and write their own rows
+        assert all(sent - before[link] > least for link, sent in bytes_on_links().items())
 
 
 @pytest.mark.parametrize("way", WAYS)
