@@ -81,7 +81,8 @@ def _targets(page: str, html: str, pages: Collection[str]) -> Iterator[str]:
     base = quote(page)
     if (element := document.css_first("base[href]")) is not None:
         base = _resolved(base, element.attributes["href"] or "") or base
-    for reference in {element.attributes.get("href") or "" for element in document.css("a[href], area[href]")}:
+    references = (element.attributes.get("href") or "" for element in document.css("a[href], area[href]"))
+    for reference in {own[: own.find("#") + 1] or own for own in references}:  # many differ only in the fragment
         if (url := _resolved(base, reference)) is None:
             continue
         if _is_local(url):
