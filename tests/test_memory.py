@@ -28,7 +28,6 @@ KINDS = {
     "run": ("a Parquet row group of 40M rows",),
     "route": ("10M edges",),
     "tree predict": ("1,000 classes, 4 threads",),
-    "tree score": ("a model of 160 MB",),
     "backlinks": ("one page of 33 MB",),
 }
 
