@@ -53,4 +53,5 @@ def test_real_inputs_need_only_the_kernels_of_the_samples():
 def test_it_compiles_the_named_jobs_in_processes_or_on_ranks():
     for running in (["--threads", 2], ["--ranks", 2]):
         assert "kernels of wordcount, generate are in" in mapfold("compile", "generate", "wordcount", *running).stderr
+    assert "kernels of matmul are in" in mapfold("compile", "matmul", "--ranks", 2).stderr
     assert "pagerank" in mapfold("compile", "pagernk", status=2).stderr

@@ -17,7 +17,7 @@ Save = Callable[[str, Any], str]
 
 
 def try_out(name: str) -> None:
-    """Collective. Each rank has files of its own, which hold the same."""
+    """Collective. All ranks use the folder of rank 0, which on a cluster they must be able to see."""
     with tempfile.TemporaryDirectory(dir="." if mf.world().size > 1 else None) as own, warnings.catch_warnings():
         warnings.simplefilter("ignore", mf.InputWarning)
         folder = mf.world().broadcast(os.path.abspath(own))
@@ -221,7 +221,8 @@ def _backlinks(save: Save) -> None:
 def _matmul(save: Save) -> None:
     import scipy.sparse
 
-    dense, sparse = _draws().random((600, 600)), scipy.sparse.random_array((2000, 2000), density=0.005, format="csr")
+    dense, ends = _draws().random((600, 600)), _draws().integers(0, 2000, (2, 20_000), np.int32)
+    sparse = scipy.sparse.csr_array((np.ones(20_000), tuple(ends)), (2000, 2000))
     for semiring in ("plus-times", "min-plus"):
         mf.matmul(dense[:, :50], dense[:50], semiring=semiring).to_arrow()
         mf.matmul(dense, sparse[:600, :9], semiring=semiring).to_arrow()
