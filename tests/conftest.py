@@ -35,6 +35,11 @@ def file():
     return write
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Every worker must collect the same names, and the bytes of a compressed file hold the time.
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_sessionfinish():
     for ranks in RANKS.values():
         ranks.stop()
