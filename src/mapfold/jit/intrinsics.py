@@ -1,11 +1,17 @@
 """Single instructions that Numba lacks, for kernels."""
 
+from functools import reduce
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+
+def repeated(builder: Any, value: Any, vector: Any) -> Any:
+    single = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 def _word_at(context: Any, builder: Any, kind: Any, arguments: Any) -> Any:
@@ -35,13 +41,31 @@ def store_bytes(typing: Any, data: Any, position: Any, word: Any) -> Any:
     return numba.void(data, numba.intp, numba.uint64), generate
 
 
+def _lanes_at(context: Any, builder: Any, kind: Any, arguments: Any) -> Any:
+    address = _word_at(context, builder, kind, arguments)
+    return builder.load(builder.bitcast(address, ir.VectorType(ir.IntType(8), 64).as_pointer()), align=1)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def matching_bits(typing: Any, data: Any, position: Any, wanted: Any) -> Any:
+    """A bit for each of the 64 bytes from `position`, which is set if that is in a tuple of integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = _lanes_at(context, builder, data, arguments)
+        bytes_ = (builder.trunc(number, lanes.type.element) for number in cgutils.unpack_tuple(builder, arguments[2]))
+        matches = (builder.icmp_unsigned("==", lanes, repeated(builder, byte, lanes.type)) for byte in bytes_)
+        return builder.bitcast(reduce(builder.or_, matches), ir.IntType(64))
+
+    return numba.uint64(data, numba.intp, wanted), generate
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def blank_bits(typing: Any, data: Any, position: Any) -> Any:
     """A bit for each of the 64 bytes from `position`, which is set if that is ASCII white space."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.VectorType(ir.IntType(8), 64)
-        lanes = builder.load(builder.bitcast(_word_at(context, builder, data, arguments), kind.as_pointer()), align=1)
+        lanes = _lanes_at(context, builder, data, arguments)
+        kind = lanes.type
         is_space = builder.icmp_unsigned("==", lanes, kind([32] * 64))
         is_control = builder.icmp_unsigned("<", builder.sub(lanes, kind([9] * 64)), kind([5] * 64))
         return builder.bitcast(builder.or_(is_space, is_control), ir.IntType(64))

@@ -11,6 +11,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from mapfold.jit.intrinsics import repeated
+
 ROW_BYTES, LARGEST_OF = 128, 256
 
 
@@ -31,11 +33,6 @@ def _row(context: Any, builder: Any, table: Any, arguments: Any) -> Any:
     vector = context.get_value_type(_Lanes(table.dtype))
     start = context.make_array(table)(context, builder, arguments[0]).data
     return builder.gep(builder.bitcast(start, vector.as_pointer()), [arguments[1]])
-
-
-def _repeated(builder: Any, value: Any, vector: Any) -> Any:
-    single = builder.insert_element(vector(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), vector.count)(None))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -60,7 +57,7 @@ def lowered(typing: Any, best: Any, start: Any, length: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector, is_float = arguments[0].type, isinstance(best.dtype, numba.types.Float)
-        through = (builder.fadd if is_float else builder.add)(arguments[1], _repeated(builder, arguments[2], vector))
+        through = (builder.fadd if is_float else builder.add)(arguments[1], repeated(builder, arguments[2], vector))
         name = f"llvm.minnum.v{vector.count}f" if is_float else f"llvm.umin.v{vector.count}i"
         least = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(vector, [vector, vector]), f"{name}{best.dtype.bitwidth}"
@@ -75,7 +72,7 @@ def relabelled(typing: Any, labels: Any, values: Any, low: Any, span: Any, old: 
     """`new` in the unsigned lanes whose label is `old` and whose value is from `low` to `low + span`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        low, span, old, new = (_repeated(builder, scalar, arguments[0].type) for scalar in arguments[2:])
+        low, span, old, new = (repeated(builder, scalar, arguments[0].type) for scalar in arguments[2:])
         is_within = builder.icmp_unsigned("<=", builder.sub(arguments[1], low), span)
         return builder.select(
             builder.and_(is_within, builder.icmp_unsigned("==", arguments[0], old)), new, arguments[0]
@@ -104,7 +101,7 @@ def added_where(typing: Any, total: Any, terms: Any, bits: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         words = ir.VectorType(ir.IntType(64), ROW_BYTES // 8)
-        own = builder.and_(_repeated(builder, arguments[2], words), words([1 << lane for lane in range(words.count)]))
+        own = builder.and_(repeated(builder, arguments[2], words), words([1 << lane for lane in range(words.count)]))
         chosen = builder.select(builder.icmp_unsigned("!=", own, words(None)), arguments[1], arguments[1].type(None))
         return builder.fadd(arguments[0], chosen)
 
@@ -116,7 +113,7 @@ def bits_at_least(typing: Any, lanes: Any, least: Any) -> Any:
     """A bit for each of 64 unsigned lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        passed = builder.icmp_unsigned(">=", arguments[0], _repeated(builder, arguments[1], arguments[0].type))
+        passed = builder.icmp_unsigned(">=", arguments[0], repeated(builder, arguments[1], arguments[0].type))
         return builder.bitcast(passed, ir.IntType(64))
 
     return numba.uint64(lanes, lanes.dtype), generate
@@ -144,7 +141,7 @@ def add_eight(typing: Any, target: Any, source: Any, start: Any, factor: Any) ->
         vector = ir.VectorType(ir.DoubleType(), 8)
         rows = (context.make_array(signature.args[n])(context, builder, arguments[n]).data for n in (0, 1))
         sums, terms = (builder.bitcast(builder.gep(row, [arguments[2]]), vector.as_pointer()) for row in rows)
-        scaled = builder.fmul(builder.load(terms, align=8), _repeated(builder, arguments[3], vector))
+        scaled = builder.fmul(builder.load(terms, align=8), repeated(builder, arguments[3], vector))
         builder.store(builder.fadd(builder.load(sums, align=8), scaled), sums, align=8)
 
     if all(row.dtype == numba.float64 and row.layout == "C" for row in (target, source)):
@@ -201,5 +198,5 @@ def _sum_of_terms(add_term: Any, context: Any, builder: Any, signature: Any, arg
     sums, total = added(ir.VectorType(double, 8)(None), count.type(0), whole, 8), double(0)
     for lane in range(8):
         total = builder.fadd(total, builder.extract_element(sums, ir.IntType(32)(lane)))
-    rest = added(_repeated(builder, total, ir.VectorType(double, 1)), whole, count, 1)
+    rest = added(repeated(builder, total, ir.VectorType(double, 1)), whole, count, 1)
     return builder.extract_element(rest, ir.IntType(32)(0))

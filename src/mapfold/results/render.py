@@ -1,23 +1,31 @@
 """Tables as lines of text: CSV, TSV and JSON Lines. Floats get the shortest digits that read back exactly."""
 
+import io
 import json
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from mapfold.data.frames import is_of_pandas, pandas_text
 from mapfold.data.types.numbers import is_numeric, python_values
 
 _TEXT = pa.large_string()
+_ROWS_AT_ONCE = 1 << 13
 _FORMULA = r"\A(=|[-+@][^(|!]*[(|!])"
 
 
 def delimited_lines(table: pa.Table, delimiter: str, *, verbatim: bool) -> tuple[bytes, int]:
     """The rows, and the number of cells that got an apostrophe to keep a spreadsheet from running them."""
-    cells, defused = [], 0
-    for column in _columns(table):
+    columns, cells, defused = _columns(table), [], 0
+    if all(is_numeric(column.type) for column in columns):  # nothing needs quotes, and this copies less
+        lines = io.BytesIO()
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter, batch_size=_ROWS_AT_ONCE)
+        pyarrow.csv.write_csv(table, lines, options)
+        return lines.getvalue(), 0
+    for column in columns:
         if is_numeric(_value_type(column)):
             cells.append(column.cast(_TEXT).fill_null(""))
             continue

@@ -1,6 +1,6 @@
 """Kernels that cut delimited text into columns, as `cells.records` would, where its rows are all regular.
 
-One pass finds each cell's bounds, looking at 16 bytes at a time. Each wanted column is then copied out.
+One pass marks the bytes that may end a cell, 64 at a time, and another finds the bounds. Each wanted column is then copied out.
 """
 
 from typing import Any, NamedTuple
@@ -10,14 +10,13 @@ import pyarrow as pa
 
 from mapfold.data.read_options import BACKSLASH, NO_QUOTING
 from mapfold.io.text import count_lines
-from mapfold.jit.compiler import helper, lean_kernel
-from mapfold.jit.hashing import SPARE_BYTES, text_column
-from mapfold.jit.intrinsics import load_bytes, lowest_bit, store_bytes
+from mapfold.jit.compiler import helper, lean_kernel, signed
+from mapfold.jit.hashing import text_column
+from mapfold.jit.intrinsics import load_bytes, lowest_bit, matching_bits, store_bytes
 from mapfold.runtime.arrays import Array
 
 _QUOTE, _BACKSLASH, _SPACE, _TAB, _LF, _CR = b'"\\ \t\n\r'
 _HARD_SPACE = tuple("\xa0".encode())
-_ONES, _TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _IRREGULAR = -1
 _LONG_BYTES = 1 << 23  # below it, room that is never touched costs less than counting the lines
 
@@ -31,7 +30,7 @@ def cut_cells(
     data: bytes, delimiter: str, quoting: str, width: int, wanted: list[int], *, line_breaks: bool
 ) -> Cut | None:
     """None if a row is irregular, as it is with a line break in a cell unless `line_breaks` allows that."""
-    padded = np.empty(len(data) + 1 + 2 * SPARE_BYTES, np.uint8)
+    padded = np.empty(64 * (len(data) // 64 + 3), np.uint8)
     padded[: len(data)], padded[len(data) :] = np.frombuffer(data, np.uint8), _LF
     distinct = list(dict.fromkeys(wanted))
     places = np.full(width + 1, len(distinct))  # cells that are not wanted go to a spare place
@@ -39,7 +38,8 @@ def cut_cells(
     most_rows = len(data) // width if len(data) < _LONG_BYTES else count_lines(data)
     bounds = np.empty((most_rows + 2, len(distinct) + 1, 2), np.int32)
     escape = {NO_QUOTING: 0, BACKSLASH: _BACKSLASH}.get(quoting, _QUOTE)
-    rows, skipped = _find_cells(padded, len(data), ord(delimiter), escape, line_breaks, places, bounds)
+    marks = np.empty(len(padded) // 8, np.uint8)
+    rows, skipped = _find_cells(padded, marks, len(data), ord(delimiter), escape, line_breaks, places, bounds)
     if rows == _IRREGULAR:
         return None
     columns, scratch = {}, np.empty(len(padded), np.uint8)
@@ -51,26 +51,12 @@ def cut_cells(
 
 
 @helper
-def _candidates(word: Any, marks: Any, limits: Any) -> Any:
-    """The lowest bit that is set lies in the first byte that is the mark or below the limit."""
-    others = word ^ marks
-    return ((others - _ONES) & ~others | (word - limits) & ~word) & _TOPS
-
-
-@helper
-def _bare_end(data: Array, at: int, delimiter: int) -> int:
-    marks, limits = _ONES * np.uint64(delimiter), _ONES * np.uint64(_CR + 1)
+def _bare_end(marks: Array, at: int) -> int:
     while True:
-        low = _candidates(load_bytes(data, at, 8), marks, limits)
-        high = _candidates(load_bytes(data, at + 8, 8), marks, limits)
-        if not low | high:
-            at += 16
-            continue
-        at += (lowest_bit(low if low else high) >> 3) + 8 * (low == 0)
-        byte = data[np.uint64(at)]
-        if (byte == delimiter) | (byte == _LF) | (byte == _CR) | ((byte == _TAB) & (delimiter == _SPACE)):
-            return at
-        at += 1
+        later = load_bytes(marks, at >> 3, 8) >> np.uint64(at & 7)
+        if later:
+            return at + lowest_bit(later)
+        at += 56
 
 
 @helper
@@ -113,9 +99,12 @@ def _closing_quote(data: Array, at: int, size: int, escape: int, line_breaks: bo
 
 @lean_kernel
 def _find_cells(
-    data: Array, size: int, delimiter: int, escape: int, line_breaks: bool, places: Array, bounds: Array
+    data: Array, marks: Array, size: int, delimiter: int, escape: int, line_breaks: bool, places: Array, bounds: Array
 ) -> tuple[int, int]:
     """Fills in each cell's start and stop; the start is inverted if it has escapes. Returns the rows, kept and not."""
+    ends = (delimiter, _TAB if delimiter == _SPACE else delimiter, signed(_LF), signed(_CR))
+    for block in range(len(data) // 64):
+        store_bytes(marks, 8 * block, matching_bits(data, 64 * block, ends))
     at = rows = skipped = blank_lines = 0
     width = len(places) - 1
     while at < size:
@@ -128,10 +117,10 @@ def _find_cells(
                 start += 1
                 stop, has_escapes = _closing_quote(data, start, size, escape, line_breaks)
                 at = stop + 1 if delimiter == _SPACE else _after_blanks(data, stop + 1, delimiter)
-                if stop >= size or _bare_end(data, at, delimiter) != at:
+                if stop >= size or _bare_end(marks, at) != at:
                     return _IRREGULAR, 0
             else:
-                stop = at = _bare_end(data, at, delimiter)
+                stop = at = _bare_end(marks, at)
             first, last = data[np.uint64(start)], data[stop - 1]
             if (first <= _SPACE) | (last <= _SPACE) | (first == _HARD_SPACE[0]) | (last == _HARD_SPACE[1]):
                 start, stop = _trimmed(data, start, stop)
