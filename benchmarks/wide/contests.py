@@ -45,6 +45,9 @@ def lines():
         yield f"`{name}.fit`", "Estimator", partial(_fitting, ours, theirs)
         yield f"`{name}.predict`", "Estimator", partial(_predicting, ours, theirs)
     yield "`NeighborsTransformer`", "Estimator", _neighbours
+    yield "`read_graph`", "Files", _reading_a_graph
+    yield "`tree export`", "Files", _exporting
+    yield "`tree show`", "Memory", _showing
 
 
 def _library(peer):
@@ -230,6 +233,37 @@ def _predicting(ours, theirs, size):
     )
     our, their = (make().fit(x[:50_000], y[:50_000]) for make in (ours, theirs))
     return Contest(partial(our.predict, unseen), {_named(their): partial(their.predict, unseen)}, _as_accurate(truth))
+
+
+def _reading_a_graph(size):
+    path = inputs.graph(size).path
+    return Contest(
+        partial(mf.read_graph, path, directed=True),
+        {"igraph": partial(peers._igraph, path), "SciPy": partial(peers._matrix, path)},
+        lambda ours, theirs: len(ours.nodes) == (theirs[0].vcount() if isinstance(theirs, tuple) else theirs.shape[0]),
+    )
+
+
+def _exporting(size):
+    model, paths = inputs.model(size), [str(KEPT / "wide" / name) for name in ("our-export.txt", "their-export.txt")]
+    rows = inputs.examples(size).data.drop(columns="y")[:100]
+    return Contest(
+        lambda: mf.load_model(model.path).export(paths[0]),
+        {"LightGBM": lambda: peers._booster(model.of_peers.path).save_model(paths[1])},
+        lambda *_: np.allclose(*(peers._booster(path).predict(rows) for path in paths)),
+    )
+
+
+def _showing(size):
+    """Each shows a tree of its own, so only the first split is compared."""
+    x, y = (rows := inputs.examples(size).data[:50_000]).drop(columns="y"), rows["y"]
+    ours, theirs = mf.fit_tree(rows, target="y"), _ESTIMATORS["TreeRegressor"][1]().fit(x, y)
+    first = x.columns[theirs.tree_.feature[0]]
+    return Contest(
+        ours.rules,
+        {"scikit-learn": partial(tree.export_text, theirs, feature_names=list(x), max_depth=20)},
+        lambda *texts: all(first in text.partition("\n")[0].split() for text in texts),
+    )
 
 
 def _neighbours(size):

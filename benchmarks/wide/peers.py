@@ -5,6 +5,7 @@ Each function imports only what it needs, since the scripts' imports are timed t
 
 import sys
 from itertools import accumulate
+from operator import itemgetter
 
 
 def script(name, output, *sources):
@@ -370,6 +371,62 @@ def reduce_python(source):
     for customer, amount in _lazy(source).select("customer", "amount").collect().iter_rows():
         groups[customer].append(amount)
     return [("key", "value"), *sorted(pair for key, values in groups.items() for pair in median(key, values))]
+
+
+def is_large(customer, amount):
+    return amount > 50
+
+
+def filter_python(source):
+    rows = _lazy(source).select("customer", "amount").collect().iter_rows()
+    return [("key", "value"), *sorted((row for row in rows if is_large(*row)), key=itemgetter(0))]
+
+
+def rounded_python(source):
+    from collections import defaultdict
+
+    totals = defaultdict(int)
+    for customer, amount in _lazy(source).select("customer", "amount").collect().iter_rows():
+        totals[customer] += round(amount)
+    return [("key", "value"), *sorted(totals.items())]
+
+
+def squares_polars(source):
+    import polars as pl
+
+    return _lazy(source).group_by(pl.col("customer") % 97).agg((pl.col("amount") ** 2).sum()).sort("customer").collect()
+
+
+def large_rows(table):
+    import pyarrow.compute as pc
+
+    return table.filter(pc.greater(table["amount"], 50))
+
+
+def large_polars(source):
+    import polars as pl
+
+    large = _lazy(source).select("customer", "amount").filter(pl.col("amount") > 50)
+    return large.sort("customer", maintain_order=True).collect()
+
+
+def shops_polars(source):
+    import polars as pl
+
+    return _lazy(source).group_by("shop").agg(pl.col("amount").max()).sort("shop").collect()
+
+
+def largest_polars(source):
+    import polars as pl
+
+    largest = pl.col("amount").sort(descending=True).first()
+    return _lazy(source).group_by("customer").agg(largest).sort("customer").collect()
+
+
+def roots_numpy(source):
+    import numpy as np
+
+    return [("total",), (np.sqrt(_lazy(source).select("amount").collect()["amount"].to_numpy()).sum(),)]
 
 
 def sums_numpy(source):

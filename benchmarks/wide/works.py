@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 import mapfold as mf
 from benchmarks.wide import checks, inputs, peers
 
@@ -44,6 +46,17 @@ def _in_a_shared_table(source):
     sums = mf.SharedTable("sum", size=int(keys.max()) + 1)
     sums.update_many(keys, amounts)
     return sums.to_pairs()
+
+
+def _by_launch(source):
+    amounts = mf.SharedTable("replace", size=len(table := _orders(source).to_arrow(sort=False)))
+    amounts.put_many(np.arange(len(table)), table["value"].to_numpy())
+    totals = mf.launch(lambda partition, own: np.sqrt(own.arrays(partition)[1]).sum(), amounts)
+    return mf.Result.from_table({"total": [sum(totals)]})
+
+
+def _largest(keys, offsets, values):
+    return keys, values[offsets[:-1]]
 
 
 def _as_columns(importances):
@@ -214,7 +227,26 @@ WORKS = [
     ),
     _step("map", lambda table: _orders(table, key="shop").map(peers.by_shop).fold("sum").sort(), peers.map_python),
     _step("reduce", lambda table: _orders(table).collate().reduce(peers.median), peers.reduce_python),
+    _step("filter", lambda table: _orders(table).filter(peers.is_large).sort(), peers.filter_python),
+    _step("map_values", lambda table: _orders(table).map_values(round).fold("sum").sort(), peers.rounded_python),
+    _step(
+        "map_batches",
+        lambda table: _orders(table).map_batches(lambda keys, values: (keys % 97, values**2)).fold("sum").sort(),
+        peers.squares_polars,
+    ),
+    _step(
+        "map_tables",
+        lambda table: _orders(table).map_tables(peers.large_rows).sort(),
+        peers.large_polars,
+    ),
+    _step("key_by", lambda table: _orders(table, None).key_by("shop", "amount").fold("max").sort(), peers.shops_polars),
+    _step(
+        "sort_values`, `reduce_batches",
+        lambda table: _orders(table).collate().sort_values(reverse=True).reduce_batches(_largest).sort(),
+        peers.largest_polars,
+    ),
     _step("SharedTable", _in_a_shared_table, peers.sums_numpy),
+    _step("launch", _by_launch, peers.roots_numpy),
     Work(
         "",
         [inputs.text],

@@ -18,6 +18,14 @@ def stored(array, absent):
     return scipy.sparse.coo_array((array[rows, columns], (rows, columns)), array.shape)
 
 
+def lengthened(a, b):
+    """With so long an inner dimension that the product takes two phases."""
+    a, b = scipy.sparse.coo_array(a), scipy.sparse.coo_array(b)
+    a.resize(a.shape[0], 10**7)
+    b.resize(10**7, b.shape[1])
+    return a, b
+
+
 @pytest.mark.parametrize(("semiring", "absent"), [("plus-times", 0), ("min-plus", np.inf)])
 @given(SIDES, SIDES, SIDES, st.floats(0, 1), st.booleans(), st.booleans(), st.integers(0, 2**32))
 def test_products_match_numpy(run, semiring, absent, rows, depth, columns, density, sparse_a, sparse_b, seed):
@@ -27,40 +35,52 @@ def test_products_match_numpy(run, semiring, absent, rows, depth, columns, densi
         for s in ((rows, depth), (depth, columns))
     )
     operands = stored(a, absent) if sparse_a else a, stored(b, absent) if sparse_b else b
+    if sparse_a and sparse_b and seed % 2:
+        operands = lengthened(*operands)
     expected = a @ b if semiring == "plus-times" else (a[:, :, None] + b).min(axis=1)
     np.testing.assert_array_equal(run(lambda: mf.matmul(*operands, semiring=semiring).to_numpy()), expected)
 
 
 @pytest.mark.parametrize(
-    ("make", "shapes"),
+    ("shapes", "method"),
     [
-        (lambda shape, random: random.normal(size=shape), ((1100, 4200), (4200, 300))),
-        (lambda shape, random: random.normal(size=shape), ((3, 9000), (9000, 2))),
-        (lambda shape, random: scipy.sparse.random_array(shape, density=0.05, rng=random), ((900, 3000), (3000, 700))),
+        (((1100, 4200), (4200, 300)), "outer products of dense tiles"),
+        (((3, 9000), (9000, 2)), "outer products of dense tiles"),
+        (((900, 3000), (3000, 700)), "outer products of sparse tiles"),
+        (((900, 3000), (3000, 700)), "sparse rows"),
     ],
-    ids=["dense", "long sum", "sparse"],
 )
-def test_large_float_products_are_right_and_the_same_on_any_ranks(make, shapes):
-    a, b = (make(shape, np.random.default_rng(0)) for shape in shapes)
-    for size, threads, memory in ((1, 1, None), (1, 2, "40M"), (2, 1, None), (4, 1, None), (7, 1, "40M")):
-        RANKS[size](lambda name: mf.matmul(a, b).write(name), f"{size}{threads}.npy", threads=threads, memory=memory)
-    assert len({path.read_bytes() for path in Path().iterdir()}) == 1
-    expected = a @ b
-    np.testing.assert_allclose(
-        np.load("11.npy"), expected if isinstance(a, np.ndarray) else expected.toarray(), atol=1e-10
+def test_large_float_products_are_right_and_the_same_on_any_ranks(shapes, method):
+    random = np.random.default_rng(0)
+    a, b = (
+        random.normal(size=shape) if "dense" in method else scipy.sparse.random_array(shape, density=0.05, rng=random)
+        for shape in shapes
     )
+    expected = a @ b if "dense" in method else (a @ b).toarray()
+    a, b = lengthened(a, b) if "sparse tiles" in method else (a, b)
+
+    def main(name):
+        product = mf.matmul(a, b)
+        product.write(name)
+        return product.stats["method"]
+
+    for size, threads, memory in ((1, 1, None), (1, 2, "40M"), (2, 1, None), (4, 1, None), (7, 1, "40M")):
+        assert RANKS[size](main, f"{size}{threads}.npy", threads=threads, memory=memory) == method
+    assert len({path.read_bytes() for path in Path().iterdir()}) == 1
+    np.testing.assert_allclose(np.load("11.npy"), expected, atol=1e-10)
 
 
 def test_partial_results_are_combined_before_the_shuffle():
     """Every one of 2,000 outer products fills the whole result; sent one by one, they would take 80 MB."""
-    a = scipy.sparse.csr_array(np.ones((50, 2000)))
-    assert RANKS[4](lambda: mf.matmul(a, a.T).stats["bytes_sent"]) < 5e6
+    a, b = lengthened(np.ones((50, 2000)), np.ones((2000, 50)))
+    assert RANKS[4](lambda: mf.matmul(a, b).stats["bytes_sent"]) < 5e6
 
 
-def test_repeated_entries_add_up_or_the_least_counts():
+@pytest.mark.parametrize("operands", [lambda a, b: (a, b), lengthened], ids=["by rows", "in two phases"])
+def test_repeated_entries_add_up_or_the_least_counts(operands):
     twice = scipy.sparse.coo_array(([2.0, 3.0], ([0, 0], [0, 0])), (1, 1))
-    assert mf.matmul(twice, twice).to_numpy() == 25
-    assert mf.matmul(twice, twice, semiring="min-plus").to_numpy() == 4
+    assert mf.matmul(*operands(twice, twice)).to_numpy() == 25
+    assert mf.matmul(*operands(twice, twice), semiring="min-plus").to_numpy() == 4
 
 
 def test_the_command_on_a_public_matrix():

@@ -122,6 +122,7 @@ def test_a_script_gets_its_own_options_whole(file):
     own = ["-query", "x", "-depth", "3", "--title", "-q x", "-seq"]
     done = mapfold("run", "-q", file("s.py", "import sys; print(sys.argv[1:])"), *own, "--", "-q", "-h")
     assert (done.stdout, done.stderr) == (f"{[*own, '-q', '-h']}\n", "")
+    assert "there is no option --rank" in mapfold("run", "--rank", 2, "s.py", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -389,3 +389,21 @@ def test_what_a_user_must_know_is_a_warning_in_python_and_in_the_summary(file):
     assert done.stderr.startswith("warning: e.csv has the nodes 'GHENT' and 'Ghent'")
     with warnings.catch_warnings(action="error"):
         assert dated([datetime.date(2021, 1, 1)] * 2).features == ["x"]
+
+
+@pytest.mark.parametrize(("numbers", "is_text"), [(300, True), (2000, False)])
+def test_words_in_the_first_splits_make_a_column_text_only_if_they_are_enough_for_the_whole(
+    run, file, numbers, is_text
+):
+    """The words are long, so they fill the first splits, though they are 6% or 1% of the rows."""
+    words = [f"word {number} {'x' * 300}" for number in range(20)]
+    path = file("t.csv", "id,cell\n" + "".join(f"1,{cell}\n" for cell in [*words, *range(numbers)]))
+
+    def main():
+        return mf.Pairs.from_table(path, key="id", value="cell", header=True).collect()
+
+    if is_text:
+        assert run(main, split_bytes=400) == [(1, str(cell)) for cell in [*words, *range(numbers)]]
+    else:
+        with pytest.raises(mf.InputError, match=r"line 2: column 'cell' is 'word 0 .* not a number"):
+            run(main, split_bytes=400)

@@ -64,7 +64,7 @@ def test_a_job_takes_up_its_progress_if_the_processor_is_of_the_same_kind(stored
     expected, _ = main()
     found, restored = run(main, checkpoint=stored(name))
     identity = json.loads(next((stored.folder / name).glob("*/job.json")).read_text())["identity"]
-    has_same_method = name not in ("boosted", "centrality")
+    has_same_method = name not in ("boosted", "centrality", "matmul")
     assert (found, restored > 0) == (expected, has_same_method and identity["the processor"] == platform.machine())
 
 

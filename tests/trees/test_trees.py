@@ -144,6 +144,12 @@ def test_an_unseen_category_follows_the_larger_child(run, names):
     assert run(lambda: mf.fit_tree(table, "y", task="regression", min_leaf=1).predict(new).tolist()) == [10, 0]
 
 
+def test_a_boolean_finds_its_category_beside_that_of_the_number_1():
+    model = mf.fit_tree({"x": ["a", "True", "1"], "y": [0.5, 1.5, 2.5]}, "y", min_leaf=1)
+    assert model.predict({"x": [True]}).tolist() == [1.5]
+    assert model.predict({"x": [1, True]}).tolist() == [2.5, 1.5]
+
+
 def test_more_categories_than_bins_are_told_apart():
     codes = np.random.default_rng(0).zipf(1.2, 20_000) % 900
     table = {"code": [f"c{code}" for code in codes], "y": codes % 7 * 1.5}

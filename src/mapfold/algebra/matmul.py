@@ -10,6 +10,7 @@ from mapfold.algebra.blocks import Blocks
 from mapfold.algebra.dense_product import TILE, multiply_tiles
 from mapfold.algebra.grid import Grid
 from mapfold.algebra.options import MatmulOptions
+from mapfold.algebra.row_product import held_size, multiply_whole
 from mapfold.algebra.semirings import SEMIRINGS, Semiring
 from mapfold.algebra.sparse_product import meet, multiply_slabs
 from mapfold.data.matrix import Entries, Matrix
@@ -53,14 +54,16 @@ def matmul(options: MatmulOptions) -> MatrixResult:
         )
     require("the result's row and column numbers", each=8 * (left.shape[0] + right.shape[1]))
     dense = [m.dense for m in (left, right) if m.dense is not None and m.dense.size]
-    note_method(method := f"outer products of {'dense' if len(dense) == 2 else 'sparse'} tiles")
+    held = None if len(dense) == 2 else held_size(left, right)
+    tiles = "dense" if len(dense) == 2 else "sparse"
+    note_method(method := f"outer products of {tiles} tiles" if held is None else "sparse rows")
     cells = left.shape[0] * right.shape[1]
     forecast(OutputSize(lambda: (0, cells), matrix_bytes=8 * cells))
     identity = {"the method": method}
     if len(dense) == 2 and options.semiring == "plus-times":
         identity["the processor"] = _common_processor()
     identify(lambda: {"A": left.fingerprint(), "B": right.fingerprint(), **identity})
-    stripes = _dense(dense[0], dense[1], ring) if len(dense) == 2 else _sparse(left, right, ring)
+    stripes = _dense(dense[0], dense[1], ring) if len(dense) == 2 else _sparse(left, right, ring, held)
     rows = pa.array(np.arange(left.shape[0]) + left.first)
     columns = pa.array(np.arange(right.shape[1]) + right.first)
     form = MatrixForm(("row", "column", "value"), rows, columns, np.dtype(float), ring.zero)
@@ -77,15 +80,18 @@ def _common_processor() -> str:
     return kinds.pop()
 
 
-def _sparse(left: Matrix, right: Matrix, semiring: Semiring) -> Pieces:
+def _sparse(left: Matrix, right: Matrix, semiring: Semiring, held: int | None) -> Pieces:
     shape, store = (left.shape[0], right.shape[1]), Store()
-    bands, blocks = multiply_slabs(meet(left, right, semiring), shape, semiring, Entries.sorted, "sparse")
+    if held is None:
+        bands, blocks = multiply_slabs(meet(left, right, semiring), shape, semiring, Entries.sorted, "sparse")
+    else:
+        bands, blocks = multiply_whole(left, right, held, semiring, Entries.sorted)
 
     def cut(index: int, block: Entries) -> list[tuple[int, Stored[Stripe]]]:
-        """A block is many times the size that is written at once."""
+        """A block may be many times the size that is written at once."""
         tops = sorted({bands[index].start, *block.rows[_STRIPE_ENTRIES::_STRIPE_ENTRIES].tolist(), bands[index].stop})
         parts = (block.take(np.arange(*ends)) for ends in pairwise(np.searchsorted(block.rows, tops)))
-        stripes = map(Stripe, map(slice, tops, tops[1:]), parts)
+        stripes = map(Stripe, map(slice, tops, tops[1:]), parts if len(tops) > 2 else [block])
         return [(stripe.rows.start, store.put(stripe, stripe.cells.nbytes)) for stripe in stripes]
 
     mine = tasks("product", blocks.fetch(slice(0, blocks.count)), cut)

@@ -5,7 +5,10 @@ points into the current row at an entry of that column. Terms are added in the o
 """
 
 from mapfold.jit.compiler import helper, kernel, lean_kernel
+from mapfold.jit.intrinsics import prefetch
 from mapfold.runtime.arrays import Array
+
+_AHEAD = 8
 
 
 @helper
@@ -44,6 +47,9 @@ def multiply_rows(
     for entry in range(len(rows)):
         if entry and rows[entry] != rows[entry - 1]:
             first = count
+        ahead = starts[min(entry + _AHEAD, len(rows) - 1)]
+        prefetch(right_columns, ahead)
+        prefetch(right_values, ahead)
         for other in range(starts[entry], stops[entry]):
             term = values[entry] + right_values[other] if min_plus else values[entry] * right_values[other]
             count = _add_term(rows[entry], right_columns[other], term, out, slot, first, count, min_plus)

@@ -106,9 +106,9 @@ def multiply_slabs(
 
     `finish` gets the entries in row order only. Under `name`, a resumable job saves what it keeps.
     """
-    require("the sums of a product", each=16 * shape[0] + 4 * shape[1] * thread_count())
+    kernels = Kernels(shape, semiring)
     blocks, block_steps = _blocks(slabs, shape[0])
-    kernels, kept = _Kernels(shape[1], semiring), Blocks(name)
+    kept = Blocks(name)
     affordable = spare() // (8 * _STEP_BYTES * block_steps)
     width = world().size * world().allreduce(max(1, min(affordable, 4 * thread_count())), min)
     wanted = [block for block, rows in enumerate(blocks) if not kept.restore([rows.start])]
@@ -163,15 +163,21 @@ def _blocks(slabs: Pairs, rows: int) -> tuple[list[slice], int]:
 
     slab_count = world().allreduce(len(map_in_place(slabs._plan, count)), int.__add__)
     block_steps = max(1 << 19, slab_count << 13)
-    before = np.cumsum(total := world().allreduce(steps, np.add)) - total
-    return [slice(*ends) for ends in pairwise(run_starts(before // block_steps).tolist())], block_steps
+    return even_blocks(world().allreduce(steps, np.add), block_steps), block_steps
 
 
-class _Kernels:
-    """Calls the kernels, with a scratch row for each thread."""
+def even_blocks(steps: Array, block_steps: int) -> list[slice]:
+    """Of rows that take so many steps each."""
+    before = np.cumsum(steps) - steps
+    return [slice(*ends) for ends in pairwise(run_starts(before // block_steps).tolist())]
 
-    def __init__(self, columns: int, semiring: Semiring) -> None:
-        self._columns, self._min_plus = columns, semiring is MIN_PLUS
+
+class Kernels:
+    """Calls the kernels for a product of this shape, with a scratch row for each thread."""
+
+    def __init__(self, shape: tuple[int, int], semiring: Semiring, held_bytes: int = 0) -> None:
+        require("the sums of a product", each=16 * shape[0] + 4 * shape[1] * thread_count() + held_bytes)
+        self._columns, self._min_plus = shape[1], semiring is MIN_PLUS
         self._scratch = threading.local()
 
     def multiply(self, slab: Slab, rows: slice) -> Entries:

@@ -51,6 +51,8 @@ def run(script: str, arguments: list[str] | None, **options: Any) -> None:
     fix_hash_seed()
     with command_frame(options, is_script=True):
         if not os.path.isfile(script):
+            if script.startswith("-"):
+                raise InputError(f"there is no option {script}; see --help, and put the script's own options after it")
             raise InputError(f"{script}: no such file; check the path")
         sys.argv = [script, *(arguments or ())]
         sys.path.insert(0, os.path.dirname(os.path.abspath(script)))

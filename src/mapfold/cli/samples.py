@@ -223,10 +223,12 @@ def _matmul(save: Save) -> None:
 
     dense, ends = _draws().random((600, 600)), _draws().integers(0, 2000, (2, 20_000), np.int32)
     sparse = scipy.sparse.csr_array((np.ones(20_000), tuple(ends)), (2000, 2000))
+    long = scipy.sparse.coo_array((np.ones(20_000), tuple(ends)), (2000, 10**7))  # which takes two phases
     for semiring in ("plus-times", "min-plus"):
         mf.matmul(dense[:, :50], dense[:50], semiring=semiring).to_arrow()
         mf.matmul(dense, sparse[:600, :9], semiring=semiring).to_arrow()
         save("result.csv", mf.matmul(sparse, sparse, semiring=semiring))
+        mf.matmul(long, long.T, semiring=semiring).to_arrow()
 
 
 def _pairs(save: Save) -> None:

@@ -196,7 +196,7 @@ def _preview(result: "Result") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from mapfold.data.types.numbers import python_values
+    from mapfold.data.types.numbers import python_rows
 
     def cell(value: Any) -> Text:
         return Text(terminal.cell(value))
@@ -205,7 +205,7 @@ def _preview(result: "Result") -> None:
     if world().rank == 0:
         more = f"the first {_PREVIEW_ROWS} rows; -o FILE writes all" if len(rows) > _PREVIEW_ROWS else None
         table = Table(*(Column(cell(name), overflow="fold") for name in rows.column_names), caption=more)
-        for row in zip(*map(python_values, rows[:_PREVIEW_ROWS].columns), strict=True):
+        for row in python_rows(rows[:_PREVIEW_ROWS]):
             table.add_row(*map(cell, row))
         Console(force_terminal=True).print(table)
 

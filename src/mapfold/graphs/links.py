@@ -33,7 +33,7 @@ class Links(NamedTuple):
     def push(self, scores: Floats) -> tuple[Integers, Integers]:
         """The targets, and what each gets."""
         sums = np.empty(len(self.targets) + 1, np.int64)
-        push(self, scores, shares := np.empty(len(scores), np.int64), shares.view(np.float64), sums)
+        push(self, scores, np.empty(len(scores), np.int64), sums)
         return self.targets, np.diff(sums)
 
 
@@ -79,8 +79,8 @@ def _weigh(marked: Integers, sources: Integers, weights: Floats, totals: Floats,
 
 
 @lean
-def push(links: Links, scores: Floats, shares: Integers, scaled: Floats, sums: Integers) -> None:
-    """Fills in the running totals of what the targets get. `shares` and `scaled` are room for a number by node.
+def push(links: Links, scores: Floats, shares: Integers, sums: Integers) -> None:
+    """Fills in the running totals of what the targets get. `shares` is room for a number by node.
 
     A total is stored at every link and kept at a target's last, since a branch there would be mispredicted.
     """
@@ -95,6 +95,7 @@ def push(links: Links, scores: Floats, shares: Integers, scaled: Floats, sums: I
             sums[target] = total
             target += source >> np.uint32(31)
         return
+    scaled = shares.view(np.float64)
     for node in range(len(scores)):
         scaled[node] = scores[node] * UNIT
     for link in range(len(sources)):

@@ -91,7 +91,7 @@ def steps_alone(
 ) -> list[float]:
     """The changes of up to `limit` steps on a graph that `is_small`, until one is below the tolerance."""
     changes, count = list[float](), len(scores)
-    room = np.empty(count, np.int64), np.empty(count), np.empty(len(links.targets) + 1, np.int64)
+    room = np.empty(count, np.int64), np.empty(len(links.targets) + 1, np.int64)
     inflow, own = np.zeros(count, np.int64), _EVEN if teleport is None else teleport
     while len(changes) < limit and not (changes and changes[-1] < tolerance):
         more = np.empty(min(limit - len(changes), _ROUNDS_AT_ONCE))
@@ -107,13 +107,12 @@ def _steps(
     damping: float,
     tolerance: float,
     shares: Integers,
-    scaled: Floats,
     sums: Integers,
     inflow: Integers,
     changes: Floats,
 ) -> int:
     for number in range(len(changes)):
-        push(links, scores, shares, scaled, sums)
+        push(links, scores, shares, sums)
         for place in range(len(links.targets)):
             inflow[links.targets[place]] = sums[place + 1] - sums[place]
         changes[number] = _settle(scores, inflow, sums[-1], damping, teleport, len(scores)) / (UNIT / 2)

@@ -109,7 +109,7 @@ def add_pair(typing: Any, table: Any, place: Any, first: Any, second: Any) -> An
 
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch(typing: Any, data: Any, position: Any) -> Any:
-    """Starts to load the cache line of that byte."""
+    """Starts to load the cache line of that element."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, number = _word_at(context, builder, data, arguments), ir.IntType(32)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.jit.compiler import helper, lean_kernel
+from mapfold.jit.intrinsics import prefetch
 from mapfold.runtime.arrays import Array, plain, read_only
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.splits import spans
@@ -20,6 +21,7 @@ from mapfold.runtime.splits import spans
 INTEGER_WORDS, FLOAT_WORDS = 2, 5
 
 _ONE_GROUP = np.zeros(1 << 14, np.int64)
+_CACHED_SUMS, _AHEAD = 1 << 14, 24
 _PLACE_BITS = 26
 _DIGIT = (1 << _PLACE_BITS) - 1
 # A sum that has met these has a top place above all real ones, and counts them in its digits.
@@ -79,6 +81,10 @@ def add_floats(sums: Array, groups: Array, values: Array) -> None:
 def _add_floats(sums: Array, groups: Array, bits: Array, places: Array) -> None:
     for position in range(len(groups)):
         row = np.uint64(position)
+        if len(sums) > _CACHED_SUMS:
+            ahead = FLOAT_WORDS * groups[np.uint64(min(position + _AHEAD, len(groups) - 1))]
+            prefetch(sums, ahead)
+            prefetch(sums, ahead + FLOAT_WORDS - 1)
         group, exponent = np.uint64(groups[row]), np.uint64(bits[row] >> 52 & 0x7FF)
         fraction, sign = bits[row] & (1 << 52) - 1, bits[row] >> 63 | 1
         top, shift = places[exponent, 0], places[exponent, 1]

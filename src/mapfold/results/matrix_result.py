@@ -148,7 +148,7 @@ class MatrixResult(Result):
             present = cells.values != self._form.absent
             if diagonal is not None:
                 present &= (cells.columns if twins is None else twins[cells.columns]) != diagonal[cells.rows]
-            return cells.take(present)
+            return cells if present.all() else cells.take(present)
         present = stripe.cells != self._form.absent
         if diagonal is not None and twins is not None:
             present &= twins != diagonal[stripe.rows, None]

@@ -12,7 +12,7 @@ import mapfold
 from mapfold.data.frames import spread_table
 from mapfold.data.read_options import Columns
 from mapfold.data.table import TableData, TableSource
-from mapfold.data.types.numbers import python_values
+from mapfold.data.types.numbers import python_rows
 from mapfold.results.atomic import TABLE_ENDINGS, whole_file, writing
 from mapfold.results.parts import folder_of_parts
 from mapfold.results.pieces import Pieces, rows_per_piece
@@ -71,7 +71,7 @@ class Result(TableSource):
         if self._job.ranks.size > 1:
             return None
         rows = self.head(_NOTEBOOK_ROWS + 1)
-        cells = zip(*map(python_values, rows[:_NOTEBOOK_ROWS].columns), strict=True)
+        cells = python_rows(rows[:_NOTEBOOK_ROWS])
         more = f"<p>The first {_NOTEBOOK_ROWS} rows; .to_pandas() gives all.</p>" if len(rows) > _NOTEBOOK_ROWS else ""
         return html_table(rows.column_names, ([terminal.cell(value) for value in row] for row in cells)) + more
 

@@ -41,7 +41,7 @@ def named_graph(
             "Fetch it again or, if it was cut on purpose, remove the comment that gives its size"
         )
     if not (nodes := len(numbered.names)):
-        raise InputError(f"{name} is empty: it holds no edges; check the path")
+        raise InputError(f"{name} is empty: it holds no edges")
     directed, entries = _arcs(name, numbered, directed if options.directed is None else options.directed)
     arcs, notes = (
         Matrix(name, (nodes, nodes), each_way(entries, finite_edges)),

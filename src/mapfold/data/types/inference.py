@@ -18,7 +18,7 @@ from mapfold.runtime.errors import InputError
 
 NUMBER, CATEGORY, DATE = KINDS = ("number", "category", "date")
 #: Less other text than this among numbers or dates is more likely a slip than a category.
-_FEW = 0.05
+FEW = 0.05
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,9 @@ def kind_of(found: Census) -> str:
     """A few cells of other text leave the kind as it is, and are refused when they are read."""
     if found.named:
         return CATEGORY
-    if found.present - count_numbers(found) < _FEW * found.present or not found.present:
+    if found.present - count_numbers(found) < FEW * found.present or not found.present:
         return NUMBER
-    return DATE if found.present - found.dates < _FEW * found.present else CATEGORY
+    return DATE if found.present - found.dates < FEW * found.present else CATEGORY
 
 
 def column_type(found: Census, label: str, options: ReadOptions, remedy: str = "") -> ColumnType:

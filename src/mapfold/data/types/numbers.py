@@ -1,6 +1,6 @@
 """Text to numbers. Nothing is guessed: a cell that is not plainly a number is an error that names its line."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -198,6 +198,10 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
         return list(column.to_pylist())
     except ValueError:  # without pandas, which has such times
         return list(column.cast(spelled(column.type)).to_pylist())
+
+
+def python_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+    return zip(*map(python_values, table.columns), strict=True)
 
 
 def spelled_cell(value: Any, decimal: str | None) -> str:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mapfold.data.table import Rows, TableData
 from mapfold.data.types.census import Census, census_and_values
-from mapfold.data.types.inference import NUMBER, ColumnType, count_numbers, kind_of, number_type
+from mapfold.data.types.inference import FEW, NUMBER, ColumnType, count_numbers, kind_of, number_type
 from mapfold.data.types.numbers import is_text, without_missing
 from mapfold.data.types.numerals import short_floats
 from mapfold.runtime.arrays import Array, as_type
@@ -23,7 +23,7 @@ from mapfold.runtime.tasks import all_tasks
 _REMEDY = ", or name the column in text=[...] to keep all of it as text"
 #: A longer integer would lose digits, so it is more likely an id.
 _INTEGER_DIGITS, _FLOAT_DIGITS = 18, 15
-_HEAD_ROWS = 64
+_HEAD_ROWS, _HEAD_SHARE = 64, 8
 _KEPT_SHARE, _MOST_KEPT_BYTES = 8, 1 << 29
 
 
@@ -41,7 +41,7 @@ class TypedRows:
             undecided = [own for own in undecided if _may_be_numbers(heads[own])]
         self._found: dict[int, Census] = {}
         if undecided:
-            self._lengths, self._found = self._census(undecided, slice(0, None), None)
+            self._lengths, self._found = self._enough_census(undecided)
         self._types: dict[int, ColumnType] = {
             column: number_type(own, f"{table.name}: {table.label(column)}", _REMEDY)
             for column, own in self._found.items()
@@ -68,17 +68,34 @@ class TypedRows:
             self._lengths = all_tasks("read", self._table.select(self._counted), lambda _, rows: len(rows))
         return [0, *accumulate(self._lengths)]
 
-    def _census(self, columns: list[int], splits: slice, most: int | None) -> tuple[list[int], dict[int, Census]]:
+    def _enough_census(self, columns: list[int]) -> tuple[list[int], dict[int, Census]]:
+        """That of a column stops after the first splits, if their words alone prove that it is not one of numbers."""
+        if not (first := len(self._table.select(columns)) // _HEAD_SHARE):
+            return self._census(columns, slice(0, None))
+        lengths, found = self._census(columns, slice(0, first))
+        wordy = [own for own in columns if _words(found[own]) > sum(lengths) / 2]
+        more, later = self._census(columns, slice(first, None), uncounted=wordy)
+        if unproven := [own for own in wordy if _words(found[own]) < FEW * sum(lengths + more)]:
+            later |= self._census(unproven, slice(first, None))[1]
+        return lengths + more, {own: found[own] + later[own] for own in columns}
+
+    def _census(
+        self, columns: list[int], splits: slice, most: int | None = None, uncounted: Collection[int] = ()
+    ) -> tuple[list[int], dict[int, Census]]:
         # On several ranks, the next pass would mostly meet a split on another one.
         store, room = Store(), spare() // _KEPT_SHARE if self._table.is_text and world().size == 1 else 0
         every = self._table.select(columns)
 
         def count(split: int, rows: Rows) -> tuple[int, list[Census]]:
             some = replace(rows, columns=[rows.column(n)[:most] for n in range(len(columns))])
-            found, values = zip(*(census_and_values(some, n) for n in range(len(columns))), strict=True)
+            each = (
+                (Census(), None) if own in uncounted else census_and_values(some, n) for n, own in enumerate(columns)
+            )
+            found, values = zip(*each, strict=True)
             read = [rows.column(n) if own is None else own for n, own in enumerate(values)]
             if rows.decimal in (None, ".") and len(every) * bytes_of(read) <= min(room, _MOST_KEPT_BYTES):
-                self._read |= {(split, column): store.put(own) for column, own in zip(columns, read, strict=True)}
+                for column, own in zip(columns, read, strict=True):
+                    self._read[splits.start + split, column] = store.put(own)
             return len(rows), list(found)
 
         counted = all_tasks("read", every.part(splits), count)
@@ -111,8 +128,13 @@ def _as_arrow(values: Array, *, are_integers: bool) -> pa.Array:
     return pa.array(values, mask=mask)
 
 
+def _words(found: Census) -> int:
+    """The cells that are no numbers, whatever the rest of the column holds."""
+    return found.present - found.numbers - found.worded
+
+
 def _may_be_numbers(found: Census) -> bool:
-    return found.numbers + found.worded == found.present and not found.named
+    return not _words(found) and not found.named
 
 
 def _is_converted(found: Census, is_untyped: bool) -> bool:

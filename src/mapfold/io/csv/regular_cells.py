@@ -1,9 +1,9 @@
 """Kernels that cut delimited text into columns, as `cells.records` would, where its rows are all regular.
 
-One pass marks the bytes that may end a cell, 64 at a time, and another finds the bounds. Each wanted column is then copied out.
+One pass marks the bytes that may end a cell, and another finds the bounds. Each wanted column is then copied out.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa

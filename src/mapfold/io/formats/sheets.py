@@ -15,7 +15,7 @@ from typing import IO, Any, BinaryIO
 
 import pyarrow as pa
 
-from mapfold.data.types.numbers import NOT_COMMA, decimal_mark, python_values, spelled_cell
+from mapfold.data.types.numbers import NOT_COMMA, decimal_mark, python_rows, spelled_cell
 from mapfold.runtime.errors import InputError, missing_extra
 from mapfold.runtime.memory.reservations import require
 from mapfold.runtime.supervision.cleanup import scratch_folder
@@ -151,7 +151,7 @@ def sheet_writer(schema: pa.Schema) -> Callable[[BinaryIO, Iterable[pa.Table]], 
             for table in tables:
                 if count + len(table) > MOST_ROWS or len(schema) > _MOST_COLUMNS:
                     raise too_many_rows()
-                for number, row in enumerate(zip(*map(python_values, table.columns), strict=True), count):
+                for number, row in enumerate(python_rows(table), count):
                     _write_row(sheet, number, row)
                 count += len(table)
             try:

@@ -187,7 +187,7 @@ def _stacked(name: str, splits: Splits[_Band], width: int) -> Matrix:
     )
     tops = [0, *accumulate(rows for rows, _, _ in sizes)]
     if not tops[-1]:
-        raise InputError(f"{name} is empty: it holds no rows; check the path")
+        raise InputError(f"{name} is empty: it holds no rows")
     check_side(max(tops[-1], width), name)
     names = None
     if sizes[0][2]:

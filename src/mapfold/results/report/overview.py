@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mapfold.data.types.numbers import is_numeric, python_values
+from mapfold.data.types.numbers import is_numeric, python_rows, python_values
 from mapfold.results.report import charts
 from mapfold.runtime.arrays import Array
 
@@ -68,9 +68,7 @@ def _top(keys: list[str], column: str, each: Each) -> list[Figure]:
     if not (parts := each(best, None)):
         return []
     found = best(pa.concat_tables(parts))
-    rows = [
-        dict(zip(found.column_names, row, strict=True)) for row in zip(*map(python_values, found.columns), strict=True)
-    ]
+    rows = [dict(zip(found.column_names, row, strict=True)) for row in python_rows(found)]
     labels = [" \N{RIGHTWARDS ARROW} ".join(str(row[key]) for key in keys) for row in rows]
     return [(f"The highest by {column}", charts.bars(labels, {column: [row[column] for row in rows]}))]
 

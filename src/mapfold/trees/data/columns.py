@@ -73,7 +73,7 @@ class Places:
 
     def __init__(self, texts: Sequence[str], ignores_zeros: bool = False) -> None:
         self._exact = dict(zip(texts, range(len(texts)), strict=True))
-        self._spellings = [loosely, _without_zeros] if ignores_zeros else [loosely]
+        self._spellings = [str.casefold, loosely, *([_without_zeros] if ignores_zeros else [])]
 
     @cached_property
     def _loose(self) -> list[dict[str, int | None]]:

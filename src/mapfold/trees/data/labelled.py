@@ -124,7 +124,7 @@ def read_labelled(table: TableData, besides: Sequence[Beside], counted: list[int
     parts = all_tasks("read", table.select(asked or [0]), count)
     firsts = [0, *accumulate(rows for rows, _ in parts)]
     if besides and not firsts[-1]:
-        raise InputError(f"{table.name} is empty: it holds no rows; check the path")
+        raise InputError(f"{table.name} is empty: it holds no rows")
     for array in besides:
         if not isinstance(array, int) and len(array) != firsts[-1]:
             raise InputError(

@@ -157,7 +157,9 @@ def decode_model(file: File) -> Contents:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{file.path} is damaged or is not a Mapfold model ({cause}); fit the model again") from None
+        raise InputError(
+            f"{file.path} is damaged or is not a Mapfold model ({cause}); name the model first, or fit it again"
+        ) from None
 
 
 def _contents(path: str, document: dict[str, Any]) -> Contents:
