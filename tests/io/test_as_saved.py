@@ -38,6 +38,13 @@ def test_a_sheet_with_a_title_and_empty_rows(run, file):
     assert run(distances, path, split_bytes=20) == distances(file("clean.csv", CLEAN))
 
 
+@pytest.mark.parametrize("units", ["-,,km", ",,[km]", "--,-,($)"])
+def test_a_row_of_units_below_the_header_is_no_record(file, units):
+    path = file("units.csv", CLEAN.replace("\n", f"\n{units}\n", 1))
+    assert distances(path) == distances(file("clean.csv", CLEAN))
+    assert mf.Pairs.from_table(path, value="source").collect() == list(enumerate(edge[0] for edge in EDGES))
+
+
 def test_a_workbook_asks_for_its_sheet_and_names_the_row_of_a_mistake(run):
     path = workbook("edges.xlsx", Good=[HEADER, *EDGES], Bad=[HEADER, *EDGES, [], ("a", "b", "#DIV/0!")])
     with pytest.raises(mf.InputError, match=r"'Good', 'Bad'; name one with sheet="):

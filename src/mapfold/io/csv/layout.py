@@ -85,6 +85,8 @@ def settle_layout(file: File, options: ReadOptions, expect: Expect, like: Layout
     comments = reader.reclaim(comments)
     titles, header = reader.find_header()
     body = reader.rows[titles + (header is not None) :]
+    if header is not None and len(body) > 1 and reader.holds_units(body[0]):
+        titles, body = titles + 1, body[1:]
     width = _width(file.path, header, [row.cells for row in body])
     sample = [row.cells[:width] for row in body if len(row.cells) >= width]
     numeric = numeric_columns(sample, width)
@@ -199,6 +201,11 @@ def _has_unit(cell: str) -> bool:
     return bool((spelling := spelling_of(cell)) and spelling.unit)
 
 
+def _is_unit(cell: str) -> bool:
+    spelling = spelling_of(f"1 {cell.strip('()[]')}")
+    return spelling is not None and spelling.digits == "1" and bool(spelling.unit) and not spelling.is_word
+
+
 def _is_text(cell: str) -> bool:
     return not is_number(cell) and not is_missing(cell)
 
@@ -265,6 +272,11 @@ class _TopRows:
             return 0, None
         is_header = self._is_header(0) if self.options.header is None else self.options.header
         return 0, self.rows[0].cells if is_header else None
+
+    def holds_units(self, row: _Row) -> bool:
+        """Such as `-,,kg,$`: units above columns of numbers, and no other value."""
+        filled = [column for column, cell in enumerate(row.cells[: self.width]) if cell.strip("-")]
+        return bool(filled) and all(self.numeric[column] and _is_unit(row.cells[column]) for column in filled)
 
     def _count_titles(self) -> int:
         if self.options.skip_rows is not None:
