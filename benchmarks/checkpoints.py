@@ -18,6 +18,8 @@ SCALES = {f"w{number}": number % 7 for number in range(100_000)}
 
 def make_inputs():
     mf.generate_graph(200_000, 4 * 10**6).write("large.parquet")
+    known = np.array(mf.read_graph("large.parquet").nodes[:100])
+    memory.csv("known.csv", node=known, label=memory.named(known % 5))
     mf.generate_graph(16_000, 160_000, weighted=True).write("graph.parquet")
     mf.generate_graph(3600, 200_000, weighted=True).write("small.parquet")
     mf.generate_table(10**6, 20).write("table.parquet")
@@ -69,6 +71,11 @@ JOBS = {
     "`centrality`": (lambda: mf.centrality("graph.parquet", weights_are="length", sample=3000), "parquet"),
     "`pagerank`": (lambda: mf.pagerank("large.parquet", iterations=400), "parquet"),
     "`components`": (lambda: mf.components("large.parquet"), "parquet"),
+    "`structure`": (lambda: mf.structure("large.parquet"), "parquet"),
+    "`communities`": (lambda: mf.communities("large.parquet"), "parquet"),
+    "`spread`": (lambda: mf.spread("large.parquet", labels="known.csv"), "parquet"),
+    "`kmeans`": (lambda: mf.kmeans("table.parquet", clusters=50, iterations=20), "parquet"),
+    "`dedupe`": (lambda: mf.dedupe("words.txt", format="lines"), "parquet"),
     "`similar`": (lambda: mf.similar("texts.txt", format="lines", tokens="words", top=10), "parquet"),
     "`tree fit`": (lambda: mf.fit_tree("table.parquet", "y", kind="boosted", trees=50)._importance_table(), "csv"),
     "`tree predict`": (lambda: mf.load_model("model.json").predictions("table.parquet"), "parquet"),

@@ -56,6 +56,11 @@ def edges(path, count, nodes, name=lambda numbers: numbers):
     csv(path, source=name(ends[0]), target=name(ends[1]))
 
 
+def known_nodes(path):
+    nodes = pc.unique(pyarrow.csv.open_csv(made("edges.csv")).read_next_batch()["source"][:1000]).to_numpy()
+    csv(path, node=nodes, label=named(nodes % 10))
+
+
 def text(numbers):
     return " ".join(named(numbers).to_pylist())
 
@@ -99,6 +104,8 @@ INPUTS = {
     "edges.csv": lambda path: edges(path, 10**7, 3 * 10**6),
     "names.csv": lambda path: edges(path, 600_000, 10**7, lambda numbers: named(numbers, 199)),
     "ids.csv": lambda path: edges(path, 3 * 10**6, 3 * 10**6, lambda numbers: numbers * 10**9),
+    "known.csv": known_nodes,
+    "trips.csv": lambda path: edges(path, 5 * 10**6, 4000),
     "small.csv": lambda path: edges(path, 40_000, 4000),
     "group.parquet": lambda path: pq.write_table(
         pa.table({"a": draws().integers(0, 1000, 4 * 10**7), "b": draws().random(4 * 10**7)}), path, 4 * 10**7
@@ -151,6 +158,11 @@ CASES = [
     ("pagerank", "1M edges in GraphML", "g.graphml"),
     ("pagerank", "1M edges in Pajek", "g.net"),
     ("route", "10M edges", "edges.csv 1 2 --undirected"),
+    ("components", "10M edges, `--strong`", "edges.csv --strong --directed"),
+    ("structure", "10M edges", "edges.csv --undirected"),
+    ("communities", "10M edges", "edges.csv --undirected"),
+    ("spread", "10M edges, 10 classes", "edges.csv --undirected --labels known.csv --alpha 0.1"),
+    ("distances", "5M trips", "small.csv --directed --pairs trips.csv"),
     ("distances", "4,000 nodes, `floyd-warshall`", "small.csv --directed --method floyd-warshall -o out.npy"),
     ("similar", "two texts of 27 MB", "two.txt --format lines --threshold 0.5"),
     ("similar", "5M distinct words", "words.txt --format lines --tokens words --threshold 0.5"),
@@ -159,10 +171,17 @@ CASES = [
     ("similar", "2M sets", "short.txt --sets --threshold 0.9"),
     ("similar", "vectors of 4,000 numbers", "vectors.npy --top 3"),
     ("similar", "the same in a column of Parquet", "vectors.parquet --vector v --id name --top 3"),
+    ("dedupe", "2M short texts", "short.txt --format lines"),
+    ("dedupe", "5M distinct words", "words.txt --format lines"),
+    ("dedupe", "two texts of 27 MB", "two.txt --format lines"),
+    ("kmeans", "3M rows", "table.parquet --clusters 10 --iterations 3"),
+    ("kmeans", "vectors of 4,000 numbers", "vectors.npy --clusters 100 --iterations 3"),
     ("tree fit", "3M rows", "table.parquet --target y --max-depth 8 -o out.json"),
     ("tree fit", "2,000 columns", "wide.parquet --target y --max-depth 4 -o out.json"),
     ("tree fit", "1,000 classes", "few-classes.parquet --target y -o out.json"),
+    ("tree cv", "3M rows", "table.parquet --target y --max-depth 4"),
     ("tree predict", "3M rows", "table.json table.parquet"),
+    ("tree explain", "3M rows", "table.json table.parquet"),
     ("tree predict", "1,000 classes, 4 threads", "classes.json few-classes.parquet --threads 4"),
     ("tree score", "1,000 classes, 4 threads", "classes.json few-classes.parquet --threads 4"),
     ("tree score", "a model of 160 MB", "large.json few-classes.parquet"),

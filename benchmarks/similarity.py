@@ -252,20 +252,16 @@ def many_ranks():
         mf.generate_graph(1 << 16, 1_000_000).write(path := Path(folder, "graph.parquet"))
 
         def measure(method):
-            result = mf.similar(path, graph=True, threshold=0.5, method=method, threads=1)
+            for _ in range(2 if method == "auto" else 1):  # its first call loads the kernels
+                result = mf.similar(path, graph=True, threshold=0.5, method=method, threads=1)
             stats = result.stats
-            return (
-                stats["bytes_sent"],
-                stats["phases"].get("search", {}).get("steps"),
-                zlib.crc32(result.to_arrow()["right"].to_numpy()),
-            )
+            return stats["bytes_sent"], stats["phases"].get("search"), zlib.crc32(result.to_arrow()["right"].to_numpy())
 
-        (sent, steps, digest), (outer, _, expected) = (mf.run(measure, m, ranks=16) for m in ("auto", "outer"))
+        (sent, search, digest), (outer, _, expected) = (mf.run(measure, m, ranks=16) for m in ("auto", "outer"))
     assert digest == expected, "the results differ"
-    table("Busiest rank's steps, over the mean", "Sent", "Sent by `outer`", "Share")
-    row(
-        ratio(max(steps) / np.mean(steps)), f"{sent / 2**20:,.0f} MB", f"{outer / 2**20:,.0f} MB", f"{sent / outer:.3f}"
-    )
+    table("The busiest rank's search over the mean: time", "Steps", "Sent", "Sent by `outer`", "Share")
+    balance = [ratio(max(search[name]) / np.mean(search[name])) for name in ("working_seconds", "steps")]
+    row(*balance, f"{sent / 2**20:,.0f} MB", f"{outer / 2**20:,.0f} MB", f"{sent / outer:.3f}")
 
 
 def live_journal():

@@ -48,6 +48,7 @@ JOBS = {
     "components": lambda: mf.components("edges.csv"),
     "pagerank": lambda: mf.pagerank("edges.csv", undirected=True),
     "communities": lambda: mf.communities("edges.csv"),
+    "spread": lambda: mf.spread("edges.csv", labels="known.csv"),
     "structure": lambda: mf.structure("edges.csv", directed=True),
     "centrality": lambda: mf.centrality("edges.csv", undirected=True, sample=20),
     "distances": lambda: mf.distances("edges.csv", undirected=True, cutoff=2),
@@ -61,7 +62,15 @@ JOBS = {
 def test_the_first_advice_is_enough_and_changes_no_result(run, file, job, spelling):
     ends = np.random.default_rng(0).integers(1, 4000, (6000, 2))
     file("edges.csv", "source,target\n" + "".join(f"{spelling},{spelling}\n".format(*pair) for pair in ends))
+    file("known.csv", "node,label\n" + "".join(f"{spelling.format(node)},c{node % 9}\n" for node in set(ends[:30, 0])))
     assert at_the_advised_budget(run, lambda: JOBS[job]().to_arrow()) == JOBS[job]().to_arrow()
+
+
+def test_kmeans_is_advised_little_more_than_its_rows_take(run):
+    rows = np.random.default_rng(0).random((20_000, 50))
+    with pytest.raises(mf.InputError) as refusal:
+        run(lambda: mf.kmeans(rows, clusters=2), memory="64K")
+    assert parse_size(re.search(r"memory='(\S+)'", str(refusal.value))[1]) < 1.6 * rows.nbytes
 
 
 def test_the_advice_is_for_the_largest_file(run, file):

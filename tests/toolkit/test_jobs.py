@@ -127,6 +127,17 @@ def test_the_memory_check_counts_all_that_the_job_holds():
         job(memory="100M")
 
 
+def test_the_memory_check_counts_the_graph_too():
+    @tk.job(tk.Options)
+    def job(options):
+        tk.PartitionedGraph([(0, 1)], edges="both", node_bytes=30 << 20)
+        tk.require_memory("the table", each=60 << 20)
+
+    job(memory="200M")
+    with pytest.raises(mf.InputError, match="the table needs 120M"):
+        job(memory="100M")
+
+
 SCRIPT = """
 import sys
 import mapfold as mf

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mapfold import InputError, Result
+from mapfold import InputError, Result, world
 from mapfold.graphs.arrays import Floats, Integers
 from mapfold.graphs.options import SpreadOptions
 from mapfold.graphs.radix import sorted_places
@@ -28,12 +28,12 @@ from mapfold.toolkit import (
     lean,
     note,
     prefetch,
-    require_memory,
     rounds,
 )
 
 #: The columns at once: in a graph of more nodes than are cached, and otherwise.
 _NARROW, _CACHED_NODES, _WIDE = 8, 1 << 16, 24
+_ROW_BYTES = 8 * _NARROW
 _AHEAD, _BLOCK_CELLS = 32, 1 << 17
 #: Of a node's scores. Those that differ by less than `_TIE` are equal, and the earlier label wins.
 _TOLERANCE, _TIE = 1e-8, 1e-7
@@ -67,7 +67,11 @@ def spread(options: SpreadOptions) -> Result:
 
     A node that no label reaches has neither.
     """
-    graph = PartitionedGraph(options, edges="both", repeats=False, node_bytes=64, edge_bytes=2)
+    # Two iterates, and on several ranks a copy beside the ghosts' rows. Wider rows are too few to count.
+    node_bytes = 64 + _ROW_BYTES * (2 if world().size == 1 else 3)
+    graph = PartitionedGraph(
+        options, edges="both", repeats=False, node_bytes=node_bytes, edge_bytes=2, ghost_bytes=_ROW_BYTES
+    )
     known, labels = graph.labels(options.labels, "labels", options.label_column)
     note(f"{exact_sum(known >= 0):,} node(s) have one of {len(labels):,} label(s)")
     runs = math.ceil(len(labels) / (_NARROW if graph.size > _CACHED_NODES else _WIDE))
@@ -97,7 +101,6 @@ class _Scores:
         self._graph, self._edges, self._alpha, self._best = graph, edges, alpha, best
         # With ghosts, one copy of their rows serves both iterates.
         self._has_ghosts, own = len(graph.visible) > len(graph.nodes), len(graph.nodes)
-        require_memory("the scores", each=8 * width * (2 * own + self._has_ghosts * len(graph.visible)))
         self._iterates = _rows(own, width), _rows(own, width)
         self._seen = _rows(len(graph.visible) * self._has_ghosts, width)
         self._columns = (0,) * width

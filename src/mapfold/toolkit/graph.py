@@ -30,7 +30,7 @@ from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.flags import flag
 from mapfold.runtime.job import check_ranks, collective, refuse_in_task
-from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.memory.reservations import keep, require
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import parallel
 from mapfold.tables.dense_updates import Overflows, Updates, dense_accumulator
@@ -67,6 +67,7 @@ class PartitionedGraph:
             each edge once if the input lists them all both ways.
         node_bytes: What the job will hold for each node, for the memory check.
         edge_bytes: What it will hold for each edge. That counts twice if there are weights.
+        ghost_bytes: What it will hold for each node of another rank that its edges reach.
 
     Attributes:
         size: The number of nodes in the whole graph.
@@ -94,6 +95,7 @@ class PartitionedGraph:
         repeats: bool = True,
         node_bytes: float = 32,
         edge_bytes: float = 0,
+        ghost_bytes: float = 0,
     ) -> None:
         with collective("PartitionedGraph"):
             check_choice("edges", edges, ("out", "both", "either"))
@@ -104,7 +106,8 @@ class PartitionedGraph:
             source, reading = with_own_options(source, ReadOptions(directed=_DIRECTIONS[edges]))
             if not weighted and reading.weight_column is None:
                 reading = reading.but(unweighted=True)
-            self._node_bytes, self._edge_bytes, self._encoding = node_bytes, edge_bytes, reading.encoding
+            self._node_bytes, self._edge_bytes, self._ghost_bytes = node_bytes, edge_bytes, ghost_bytes
+            self._encoding = reading.encoding
             graph = open_graph(source, reading, self._needs, all_names=False)
             self._ranks = world()
             identify(graph.identity)
@@ -324,7 +327,7 @@ class PartitionedGraph:
         if self._is_replicated:
             return divided, self._node_bytes * nodes
         ghosts = min(nodes, arcs / world().size) * (1 - 1 / world().size)
-        return divided + self._node_bytes * nodes, _GHOST_BYTES * ghosts
+        return divided + self._node_bytes * nodes, (_GHOST_BYTES + self._ghost_bytes) * ghosts
 
     def _survey(self, arcs: Splits[Entries]) -> None:
         """Finds the number of edges and the range of the weights, and checks the memory."""
@@ -339,7 +342,12 @@ class PartitionedGraph:
         self.edge_count = found.count
         self.weight_range: tuple[float, float] = (found.least, found.greatest)
         divided, each = self._bytes(self.size, self.edge_count, weighted=self.weight_range != (1, 1))
-        require(f"the {self.size:,} nodes and {self.edge_count:,} edges of {graph.name}", divided=divided, each=each)
+        what = f"the {self.size:,} nodes and {self.edge_count:,} edges of {graph.name}"
+        held = divided / world().size + each
+        all_names = max(graph.node_names.nbytes * world().size, 8 * self.size)  # which `labels` and `shares` gather
+        keep("the graph", 0)  # a later one replaces it
+        require(what, divided=divided, each=each, later=held + all_names)
+        keep("the graph", held)
         if is_forecast_wanted():
             last = graph.node_names.take(np.arange(max(self.size - 1024, 0), self.size * (world().rank == 0)))
             forecast(node_table_size(last, ["value"], self.size))

@@ -29,7 +29,7 @@ from mapfold.runtime.flags import flag
 from mapfold.runtime.splits import Splits, unwrap
 from mapfold.similarity.options import TRIGRAMS, Matching
 from mapfold.similarity.reading.blocking import block_keys, numbered_blocks
-from mapfold.similarity.reading.needs import similarity_needs
+from mapfold.similarity.reading.needs import require_matrix_room, similarity_needs
 from mapfold.similarity.reading.sources import Source, from_graph, from_matrix, from_parsed, parse_sets, parse_texts
 from mapfold.similarity.reading.tokens import BYTES_PER_LETTER, Tokeniser
 
@@ -183,7 +183,10 @@ def _open(inputs: Sequence[Input], kind: str, tokeniser: Tokeniser, show_text: b
     if any(matrix.shape[1] < width and matrix.first_index is None for matrix in matrices):
         shapes = " but ".join(f"{matrix.name} has {matrix.shape[1]:,} columns" for matrix in matrices)
         raise InputError(f"{shapes}; vectors can be compared only if they are of one width")
-    return [from_matrix(replace(matrix, shape=(matrix.shape[0], width))) for matrix in matrices]
+    matrices = [replace(matrix, shape=(matrix.shape[0], width)) for matrix in matrices]
+    for matrix in matrices:
+        require_matrix_room(matrix)
+    return list(map(from_matrix, matrices))
 
 
 def _from_index_0(matrix: Matrix) -> Matrix:

@@ -1,8 +1,9 @@
 """What a search for similar rows must hold, counted from its batches before any of it is built."""
 
+from mapfold.data.matrix import Matrix, check_side
 from mapfold.data.nodes.extent import extent
 from mapfold.runtime.comm.ranks import world
-from mapfold.runtime.memory.reservations import require
+from mapfold.runtime.memory.reservations import fits, require
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import thread_count
 from mapfold.similarity.reading.batches import Batch
@@ -18,6 +19,14 @@ def similarity_needs(rows: float, entries: float) -> float:
 
 def _index_needs(rows: float, entries: float, features: float) -> float:
     return (4.5 * (16 * rows + _ENTRY_BYTES * entries) + thread_count() * (28 * rows + 8 * features)) / world().size
+
+
+def require_matrix_room(matrix: Matrix) -> None:
+    """For the numbers of its rows. Collective."""
+    check_side(rows := matrix.shape[0], matrix.name)
+    if world().any(not fits(each=ROW_BYTES * rows)):
+        later = similarity_needs(max(matrix.shape), sum(matrix.survey(len)))
+        require(f"the numbers of {rows:,} rows", each=ROW_BYTES * rows, later=later)
 
 
 def require_room(batches: Splits[list[Batch]]) -> None:

@@ -21,11 +21,11 @@ from mapfold.runtime.arrays import run_starts, stable_order
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.comm.shuffle import shuffle
 from mapfold.runtime.errors import InputError
-from mapfold.runtime.memory.reservations import fits, keep, require
+from mapfold.runtime.memory.reservations import keep
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.tasks import all_tasks, hold
 from mapfold.similarity.reading.batches import Batch, batch_of, joined
-from mapfold.similarity.reading.needs import ROW_BYTES, require_room, similarity_needs
+from mapfold.similarity.reading.needs import ROW_BYTES, require_room
 from mapfold.similarity.reading.tokens import Tokeniser, flattened
 
 _BATCH_ENTRIES, _JOINED_AT_ONCE = 1 << 17, 1 << 18
@@ -99,9 +99,6 @@ def from_graph(graph: GraphData, *, by_name: bool) -> Source:
 
 def from_matrix(matrix: Matrix) -> Source:
     check_side(rows := matrix.shape[0], matrix.name)
-    if world().any(not fits(each=ROW_BYTES * rows)):
-        later = similarity_needs(max(matrix.shape), sum(matrix.survey(len)))
-        require(f"the numbers of {rows:,} rows", each=ROW_BYTES * rows, later=later)
     names = Counting(matrix.first, rows) if matrix.row_names is None else Names.of_whole(matrix.row_names)
     return Source(matrix.name, names, lambda: _whole_rows(matrix, None, adds=True), matrix)
 
