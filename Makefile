@@ -53,8 +53,9 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# Peers are timed as their makers built them.
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[mpich,$*]"
+	$(BIN)/pip install --quiet --only-binary :all: --editable ".[mpich,$*]"
 	touch $@
 
 $(OPEN_MPI)/.core: pyproject.toml

@@ -18,6 +18,7 @@ import mapfold as mf
 from mapfold.jit.integer_set import IntegerSet
 from mapfold.mapreduce.partitioning import default_partitions
 from mapfold.runtime import statistics
+from mapfold.trees.growing import grower
 
 
 def spent(measure, call):
@@ -182,8 +183,6 @@ def test_every_grid_of_ranks_grows_the_same_model(kind):
     mf.generate_table(20_000, 11).write("table.parquet")
 
     def main(width):
-        from mapfold.trees.growing import grower
-
         with mock.patch.object(grower, "grid_width", lambda *_: width):
             model = mf.fit_tree(
                 "table.parquet", "y", kind=kind, max_depth=6, min_leaf=20, **({} if kind == "tree" else {"trees": 2})
@@ -328,3 +327,13 @@ def test_only_a_folder_of_mapfolds_parts_is_replaced(file):
         result.write_parts("theirs")
     with pytest.raises(mf.InputError, match="a file has that name"):
         result.write_parts("theirs/part-0.parquet")
+
+
+def test_the_grid_is_chosen_for_the_size_that_boosted_trees_reach():
+    table = mf.generate_table(600_000, 5).to_arrow()
+    with mock.patch.object(grower, "grid_width", wraps=grower.grid_width) as choice:
+        mf.fit_tree(table, "y", kind="boosted", trees=20).save("model.json")
+    splits = np.mean(
+        [(np.array(tree["left"]) >= 0).sum() for tree in json.loads(Path("model.json").read_text())["trees"]]
+    )
+    assert splits / 2 < choice.call_args.args[3] < 2 * splits

@@ -47,9 +47,17 @@ _SHARED_CELLS = 1 << 23
 
 
 class Grower:
-    """Methods are collective."""
+    """Methods are collective. `splits` is about the most that a tree will have, if more than its depth limits it."""
 
-    def __init__(self, examples: Examples, columns: Columns, layout: BinLayout, limits: Limits, trees: int) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        columns: Columns,
+        layout: BinLayout,
+        limits: Limits,
+        trees: int,
+        splits: float = np.inf,
+    ) -> None:
         self._examples, self._columns, self._layout, self._limits = examples, columns, layout, limits
         count, threads = len(columns.kinds), thread_count()
         #: Whether a tree needs no other rank or thread, so that several may grow at once.
@@ -60,7 +68,7 @@ class Grower:
         most_small = max(_MOST_SMALL_CELLS // count, _TINY)
         self._small = min(max(examples.total_rows * _SMALL_SHARE, _LEAST_SMALL), most_small)
         self._builder = SubtreeBuilder(examples, columns, layout, int(max(self._small, _TINY)))
-        mapped = min(2.0 ** min(limits.max_depth - 1, 62), examples.total_rows / self._small)
+        mapped = min(2.0 ** min(limits.max_depth - 1, 62), examples.total_rows / self._small, splits)
         width = grid_width(examples.total_rows, count, histogram_bytes(layout, count), mapped, trees)
         self._search = LevelSearch(Grid(examples, count, width), columns, layout)
         pieces = 1 if self.is_alone else threads * -(-len(examples) // (_SEGMENT_ROWS * threads))

@@ -73,7 +73,8 @@ class Booster:
         self._has_curvatures = examples.is_weighted or loss.is_curved or learning.subsample < 1
         spread = world().allreduce(float(examples.weights.max(initial=mean_weight)), max) / mean_weight
         layout = BinLayout.for_slopes(examples.total_rows, weighted=self._has_curvatures, spread=spread)
-        self._grower = Grower(examples, inputs.columns, layout, limits, learning.trees * self._outputs)
+        trees, splits = learning.trees * self._outputs, _SPLITS if is_sized else math.inf
+        self._grower = Grower(examples, inputs.columns, layout, limits, trees, splits)
         self._limits = [limits] * self._outputs
         self._key, self._draws = first_key(), bernoulli(learning.subsample)
         self.scores = np.empty((self._outputs, len(examples)))
