@@ -122,7 +122,7 @@ def long_jobs():
     table("Job", "Time", "In checkpoints", "Share")
     for name, job in (
         ("`floyd-warshall`, 9,728 nodes", lambda: mf.distances(dense_graph(9728), method="floyd-warshall")),
-        ("PageRank, 10M edges, 4,000 rounds", lambda: mf.pagerank(rmat_graph(10**6, 10**7, False), iterations=4000)),
+        ("PageRank, 10M edges, 8,000 rounds", lambda: mf.pagerank(rmat_graph(10**6, 10**7, False), iterations=8000)),
     ):
         with tempfile.TemporaryDirectory() as folder, mf.options(checkpoint=folder, threads=2):
             stats = job().stats
