@@ -47,7 +47,7 @@ _SHARED_CELLS = 1 << 23
 
 
 class Grower:
-    """Methods are collective. `splits` is about the most that a tree will have, if more than its depth limits it."""
+    """Methods are collective. `splits` is about how many a tree will have, where the caller steers its size."""
 
     def __init__(
         self,
