@@ -23,7 +23,7 @@ import mapfold as mf
 from benchmarks.harness import MAPFOLD, row, table
 
 CLUSTER = Path(__file__).resolve().parents[1] / "tests" / "cluster"
-HANG_SECONDS = 90
+HANG_SECONDS, LAUNCHER_SECONDS = 90, 25
 SCRIPT = """
 import sys, mapfold as mf
 words = mf.read_lines(sys.argv[1]).map(lambda place, line: ((word, 1) for word in line.split()))
@@ -121,6 +121,17 @@ class Run:
             return True
         return False
 
+    def end_stuck_launcher(self):
+        """Whether mpiexec has outlived all its ranks. It waits for ever for the status of one that it cannot reach."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(LAUNCHER_SECONDS)
+        if self.processes(ranks=True):
+            return False
+        launchers = [pid for pid in self.processes() if Path(f"/proc/{pid}/comm").read_text() == "mpiexec\n"]
+        for pid in launchers:
+            os.kill(pid, signal.SIGKILL)
+        return bool(launchers)
+
     def finish(self):
         try:
             output, errors = self.process.communicate(timeout=HANG_SECONDS)
@@ -143,6 +154,7 @@ class Run:
 class Campaign:
     def __init__(self, folder):
         self.folder, self.known, self.replacements = folder, {}, []
+        self.stuck_launchers = 0
         make_inputs(folder)
 
     def start(self, job, *options, wrapper=(), where=""):
@@ -269,8 +281,11 @@ def _cut_a_link(campaign, job, draws, delay):
         "pgrep -f '^[^ ]*python[^ ]* [^ ]*mapfold '; exit $status"
     )
     wrapper = [CLUSTER / "private.sh", "sh", "-c", inside, "sh", *mpiexec, "-hosts", "10.77.0.1,10.77.0.2", "-n", 2]
-    status, errors = campaign.start(job, *SAVING, wrapper=wrapper).finish()
-    assert status == 0 or "has not answered" in errors or " s, 2 ranks" in errors, errors  # the last if it was done
+    run = campaign.start(job, *SAVING, wrapper=wrapper)
+    campaign.stuck_launchers += (is_stuck := run.end_stuck_launcher())
+    status, errors = run.finish()
+    is_done = " s, 2 ranks" in errors
+    assert status == 0 or is_done or ("has not answered" in errors and not is_stuck), errors
     campaign.again(job, *SAVING[:2])
     return status != 0
 
@@ -309,6 +324,8 @@ def campaign(least=1000):
         row(fault, struck[fault] + failed[fault], missed[fault], failed[fault])
     table("Killed ranks that were replaced", "Longest time until the new processes started")
     row(len(trials.replacements), f"{max(trials.replacements):.2f} s")
+    table("Cut links after which the job was done and all ranks had ended, but mpiexec still waited")
+    row(trials.stuck_launchers)
     assert not failed
 
 
