@@ -66,6 +66,13 @@ def test_the_first_advice_is_enough_and_changes_no_result(run, file, job, spelli
     assert at_the_advised_budget(run, lambda: JOBS[job]().to_arrow()) == JOBS[job]().to_arrow()
 
 
+def test_the_advice_allows_for_strong_components_that_gather_every_edge(run):
+    ends = np.sort(np.random.default_rng(0).integers(0, 1000, (100_000, 2)), axis=1)  # so there is no cycle
+    edges = {"source": ends[:, 0], "target": ends[:, 1]}
+    found = at_the_advised_budget(run, lambda: mf.components(edges, strong=True, directed=True).to_arrow())
+    assert found["node"] == found["component"]
+
+
 def test_kmeans_is_advised_little_more_than_its_rows_take(run):
     rows = np.random.default_rng(0).random((20_000, 50))
     with pytest.raises(mf.InputError) as refusal:

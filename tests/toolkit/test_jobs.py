@@ -5,6 +5,7 @@ import inspect
 import os
 import random
 import sys
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Optional
 from unittest import mock
@@ -130,12 +131,21 @@ def test_the_memory_check_counts_all_that_the_job_holds():
 def test_the_memory_check_counts_the_graph_too():
     @tk.job(tk.Options)
     def job(options):
-        tk.PartitionedGraph([(0, 1)], edges="both", node_bytes=30 << 20)
-        tk.require_memory("the table", each=60 << 20)
+        graph = tk.PartitionedGraph([(0, 1)], edges="both", node_bytes=30 << 20)
+        tk.require_memory("the table", each=graph.size * 30 << 20)
 
     job(memory="200M")
     with pytest.raises(mf.InputError, match="the table needs 120M"):
         job(memory="100M")
+
+
+def test_the_memory_check_counts_each_graph_while_it_is_in_use():
+    def graphs():
+        return (tk.PartitionedGraph([(0, 1)], edges="both", node_bytes=30 << 20) for _ in range(2))
+
+    assert tk.job(tk.Options)(lambda options: sum(map(attrgetter("size"), graphs())))(memory="100M") == 4
+    with pytest.raises(mf.InputError, match="edges of the graph needs 120M"):
+        tk.job(tk.Options)(lambda options: list(graphs()))(memory="100M")
 
 
 SCRIPT = """

@@ -112,9 +112,14 @@ class Graph(GraphSource):
         return self._data
 
 
+def all_names_bytes(graph: GraphData) -> float:
+    """A rank's share of what `gather_names` takes. Collective."""
+    return max(world().total(graph.node_names.nbytes), 8 * len(graph)) / world().node_size
+
+
 def gather_names(graph: GraphData) -> None:
     """So that every rank can read `graph.names`. Collective."""
-    size = max(world().total(graph.node_names.nbytes), 8 * len(graph)) / world().node_size
+    size = all_names_bytes(graph)
     require_nodes(graph.name, size, len(graph))
     graph.node_names.gather()
     keep(f"the names of {graph.name}", size)

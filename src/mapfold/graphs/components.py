@@ -12,7 +12,7 @@ import numpy as np
 from mapfold import Result, SharedTable, local
 from mapfold.graphs.arrays import Integers
 from mapfold.graphs.options import ComponentsOptions
-from mapfold.graphs.strong_components import NODE_BYTES, strong_labels
+from mapfold.graphs.strong_components import EDGE_BYTES, NODE_BYTES, strong_labels
 from mapfold.toolkit import PartitionedGraph, compiled, exact_sum, job, note, rounds
 
 
@@ -23,7 +23,9 @@ def components(options: ComponentsOptions) -> Result:
     Weights do not matter, and direction only with `strong`, so the reader does not ask for them otherwise.
     """
     if options.strong:
-        graph = PartitionedGraph(options, weighted=False, replicated=True, node_bytes=NODE_BYTES, edge_bytes=4)
+        graph = PartitionedGraph(
+            options, weighted=False, replicated=True, node_bytes=NODE_BYTES, edge_bytes=4, gathered_bytes=EDGE_BYTES
+        )
         labels = strong_labels(graph)
     else:
         graph = PartitionedGraph(options, edges="either", weighted=False, node_bytes=16)

@@ -26,7 +26,7 @@ from mapfold.toolkit import (
 
 _MOST_SWEEPS, _FEW_NODES = 24, 1 / 256
 #: Held for a node, mostly by the search; and for each edge that it gathers.
-NODE_BYTES, _EDGE_BYTES = 64, 8
+NODE_BYTES, EDGE_BYTES = 64, 8
 
 
 def strong_labels(graph: PartitionedGraph) -> Integers:
@@ -71,7 +71,7 @@ def _search_on_root(graph: PartitionedGraph, joined: Flags) -> Integers:
     following[members] = np.roll(members, -1)
     rest = graph.map(lambda part: _with_ring(part.offsets, part.neighbours, following[graph.own][part.nodes], joined))
     edges = allreduce(sum(len(neighbours) for _, neighbours in rest), lambda one, other: one + other)
-    require_memory(f"the search of {edges:,} edges on rank 0", each=_EDGE_BYTES * edges)
+    require_memory(f"the search of {edges:,} edges on rank 0", each=EDGE_BYTES * edges)
     labels = {}
     if gathered := exchange({0: (graph.own, rest)}):
         degrees, neighbours = zip(*(part for _, parts in gathered.values() for part in parts), strict=True)

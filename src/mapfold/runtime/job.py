@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, takewhile
 from numbers import Number
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from mapfold.runtime import statistics
 from mapfold.runtime.comm.ranks import neighbours_so_far, refuse_other_threads, world, world_so_far
@@ -65,6 +66,7 @@ class Job:
         self.command: list[str] = []  # its words, if it is one that takes the reader's options
         self.needs: dict[str, float] = {}  # bytes on a rank, by what they hold
         self.kept: dict[str, float] = {}
+        self.owned: WeakKeyDictionary[object, float] = WeakKeyDictionary()  # kept while the key is alive
         self.reserved = 0.0  # the largest of its own needs, as against those of jobs within it
         self._stats: dict[str, Any] = {}
         self._unread: tuple[str | None, list[_Report]] | None = None

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from mapfold.data.graph import gather_names
+from mapfold.data.graph import all_names_bytes, gather_names
 from mapfold.data.matrix import BothWays, Entries
 from mapfold.data.read_options import ColumnName, ReadOptions, with_own_options
 from mapfold.io.name_list import read_node_weights
@@ -30,7 +30,7 @@ from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError, check_choice
 from mapfold.runtime.flags import flag
 from mapfold.runtime.job import check_ranks, collective, refuse_in_task
-from mapfold.runtime.memory.reservations import keep, require
+from mapfold.runtime.memory.reservations import hold
 from mapfold.runtime.splits import Splits
 from mapfold.runtime.threads import parallel
 from mapfold.tables.dense_updates import Overflows, Updates, dense_accumulator
@@ -46,6 +46,10 @@ _DIRECTIONS = {"out": None, "both": False, "either": True}
 _NODE_BYTES, _EDGE_BYTES, _WEIGHT_BYTES, _GHOST_BYTES = 32, 4, 8, 32
 #: Sums of int64 cannot wrap while the ranks' largest, in these units, add up to less than `_SAFE_UNITS`.
 _UNIT_BITS, _SAFE_UNITS = 24, 1 << 39
+
+
+class _Owner:
+    """The memory of a graph is charged for as long as it, or a rearranged copy, holds this."""
 
 
 class PartitionedGraph:
@@ -68,6 +72,8 @@ class PartitionedGraph:
         node_bytes: What the job will hold for each node, for the memory check.
         edge_bytes: What it will hold for each edge. That counts twice if there are weights.
         ghost_bytes: What it will hold for each node of another rank that its edges reach.
+        gathered_bytes: What one rank may later need for each edge of the whole graph. Only the budget that a refusal
+            advises allows for it.
 
     Attributes:
         size: The number of nodes in the whole graph.
@@ -96,6 +102,7 @@ class PartitionedGraph:
         node_bytes: float = 32,
         edge_bytes: float = 0,
         ghost_bytes: float = 0,
+        gathered_bytes: float = 0,
     ) -> None:
         with collective("PartitionedGraph"):
             check_choice("edges", edges, ("out", "both", "either"))
@@ -107,6 +114,7 @@ class PartitionedGraph:
             if not weighted and reading.weight_column is None:
                 reading = reading.but(unweighted=True)
             self._node_bytes, self._edge_bytes, self._ghost_bytes = node_bytes, edge_bytes, ghost_bytes
+            self._gathered_bytes, self._owner = gathered_bytes, _Owner()
             self._encoding = reading.encoding
             graph = open_graph(source, reading, self._needs, all_names=False)
             self._ranks = world()
@@ -317,7 +325,7 @@ class PartitionedGraph:
 
     def _needs(self, nodes: float, arcs: float) -> float:
         divided, each = self._bytes(nodes, arcs, weighted=True)
-        return divided / world().size + each
+        return divided / world().size + each + self._gathered_bytes * arcs
 
     def _bytes(self, nodes: float, arcs: float, *, weighted: bool) -> tuple[float, float]:
         """Those that the ranks divide, and those that each holds besides."""
@@ -343,11 +351,8 @@ class PartitionedGraph:
         self.weight_range: tuple[float, float] = (found.least, found.greatest)
         divided, each = self._bytes(self.size, self.edge_count, weighted=self.weight_range != (1, 1))
         what = f"the {self.size:,} nodes and {self.edge_count:,} edges of {graph.name}"
-        held = divided / world().size + each
-        all_names = max(graph.node_names.nbytes * world().size, 8 * self.size)  # which `labels` and `shares` gather
-        keep("the graph", 0)  # a later one replaces it
-        require(what, divided=divided, each=each, later=held + all_names)
-        keep("the graph", held)
+        gathered = all_names_bytes(graph) + self._gathered_bytes * self.edge_count  # `labels` and `shares` gather names
+        hold(what, divided=divided, each=each, later=divided / world().size + each + gathered, owner=self._owner)
         if is_forecast_wanted():
             last = graph.node_names.take(np.arange(max(self.size - 1024, 0), self.size * (world().rank == 0)))
             forecast(node_table_size(last, ["value"], self.size))

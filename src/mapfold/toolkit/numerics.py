@@ -15,7 +15,7 @@ from mapfold.runtime.arrays import Array
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
 from mapfold.runtime.job import refuse_in_task
-from mapfold.runtime.memory.reservations import keep, require
+from mapfold.runtime.memory.reservations import hold
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -126,6 +126,4 @@ def require_memory(what: str, *, each: float = 0, divided: float = 0) -> None:
         each: The bytes that every rank holds.
         divided: Further bytes, which the ranks share evenly.
     """
-    keep(what, 0)  # a further call of the same name replaces this one
-    require(what, each=each, divided=divided)
-    keep(what, each + divided / world().size)
+    hold(what, each=each, divided=divided)

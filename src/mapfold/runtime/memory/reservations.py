@@ -5,6 +5,7 @@ A job says what it must hold before it does. What is left is spare, and stores a
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.errors import InputError
@@ -34,6 +35,20 @@ def keep(what: str, size: float) -> None:
     """The job holds this on every rank until it ends, beside whatever it requires."""
     for job in jobs_in_progress()[-1:]:
         job.kept[what] = size
+
+
+def hold(what: str, *, divided: float = 0, each: float = 0, later: float = 0, owner: object = None) -> None:
+    """As `require`, for what then stays until the job ends, or its `owner` is freed.
+
+    A further call with that owner, or else of the same name, replaces this one.
+    """
+    kept: Any = {}
+    for job in jobs_in_progress()[-1:]:
+        kept = job.kept if owner is None else job.owned
+    key = what if owner is None else owner
+    kept.pop(key, None)
+    require(what, divided=divided, each=each, later=later)
+    kept[key] = divided / world().size + each
 
 
 def fits(*, each: float = 0, shared: float = 0) -> bool:
@@ -67,7 +82,7 @@ def require(
 
 
 def _needed(divided: float, each: float, shared: float) -> float:
-    kept = sum(size for job in jobs_in_progress() for size in job.kept.values())
+    kept = sum(size for job in jobs_in_progress() for size in (*job.kept.values(), *job.owned.values()))
     return divided / world().size + each + shared / world().node_size + kept
 
 

@@ -184,9 +184,10 @@ def _open(inputs: Sequence[Input], kind: str, tokeniser: Tokeniser, show_text: b
         shapes = " but ".join(f"{matrix.name} has {matrix.shape[1]:,} columns" for matrix in matrices)
         raise InputError(f"{shapes}; vectors can be compared only if they are of one width")
     matrices = [replace(matrix, shape=(matrix.shape[0], width)) for matrix in matrices]
+    sources = list(map(from_matrix, matrices))
     for matrix in matrices:
         require_matrix_room(matrix)
-    return list(map(from_matrix, matrices))
+    return sources
 
 
 def _from_index_0(matrix: Matrix) -> Matrix:

@@ -1,6 +1,6 @@
 """What a search for similar rows must hold, counted from its batches before any of it is built."""
 
-from mapfold.data.matrix import Matrix, check_side
+from mapfold.data.matrix import Matrix
 from mapfold.data.nodes.extent import extent
 from mapfold.runtime.comm.ranks import world
 from mapfold.runtime.memory.reservations import fits, require
@@ -23,7 +23,7 @@ def _index_needs(rows: float, entries: float, features: float) -> float:
 
 def require_matrix_room(matrix: Matrix) -> None:
     """For the numbers of its rows. Collective."""
-    check_side(rows := matrix.shape[0], matrix.name)
+    rows = matrix.shape[0]
     if world().any(not fits(each=ROW_BYTES * rows)):
         later = similarity_needs(max(matrix.shape), sum(matrix.survey(len)))
         require(f"the numbers of {rows:,} rows", each=ROW_BYTES * rows, later=later)
