@@ -56,6 +56,15 @@ def test_a_usage_error_is_printed_once():
     assert (done.returncode, done.stderr.count("No such option")) == (2, 1)
 
 
+@pytest.mark.parametrize("launcher", [(), (BIN / "mpiexec", "-n", 2)])
+def test_the_messages_of_mpis_transport_stay_out_of_the_result(file, launcher):
+    file("edges.txt", "a b 1\nb a 2\n")
+    done = execute(*launcher, BIN / "mapfold", "distances", "edges.txt", "--ranks", 2, UCX_MISSPELT="1")
+    assert done.stdout == "source,target,distance\na,b,1\nb,a,2\n"
+    if "UCX_MISSPELT" not in done.stderr:
+        pytest.skip("this MPI does not use UCX")
+
+
 def test_run_passes_arguments_and_options(file):
     file("lib/helper.py", "NAME = 'helper'")
     file("lib/job.py", "import sys, helper, mapfold as mf\nif mf.world().rank == 1: print(helper.NAME, sys.argv[1:])")

@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -19,8 +20,15 @@ _JOIN_SECONDS, _ENDING_SECONDS = 10, 5
 
 
 def watch_exits() -> None:
-    parent.redirect_output()
+    _keep_output_clean()
     sys.excepthook, sys.exit = _uncaught, _exit
+
+
+def _keep_output_clean() -> None:
+    """Standard output may carry a result, and both the launcher and UCX, which most MPIs send with, print there."""
+    parent.redirect_output()
+    if "mpi4py.MPI" not in sys.modules:  # UCX reads this as it loads, and would later warn of it as unused
+        os.environ.setdefault("UCX_LOG_FILE", "stderr")
 
 
 def limit_ending() -> None:
