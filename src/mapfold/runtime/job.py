@@ -75,6 +75,10 @@ class Job:
         self._checks: list[Callable[[], None]] = []
         self._spent: statistics.Reading = defaultdict(int)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Results and models are pickled with their job. A copy owns nothing, and weak references cannot be pickled."""
+        return self.__dict__ | {"owned": {}}
+
     @property
     def stats(self) -> dict[str, Any]:
         """As of the end of its last call. They are put together only for those who ask."""
